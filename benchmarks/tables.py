@@ -1,0 +1,88 @@
+"""The tables. Each prints itself, and returns False if agentrt gave a wrong answer or ran out of time."""
+
+import json
+import platform
+from importlib.metadata import distributions
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+import venvs
+from report import figure, header, row
+from sampling import Sample, Subject, interleaved, sample
+from targets import TARGETS
+from workloads import FAULTS, WORKLOADS
+
+
+class Options(NamedTuple):
+    targets: list[str]
+    repeat: int
+
+
+def middle(samples: list[Sample], key: str) -> float:
+    return median(s[key] for s in samples)
+
+
+def problems(samples: list[Sample]) -> list[str]:
+    wrong = [f"{s['failures']} failed: {s['errors'][0]}" for s in samples if s["failures"]]
+    return wrong[:1] + [f"capped at {s['progress']}" for s in samples if s["capped"]]
+
+
+def cpu_cells(name: str, samples: list[Sample], baseline: list[Sample] | None) -> tuple[str, str]:
+    """Microseconds of CPU a unit of the workload, and the ratio of that to the baseline's."""
+    cpu = middle(samples, "cpu")
+    bound = ">" if samples[-1]["capped"] else ""
+    ratio = f"{bound}{cpu / middle(baseline, 'cpu'):.2f}x" if baseline and not problems(baseline) else "-"
+    return bound + figure(cpu / WORKLOADS[name].units * 1e6), ratio
+
+
+def workload(name: str, options: Options) -> bool:
+    work = WORKLOADS[name]
+    results = interleaved([Subject(target) for target in options.targets], name, options.repeat)
+    ours = results.get(Subject("agentrt"))
+    unit = "run" if work.cold else "delta" if work.stream else "turn"
+    keys = ("cpu", "process_wall" if work.cold else "wall", "rss_mb", "connections")
+    columns = (f"CPU µs/{unit}", "CPU / agentrt", "min-max", "CPU s", "wall s", "peak MB", "connections", "failures")
+    header(f"{name}: {work.title}", "target", *columns)
+    for subject, samples in results.items():
+        costs = [s["cpu"] / work.units * 1e6 for s in samples]
+        row(
+            subject.target,
+            *cpu_cells(name, samples, ours),
+            f"{figure(min(costs))}-{figure(max(costs))} (n={len(samples)})",
+            *(figure(middle(samples, key)) for key in keys),
+            "; ".join(problems(samples)) or "none",
+        )
+    return not problems(ours or [])
+
+
+def sizes(options: Options) -> bool:
+    sites = {target: venvs.site_packages(target) for target in options.targets}
+    header("W6: install size", "target", "packages", "MB", "MB with .pyc")
+    for target, site in sites.items():
+        files = {path: path.stat().st_size / 1e6 for path in site.rglob("*") if path.is_file()}
+        plain = sum(size for path, size in files.items() if path.suffix != ".pyc")
+        row(target, len(list(site.glob("*.dist-info"))), figure(plain), figure(sum(files.values())))
+    return True
+
+
+def faults(options: Options) -> bool:
+    """What each framework does, for the reader to judge. The floor handles no faults."""
+    results = {(t, name): sample(Subject(t), name) for t in options.targets if t != "floor" for name in FAULTS}
+    header("Faults", "target", "fault", "outcome", "request gaps, s", "told the model", "left 1 s later", "printed")
+    for (target, name), result in results.items():
+        gaps = [round(b - a, 1) for a, b in pairwise(result["request_times"])]
+        messages = json.loads(result["last_faulty_request"] or "{}").get("messages", [])
+        told = [str(message["content"])[:160] for message in messages if message["role"] == "tool"]
+        row(target, name, result["outcome"], gaps, told, result["left"], result["printed"][:200])
+    return True
+
+
+def versions() -> None:
+    """Of Python, and of every target that has run."""
+    header("Versions", "target", "versions")
+    row("Python", f"{platform.python_implementation()} {platform.python_version()} on {platform.machine()}")
+    for target in venvs.prepared:
+        path = [str(venvs.site_packages(target))]
+        names = [package.partition("[")[0] for package in TARGETS[target]]
+        row(target, ", ".join(f"{name} {d.version}" for name in names for d in distributions(name=name, path=path)))
