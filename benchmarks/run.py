@@ -19,6 +19,7 @@ from workloads import WORKLOADS
 TABLES: dict[str, Callable[[tables.Options], bool]] = {
     **{name: partial(tables.workload, name) for name in WORKLOADS},
     "W6": tables.sizes,
+    "dialects": tables.dialects,
     "faults": tables.faults,
 }
 DEFAULT_TABLES = ["W1", "W2", "W3", "W3c", "W4", "W5"]

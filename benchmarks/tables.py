@@ -56,6 +56,23 @@ def workload(name: str, options: Options) -> bool:
     return not problems(ours or [])
 
 
+def dialects(options: Options) -> bool:
+    """agentrt alone, whatever the targets: the same replies through each provider class."""
+    subjects = {"OpenAIChat": Subject("agentrt")}
+    subjects |= {name: Subject("agentrt", name) for name in ("OpenAIResponses", "Anthropic", "Gemini")}
+    results = {name: interleaved(list(subjects.values()), name, options.repeat) for name in ("W1", "W3")}
+    columns = ("W1: CPU µs/turn", "/ OpenAIChat", "W3: CPU µs/delta", "/ OpenAIChat", "failures")
+    header("Dialects", "provider", *columns)
+    for provider, subject in subjects.items():
+        cells: list[str] = []
+        notes: list[str] = []
+        for name, samples in results.items():
+            cells += cpu_cells(name, samples[subject], samples[subjects["OpenAIChat"]])
+            notes += problems(samples[subject])
+        row(provider, *cells, "; ".join(notes) or "none")
+    return not any(problems(samples) for result in results.values() for samples in result.values())
+
+
 def sizes(options: Options) -> bool:
     sites = {target: venvs.site_packages(target) for target in options.targets}
     header("W6: install size", "target", "packages", "MB", "MB with .pyc")

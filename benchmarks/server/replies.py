@@ -8,15 +8,17 @@ import re
 from functools import lru_cache
 from types import ModuleType
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from script import RESULT_MARK, TOOL_COUNT, Script
-from server import chat
+from server import anthropic, chat, gemini, responses
 from server.turn import next_turn
 from server.wire import LAST_CHUNK, SSE_HEAD, chunk, error_response, json_response
 
 MODEL = re.compile(rb'"model": ?"([^"]*)"')
 STREAM = re.compile(rb'"stream": ?true')
-PATHS = {"/v1/chat/completions": chat}
+PATHS = {"/v1/chat/completions": chat, "/v1/responses": responses, "/v1/messages": anthropic}
+GEMINI_PATH = re.compile(r"/v1/models/(?P<name>.+):(generateContent|(?P<stream>streamGenerateContent\?alt=sse))")
 
 
 class Ask(NamedTuple):
@@ -27,6 +29,8 @@ class Ask(NamedTuple):
 
 def route(path: str, body: bytes) -> Ask:
     """Raises `ValueError` for a request that the mock does not serve."""
+    if match := GEMINI_PATH.fullmatch(path):
+        return Ask(gemini, parse_script(unquote(match["name"])), match["stream"] is not None)
     if path not in PATHS:
         raise ValueError(f"nothing is served at {path}")
     model = MODEL.search(body)
@@ -43,6 +47,8 @@ def parse_script(name: str) -> Script:
 def reply(ask: Ask, body: bytes) -> tuple[bytes, ...]:
     """Refuses a request that leaves anything out, so that no client gains by sending less."""
     dialect, script, _ = ask
+    if script.fault and dialect is not chat:
+        return (error_response(400, "faults are scripted for Chat Completions only"),)
     if script.fault == "429":
         return (error_response(429, "Rate limit reached", "retry-after: 2\r\n"),)
     done = body.count(dialect.RESULT_MARK)

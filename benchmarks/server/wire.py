@@ -20,8 +20,12 @@ def error_response(status: int, message: str, headers: str = "") -> bytes:
     return json_response(status, {"error": {"message": message, "type": "mock_error"}}, headers)
 
 
-def data_event(payload: object) -> str:
-    return f"data: {json.dumps(payload, separators=(',', ':'))}\n\n"
+def data_event(payload: object, end: str = "\n\n") -> str:
+    return f"data: {json.dumps(payload, separators=(',', ':'))}{end}"
+
+
+def named_event(kind: str, **fields: object) -> str:
+    return f"event: {kind}\n{data_event({'type': kind, **fields})}"
 
 
 def chunk(event: str) -> bytes:
