@@ -1,0 +1,50 @@
+"""An asyncio agent runtime: one small loop, typed events, and middleware round each model call."""
+
+from agentrt.agent import Agent
+from agentrt.core.config import AgentConfig
+from agentrt.core.context import RunContext
+from agentrt.core.conversation import Conversation
+from agentrt.core.entries import Record
+from agentrt.core.errors import AgentError, ConfigError, ContextOverflow, ConversationBusy, IncompleteRun, ModelError
+from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
+from agentrt.core.policy import PayloadCapture, RunPolicy
+from agentrt.core.request import Request
+from agentrt.core.result import RunResult
+from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
+from agentrt.core.usage import Usage
+from agentrt.core.verdicts import Stop, StopCause, WrapUp
+from agentrt.runtime.handle import RunHandle
+from agentrt.tools.function import tool
+
+__all__ = [
+    "Agent",
+    "AgentConfig",
+    "AgentError",
+    "ConfigError",
+    "ContextOverflow",
+    "Conversation",
+    "ConversationBusy",
+    "FinishRun",
+    "IncompleteRun",
+    "ModelError",
+    "Note",
+    "PayloadCapture",
+    "Record",
+    "Request",
+    "Response",
+    "RunContext",
+    "RunHandle",
+    "RunPolicy",
+    "RunResult",
+    "Stop",
+    "StopCause",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolResult",
+    "Usage",
+    "UserMessage",
+    "WrapUp",
+    "tool",
+]

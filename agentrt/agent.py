@@ -1,0 +1,234 @@
+"""`Agent`: a model, tools and settings. It holds no run state, so one instance serves any number of runs."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Generic, Self, TypeAlias, TypedDict, Unpack
+
+from agentrt import assembly, overrides
+from agentrt.core.config import AgentConfig, ConfigChanges
+from agentrt.core.context import Guard, Layer, Meter, ToolLayer
+from agentrt.core.conversation import Conversation, new_id
+from agentrt.core.entries import RunStart
+from agentrt.core.errors import ConfigError
+from agentrt.core.events import Event
+from agentrt.core.fields import check_keys, checked, group, instance, optional, text
+from agentrt.core.messages import Prompt, UserMessage
+from agentrt.core.policy import PayloadCapture, PolicyChanges, RunPolicy
+from agentrt.core.request import Model
+from agentrt.core.result import Output, RunResult
+from agentrt.core.tool import Deps, Tool
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.bus import Bus, Subscription
+from agentrt.runtime.handle import RunHandle
+from agentrt.runtime.reader import Reader
+from agentrt.runtime.run import Run
+from agentrt.tools.binding import as_tools
+from agentrt.tools.dispatch import dispatch
+from agentrt.tools.function import is_async
+
+Capture: TypeAlias = PayloadCapture | Mapping[str, bool] | None
+
+
+class RunOptions(TypedDict, Generic[Deps], total=False):
+    deps: Deps
+    tenant: str | None
+    config: ConfigChanges | None
+    policy: PolicyChanges | None
+    model: Model | str | None
+    tools: Sequence[Tool | Callable[..., Any]] | None
+
+
+class Agent(Generic[Deps, Output]):
+    def __init__(
+        self,
+        model: Model | str,
+        *,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        config: AgentConfig | None = None,
+        policy: RunPolicy | None = None,
+        instructions: assembly.Instructions | None = None,
+        middleware: Iterable[Layer] = (),
+        tool_middleware: Iterable[ToolLayer] = (),
+        stack: Callable[[list[Layer]], Iterable[Layer]] | None = None,
+        guards: Iterable[Guard] = (),
+        meters: Iterable[Meter] = (),
+        subscribers: Iterable[Callable[[Event], object]] = (),
+        observers: Iterable[Callable[[Event], object]] = (),
+        name: str | None = None,
+    ) -> None:
+        checked("instructions", optional(instance(str | Callable, "text or a function")), instructions)
+        layers = assembly.layers(_functions("middleware", middleware, 3))
+        if stack is not None:
+            layers = _functions("stack", _functions("stack", [stack], 1)[0](layers), 3)
+        observers = _functions("observers", observers, 1)
+        if any(map(is_async, observers)):
+            raise ConfigError("an observer is called inline, so it cannot be async; make it a subscriber")
+        extra_meters = [
+            checked("each of meters", instance(Meter, "a Meter"), meter) for meter in _list("meters", meters)
+        ]
+        self._models = assembly.Models()
+        self._blueprint = Blueprint(
+            name=checked("name", optional(text), name),
+            model=self._models.resolve(model),
+            tools=as_tools(_list("tools", tools)),
+            config=checked("config", group(AgentConfig), {} if config is None else config),
+            policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
+            layers=tuple(layers),
+            guards=tuple(assembly.guards(_functions("guards", guards, 1))),
+            meters=lambda ctx: extra_meters,
+            system=partial(assembly.system_prompt, instructions),
+            dispatch=partial(dispatch, _functions("tool_middleware", tool_middleware, 3)),
+            resolve_model=self._models.resolve,
+            bus=Bus(observers, _functions("subscribers", subscribers, 1)),
+        )
+
+    @property
+    def name(self) -> str | None:
+        return self._blueprint.name
+
+    @property
+    def model(self) -> Model:
+        return self._blueprint.model
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return self._blueprint.tools
+
+    @property
+    def config(self) -> AgentConfig:
+        return self._blueprint.config
+
+    @property
+    def policy(self) -> RunPolicy:
+        return self._blueprint.policy
+
+    async def run(
+        self, prompt: Prompt, *, conversation: Conversation | None = None, **options: Unpack[RunOptions[Deps]]
+    ) -> RunResult[Output]:
+        """Run to the end and return the result."""
+        async with self._handle(UserMessage.of(prompt), conversation, options) as run:
+            return await run.result()
+
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        conversation: Conversation | None = None,
+        capture: Capture = None,
+        **options: Unpack[RunOptions[Deps]],
+    ) -> RunHandle[Output]:
+        """Use as `async with agent.stream(...) as run`. Leaving the block cancels a run that has not ended."""
+        return self._handle(UserMessage.of(prompt), conversation, options, streamed=True, capture=capture)
+
+    async def resume(self, conversation: Conversation, **options: Unpack[RunOptions[Deps]]) -> RunResult[Output]:
+        """Go on with the conversation's last run: the same id, overrides and totals."""
+        async with self._handle(None, conversation, options) as run:
+            return await run.result()
+
+    def stream_resume(
+        self, conversation: Conversation, *, capture: Capture = None, **options: Unpack[RunOptions[Deps]]
+    ) -> RunHandle[Output]:
+        """`resume`, with the events of `stream`."""
+        return self._handle(None, conversation, options, streamed=True, capture=capture)
+
+    def run_sync(
+        self, prompt: Prompt, *, conversation: Conversation | None = None, **options: Unpack[RunOptions[Deps]]
+    ) -> RunResult[Output]:
+        """`run`, for a script with no event loop."""
+        if asyncio._get_running_loop() is not None:
+            raise ConfigError("run_sync cannot be used inside an event loop; use `await agent.run(...)`")
+
+        async def run_and_flush() -> RunResult[Output]:
+            try:
+                return await self.run(prompt, conversation=conversation, **options)
+            finally:
+                await self._blueprint.bus.flush()
+
+        return asyncio.run(run_and_flush())
+
+    def subscribe(self, *, capture: Capture = None) -> Subscription:
+        """Use as `async with agent.subscribe() as events`, for the events of every run but their deltas."""
+        return Subscription(self._blueprint.bus, _capture(capture))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Let async subscribers catch up, and release connections. The agent may be used again."""
+        await self._blueprint.bus.flush()
+        await self.model.aclose()
+
+    def _handle(
+        self,
+        prompt: UserMessage | None,
+        conversation: Conversation | None,
+        options: Mapping[str, Any],
+        *,
+        streamed: bool = False,
+        capture: Capture = None,
+    ) -> RunHandle[Any]:
+        check_keys("a run", options, RunOptions.__annotations__)
+        if conversation is None and prompt is not None:
+            conversation = Conversation()
+        conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)
+        return RunHandle(partial(self._prepare, prompt, conversation, options, streamed, _capture(capture)))
+
+    async def _prepare(
+        self,
+        prompt: UserMessage | None,
+        conversation: Conversation,
+        options: Mapping[str, Any],
+        streamed: bool,
+        capture: PayloadCapture | None,
+    ) -> tuple[Run, Conversation]:
+        """Take the conversation, and append nothing until every keyword has been checked."""
+        own = overrides.given(options)
+        writer = await conversation._open(checked("tenant", optional(text), options.get("tenant")))
+        try:
+            last = writer.transcript.run.start
+            resumed = prompt is None and bool(last.run_id)
+            if resumed:
+                own = overrides.resumed(last, own)
+            elif prompt is None and not any(isinstance(entry, UserMessage) for entry in writer.transcript[-1:]):
+                raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
+            blueprint = overrides.apply(self._blueprint, own)
+            run_id = last.run_id if resumed else new_id()
+            start = RunStart(run_id, time.time(), conversation.tenant, resumed, overrides.to_store(own), live=own)
+            reader = Reader(capture or blueprint.policy.capture) if streamed else None
+            run = Run(blueprint, conversation, writer, start, options.get("deps"), reader)
+            if prompt is not None:
+                writer.stage(prompt)
+        except BaseException:
+            await writer.close()
+            raise
+        return run, conversation
+
+
+def _capture(capture: Capture) -> PayloadCapture | None:
+    return None if capture is None else checked("capture", group(PayloadCapture), capture)
+
+
+def _list(name: str, items: Any) -> list[Any]:
+    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+        raise ConfigError(f"{name} must be a list, not {type(items).__name__}")
+    return list(items)
+
+
+def _functions(name: str, items: Any, arguments: int) -> list[Any]:
+    functions = _list(name, items)
+    for fn in functions:
+        try:
+            inspect.signature(fn).bind(*range(arguments))
+        except TypeError:
+            raise ConfigError(f"{name}: {fn!r} is not a function of {arguments} positional argument(s)") from None
+        except ValueError:
+            continue  # Some built-in functions have no signature to check.
+    return functions

@@ -1,0 +1,98 @@
+"""What layers, guards and meters are given, and the shapes that they have."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, overload, runtime_checkable
+
+from attrs import define
+
+from agentrt.core.config import AgentConfig
+from agentrt.core.entries import Entry, Spend
+from agentrt.core.events import Event
+from agentrt.core.messages import Note, Prompt, Response, ToolCall, ToolResult
+from agentrt.core.policy import RunPolicy
+from agentrt.core.request import Model, Request
+from agentrt.core.tool import Deps
+from agentrt.core.transcript import Transcript
+from agentrt.core.usage import Usage
+from agentrt.core.verdicts import Verdict
+
+P = ParamSpec("P")
+
+
+class RunContext(ABC, Generic[Deps]):
+    run_id: str
+    deps: Deps
+    tenant: str | None
+    config: AgentConfig
+    policy: RunPolicy
+    transcript: Transcript
+    conversation_id: str
+
+    @property
+    def usage(self) -> Usage:
+        """The sum over every attempt so far."""
+        return self.transcript.run.usage
+
+    @overload
+    def emit(self, event: str, /, data: Any = None) -> None: ...
+    @overload
+    def emit(
+        self, event: Callable[Concatenate[str, str | None, int, float, P], Event], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None: ...
+    @abstractmethod
+    def emit(self, event: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Emit a `Custom` event, given a name; or a typed one, given its class and its own fields."""
+
+    @abstractmethod
+    async def append(self, *entries: Entry) -> None:
+        """Add entries to the transcript, and wait until they are durable."""
+
+    @abstractmethod
+    async def side_call(
+        self,
+        prompt: Prompt,
+        *,
+        purpose: str,
+        system: str | None = None,
+        model: Model | str | None = None,
+        max_tokens: int | None = None,
+    ) -> Response:
+        """Ask a model something apart from the conversation. It passes every layer, is billed, and never streams."""
+
+    @abstractmethod
+    def resolve_model(self, model: Model | str) -> Model:
+        """The agent's model object for a name."""
+
+    def __repr__(self) -> str:
+        return f"RunContext(run_id={self.run_id!r})"
+
+
+@define
+class Claim:
+    """An attempt that is about to be sent."""
+
+    request: Request
+    ctx: RunContext
+    max_tokens: int | None
+    """The cap that will be sent. A meter may lower it."""
+
+
+@runtime_checkable
+class Meter(Protocol):
+    """Sees every attempt. Each `reserve` that returns is followed by exactly one `settle`."""
+
+    async def reserve(self, claim: Claim) -> None:
+        """Wait, lower `claim.max_tokens`, or raise a verdict or an error to keep the attempt from starting."""
+
+    async def settle(self, claim: Claim, spend: Spend | None) -> None:
+        """`spend` is `None` if the attempt was never sent."""
+
+
+CallNext: TypeAlias = Callable[[Request], Awaitable[Response]]
+Layer: TypeAlias = Callable[[Request, RunContext, CallNext], Awaitable[Response]]
+CallTool: TypeAlias = Callable[[ToolCall], Awaitable[ToolResult]]
+ToolLayer: TypeAlias = Callable[[ToolCall, RunContext, CallTool], Awaitable[ToolResult]]
+Guard: TypeAlias = Callable[[RunContext], Awaitable[Note | Verdict | None]]

@@ -1,0 +1,69 @@
+"""The error tree. An error's text is for the caller; events, logs and `repr` show only its class."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentrt.core.result import RunResult
+    from agentrt.core.usage import Usage
+
+
+class AgentError(Exception):
+    """The root of every error that agentrt raises."""
+
+    partial: RunResult[Any] | None = None
+    """The run so far, if this error ended one."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+
+class ConfigError(AgentError):
+    """A setting, tool, prompt or saved document is wrong."""
+
+
+class ModelError(AgentError):
+    """A provider did not give a whole, readable reply."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retryable: bool = False,
+        status: int | None = None,
+        retry_after_s: float | None = None,
+        prompt_refused: bool = False,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.status = status
+        self.retry_after_s = retry_after_s
+        self.prompt_refused = prompt_refused
+        """The request's content was refused, so the same content would be refused again."""
+        self.usage = usage
+        """What the provider reported before it failed."""
+
+
+class ContextOverflow(ModelError):
+    """The prompt does not fit the model's context window."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message, status=status, prompt_refused=True)
+
+
+class IncompleteRun(AgentError):
+    """`RunResult.output` was read, and the run has no whole answer."""
+
+
+class ConversationBusy(AgentError):
+    """Another run holds the conversation."""
+
+
+def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
+    from difflib import SequenceMatcher
+
+    wanted = str(wrong)[:100].lower()
+    return sorted(names, key=lambda name: -SequenceMatcher(None, wanted, name.lower()).ratio())

@@ -1,0 +1,201 @@
+"""What a run tells its consumers.
+
+A field made with `_payload` holds what a user, model or tool wrote. It is `None` for a consumer without that capture.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import attrs
+from attrs import field, frozen
+
+from agentrt.core.messages import Finish, Outcome, Response
+from agentrt.core.policy import PayloadCapture
+from agentrt.core.request import Request
+from agentrt.core.usage import Usage
+from agentrt.core.verdicts import StopCause
+
+
+def _payload(*captures: str) -> Any:
+    return field(default=None, metadata={"captures": captures})
+
+
+@frozen(slots=False)  # Frozen instances are built faster without slots.
+class BaseEvent:
+    run_id: str
+    parent_run_id: str | None
+    seq: int
+    time: float
+    """Seconds since the epoch."""
+
+
+@frozen(slots=False)
+class RunStarted(BaseEvent):
+    agent: str | None
+    conversation_id: str
+    tenant: str | None
+    resumed: bool
+
+
+@frozen(slots=False)
+class RunCompleted(BaseEvent):
+    """The run stopped without an error. `stop_cause` says whether it finished its work."""
+
+    stop_cause: StopCause
+    usage: Usage
+    turns: int
+    text: str | None = _payload("model_io")
+
+
+@frozen(slots=False)
+class RunFailed(BaseEvent):
+    error: str
+    """The exception's class."""
+    usage: Usage
+    turns: int
+    message: str | None = _payload("model_io", "tool_io")
+
+
+@frozen(slots=False)
+class ModelStarted(BaseEvent):
+    attempt: int
+    model: str
+    purpose: str
+    request: Request | None = _payload("model_io")
+
+
+@frozen(slots=False)
+class ModelCompleted(BaseEvent):
+    """An attempt ended, with a `finish` or with an `error`."""
+
+    attempt: int
+    model: str
+    purpose: str
+    usage: Usage
+    estimated: bool
+    duration_s: float
+    finish: Finish | None = None
+    request_id: str | None = None
+    error: str | None = None
+    status: int | None = None
+    message: str | None = _payload("model_io")
+    request: Request | None = _payload("model_io")
+    response: Response | None = _payload("model_io")
+
+
+@frozen(slots=False)
+class ToolStarted(BaseEvent):
+    call_id: str
+    name: str | None
+    """`None` if there is no such tool: a name that the model invented is payload."""
+    arguments: dict[str, Any] | None = _payload("tool_io")
+    requested_name: str | None = _payload("tool_io")
+
+
+@frozen(slots=False)
+class ToolCompleted(BaseEvent):
+    call_id: str
+    name: str | None
+    outcome: Outcome
+    duration_s: float
+    error: str | None = None
+    """The class of what the tool raised."""
+    arguments: dict[str, Any] | None = _payload("tool_io")
+    result: str | None = _payload("tool_io")
+
+
+@frozen(slots=False)
+class TextDelta(BaseEvent):
+    attempt: int
+    text: str
+
+
+@frozen(slots=False)
+class ReasoningDelta(BaseEvent):
+    attempt: int
+    text: str
+
+
+@frozen(slots=False)
+class ToolCallDelta(BaseEvent):
+    attempt: int
+    index: int
+    name: str
+    arguments: str
+    """A piece of JSON text."""
+
+
+@frozen(slots=False)
+class AttemptDiscarded(BaseEvent):
+    """Withdraw every delta of this attempt."""
+
+    attempt: int
+
+
+@frozen(slots=False)
+class NoteAdded(BaseEvent):
+    source: str
+    text: str | None = _payload("model_io")
+
+
+@frozen(slots=False)
+class WrapUpStarted(BaseEvent):
+    cause: StopCause
+
+
+@frozen(slots=False)
+class Custom(BaseEvent):
+    """From a user's tool or layer. A `stream()` reader always gets `data`."""
+
+    name: str
+    data: Any = _payload("tool_io")
+
+
+@frozen(slots=False)
+class EventsDropped(BaseEvent):
+    """This subscriber fell behind and lost `count` events. The ids and `seq` are those of the last one lost."""
+
+    count: int
+
+
+Event: TypeAlias = (
+    RunStarted
+    | RunCompleted
+    | RunFailed
+    | ModelStarted
+    | ModelCompleted
+    | ToolStarted
+    | ToolCompleted
+    | TextDelta
+    | ReasoningDelta
+    | ToolCallDelta
+    | AttemptDiscarded
+    | NoteAdded
+    | WrapUpStarted
+    | Custom
+    | EventsDropped
+)
+
+E = TypeVar("E", bound=BaseEvent)
+
+
+def redacted(event: E, capture: PayloadCapture) -> E:
+    """`event` without the payloads that `capture` does not allow."""
+    kind: type = type(event)
+    hidden = _hidden_fields(kind, capture)
+    if not hidden:
+        return event
+    copy = object.__new__(type(event))
+    vars(copy).update(vars(event), **hidden)
+    return copy
+
+
+@cache
+def _hidden_fields(kind: type, capture: PayloadCapture) -> dict[str, None]:
+    return {
+        attribute.name: None
+        for attribute in attrs.fields(kind)
+        if not all(getattr(capture, name) for name in attribute.metadata.get("captures", ()))
+    }

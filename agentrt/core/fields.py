@@ -1,0 +1,139 @@
+"""The base of every settings class, and the kinds of field that they have.
+
+A field checks and converts its value when the object is built, so code, files and per-run overrides all pass the
+same checks and get the same messages.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Self
+
+import attrs
+
+from agentrt.core.errors import ConfigError, nearest_first
+
+Check = Callable[[Any], Any]
+"""Returns the value to keep, or raises `ValueError` with what the value must be."""
+
+
+class Settings:
+    __slots__ = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        check_keys(cls.__name__, kwargs, attrs.fields_dict(cls))  # type: ignore[arg-type]
+        return super().__new__(cls)
+
+    def merged(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with `changes` applied at every depth."""
+        check_keys(type(self).__name__, changes, attrs.fields_dict(type(self)))  # type: ignore[arg-type]
+        fields = {}
+        for key, value in changes.items():
+            current = getattr(self, key)
+            if isinstance(value, Settings):
+                value = value.as_changes()
+            fields[key] = (
+                current.merged(value) if isinstance(current, Settings) and isinstance(value, Mapping) else value
+            )
+        return attrs.evolve(self, **fields)  # type: ignore[misc]
+
+    def as_changes(self) -> Self | Mapping[str, Any]:
+        """What this object means inside a per-run override: by default, the whole group."""
+        return self
+
+
+def check_keys(owner: str, keys: Iterable[object], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise ConfigError(f"{owner} has no setting {key!r}; did you mean {nearest_first(key, known)[0]!r}?")
+
+
+def checked(name: str, check: Check, value: Any) -> Any:
+    try:
+        return check(value)
+    except ValueError as wanted:
+        shown = repr(value)[:80] if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+        raise ConfigError(f"{name} must be {wanted}, not {shown}") from None
+
+
+def setting(check: Check, default: Any = attrs.NOTHING, *, payload: bool = False) -> Any:
+    """A field whose values pass `check`. One whose default is `None` also takes `None`."""
+    check = optional(check) if default is None else check
+
+    def convert(value: Any, owner: Any, field: Any) -> Any:
+        return checked(f"{type(owner).__name__}.{field.name}", check, value)
+
+    converter = attrs.Converter(convert, takes_self=True, takes_field=True)
+    return attrs.field(default=default, converter=converter, repr=not payload)
+
+
+def optional(check: Check) -> Check:
+    return lambda value: None if value is None else check(value)
+
+
+def instance(kind: Any, wanted: str) -> Check:
+    def check(value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise ValueError(wanted)
+        return value
+
+    return check
+
+
+flag = instance(bool, "true or false")
+text = instance(str, "text")
+function = instance(Callable, "a function")
+
+
+def integer(minimum: int) -> Check:
+    def check(value: Any) -> int:
+        if type(value) is not int or value < minimum:
+            raise ValueError(f"a whole number, {minimum} or more")
+        return value
+
+    return check
+
+
+def number(minimum: float, *, above: bool = False) -> Check:
+    def check(value: Any) -> Any:
+        if type(value) not in (int, float) or not minimum <= value < math.inf or (above and value == minimum):
+            raise ValueError(f"a number above {minimum}" if above else f"a number, {minimum} or more")
+        return value
+
+    return check
+
+
+positive = number(0, above=True)
+
+
+def member(kind: type[enum.Enum]) -> Check:
+    def check(value: Any) -> enum.Enum:
+        if isinstance(value, kind):
+            return value
+        if isinstance(value, str) and (name := value.strip().upper()) in kind.__members__:
+            return kind[name]
+        raise ValueError("one of " + ", ".join(nearest_first(value, map(str.lower, kind.__members__))))
+
+    return check
+
+
+def group(kind: type[Settings]) -> Check:
+    def check(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return build(kind, value)
+        if not isinstance(value, kind):
+            raise ValueError(f"a {kind.__name__}, or a mapping of its fields")
+        return value
+
+    return check
+
+
+def build(kind: type[Settings], fields: Mapping[str, Any]) -> Any:
+    known = attrs.fields_dict(kind)  # type: ignore[arg-type]
+    check_keys(kind.__name__, fields, known)
+    for name, field in known.items():
+        if field.default is attrs.NOTHING and name not in fields:
+            raise ConfigError(f"{kind.__name__} needs {name!r}")
+    return kind(**fields)

@@ -1,0 +1,76 @@
+"""JSON in and out.
+
+orjson is tried first. It refuses lone surrogates and integers beyond 64 bits, which models and tools do produce,
+so the standard library takes those.
+"""
+
+import json
+from typing import Any
+
+import orjson
+
+MAX_DEPTH = 128
+_TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH}"
+
+
+def loads(data: bytes) -> Any:
+    """Parse quickly; an integer beyond 64 bits becomes a float. Raises `ValueError`."""
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return loads_exact(data.decode(errors="replace"))
+    if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def loads_exact(text: str) -> Any:
+    """Parse with every integer exact. Raises `ValueError`."""
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def dumps(value: object) -> bytes:
+    """Encode for a provider, which would refuse a lone surrogate."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+
+
+def dumps_exact(value: object) -> str:
+    """Encode for storage: `json.loads` gives back exactly `value`."""
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:
+        return json.dumps(value, separators=(",", ":"))
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs, and replace lone halves with U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def _check_depth(value: object) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    raise ValueError(_TOO_DEEP)
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if number - number != 0:
+        raise ValueError(f"{text[:30]} is not a finite number")
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)

@@ -1,0 +1,77 @@
+"""Images and PDFs in messages. A URL is passed on to the provider and never fetched."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import ClassVar, Self, TypeAlias
+
+from attrs import field, frozen
+
+from agentrt.core.errors import ConfigError
+
+MAX_MEDIA_BYTES = 64 * 2**20
+
+
+@frozen
+class _Media:
+    data: bytes | None = field(default=None, repr=False)
+    url: str | None = field(default=None, repr=False, kw_only=True)
+    media_type: str | None = field(default=None, kw_only=True)
+
+    _SIGNATURES: ClassVar[dict[str, tuple[int, bytes]]]
+
+    def __attrs_post_init__(self) -> None:
+        kind = type(self).__name__
+        if self.url is not None and self.data is None:
+            if not isinstance(self.url, str) or not self.url.lower().startswith(("https://", "http://", "gs://")):
+                raise ConfigError(f"{kind}: a URL starts with https://, http:// or gs://; for a file use from_path")
+        elif not isinstance(self.data, bytes) or self.url is not None:
+            raise ConfigError(f"{kind} takes bytes; use {kind}.from_path or {kind}.from_url for anything else")
+        elif len(self.data) > MAX_MEDIA_BYTES:
+            raise ConfigError(f"{kind} is larger than the limit of {MAX_MEDIA_BYTES >> 20} MiB")
+        elif self.media_type is None:
+            object.__setattr__(self, "media_type", self._type_of(self.data))
+
+    def _type_of(self, data: bytes) -> str:
+        for media_type, (offset, signature) in self._SIGNATURES.items():
+            if data.startswith(signature, offset):
+                return media_type
+        known = ", ".join(self._SIGNATURES)
+        raise ConfigError(f"{type(self).__name__}: the content is not {known}; pass media_type= if it is right")
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, media_type: str | None = None) -> Self:
+        return cls(data, media_type=media_type)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], *, media_type: str | None = None) -> Self:
+        """Read the file now. Its type comes from its content, not its name."""
+        try:
+            with Path(path).open("rb") as file:
+                return cls(file.read(MAX_MEDIA_BYTES + 1), media_type=media_type)
+        except (OSError, ConfigError) as error:
+            raise ConfigError(f"cannot use {os.fspath(path)}: {error}") from None
+
+    @classmethod
+    def from_url(cls, url: str, *, media_type: str | None = None) -> Self:
+        return cls(url=url, media_type=media_type)
+
+
+@frozen
+class Image(_Media):
+    _SIGNATURES: ClassVar = {
+        "image/png": (0, b"\x89PNG"),
+        "image/jpeg": (0, b"\xff\xd8\xff"),
+        "image/gif": (0, b"GIF8"),
+        "image/webp": (8, b"WEBP"),
+        "image/heic": (4, b"ftypheic"),
+    }
+
+
+@frozen
+class PDF(_Media):
+    _SIGNATURES: ClassVar = {"application/pdf": (0, b"%PDF")}
+
+
+Media: TypeAlias = Image | PDF

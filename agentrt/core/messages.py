@@ -1,0 +1,186 @@
+"""What a model reads and writes. Messages are immutable, and their `repr` shows no payload."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+from attrs import evolve, field, frozen
+
+from agentrt.core.errors import ConfigError
+from agentrt.core.jsonio import loads_exact
+from agentrt.core.media import Media
+from agentrt.core.usage import NO_USAGE, Usage
+from agentrt.core.verdicts import StopCause
+
+Prompt: TypeAlias = str | Sequence[str | Media]
+Finish: TypeAlias = Literal["stop", "tool_calls", "length", "content_filter", "other"]
+Outcome: TypeAlias = Literal["ok", "finished", "error", "rejected", "unknown"]
+
+NO_VALUE: Any = ...
+"""Stands for a Python value that was not kept, where `None` could be the value."""
+
+_ID_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+_TO_ID_CHARACTERS = (_ID_CHARACTERS * 5)[:256]
+
+
+def transient(default: Any = None) -> Any:
+    """A field that is not stored, compared or shown."""
+    return field(default=default, eq=False, repr=False, kw_only=True, metadata={"transient": True})
+
+
+def new_call_id(seed: bytes | None = None) -> str:
+    """Nine letters and digits, which every host accepts."""
+    return (seed or os.urandom(9))[:9].translate(_TO_ID_CHARACTERS).decode()
+
+
+@frozen
+class ToolCall:
+    id: str
+    name: str = field(repr=False)
+    arguments: dict[str, Any] = field(factory=dict, repr=False)
+    malformed: str | None = field(default=None, repr=False)
+    """What the model wrote, if that was not a JSON object. `arguments` is then empty."""
+
+    @classmethod
+    def parse(cls, call_id: str, name: str, text: str) -> ToolCall:
+        """A call from the JSON text of its arguments. A blank text means no arguments."""
+        try:
+            arguments = loads_exact(text) if text.strip() not in ("", "null") else {}
+        except ValueError:
+            arguments = None
+        return cls(call_id, name, arguments) if isinstance(arguments, dict) else cls(call_id, name, {}, text)
+
+
+@frozen
+class Block:
+    """One piece of a reply as its provider sent it. A text or call block holds only the provider's extra fields."""
+
+    kind: Literal["text", "call", "opaque"]
+    data: dict[str, Any] = field(factory=dict, repr=False)
+    length: int = 0
+    """How many characters of the reply's text belong here."""
+
+
+@frozen
+class Echo:
+    """Signatures, encrypted reasoning and unknown blocks, to go back to `origin` and nowhere else."""
+
+    origin: str
+    blocks: tuple[Block, ...]
+
+
+@frozen
+class _Message:
+    memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
+    """Work done on the message, such as its wire form. A changed copy starts with none."""
+
+
+@frozen
+class _Content(_Message):
+    """A message of text and media, in order."""
+
+    def parts(self) -> tuple[str | Media, ...]:
+        content: str | tuple[str | Media, ...] = self.content  # type: ignore[attr-defined]
+        return (content,) if isinstance(content, str) else content
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts() if isinstance(part, str))
+
+    @property
+    def media(self) -> tuple[Media, ...]:
+        return tuple(part for part in self.parts() if not isinstance(part, str))
+
+    def map_text(self, change: Callable[[str], str]) -> Self:
+        """This message with `change` applied to its text; the same object if that changes nothing."""
+        return self.with_parts(tuple(change(part) if isinstance(part, str) else part for part in self.parts()))
+
+    def with_parts(self, parts: tuple[str | Media, ...]) -> Self:
+        if parts == self.parts():
+            return self
+        return evolve(self, content=parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts)  # type: ignore[call-arg]
+
+
+@frozen
+class UserMessage(_Content):
+    role: ClassVar[Literal["user"]] = "user"
+    content: str | tuple[str | Media, ...] = field(repr=False)
+
+    @classmethod
+    def of(cls, prompt: Prompt) -> UserMessage:
+        parts = tuple(prompt) if isinstance(prompt, list | tuple) else (prompt,)
+        for part in parts:
+            if not isinstance(part, str | Media):
+                raise ConfigError(f"a prompt is text, or a list of text, Image and PDF, not {type(part).__name__}")
+        kept = tuple(part for part in parts if not isinstance(part, str) or part.strip())
+        if not kept:
+            raise ConfigError("the prompt is empty")
+        return cls(prompt if isinstance(prompt, str) else kept)
+
+
+@frozen
+class Note(_Content):
+    """A word from the runtime or a guard to the model. A chat page does not show it."""
+
+    role: ClassVar[Literal["note"]] = "note"
+    content: str = field(repr=False)
+    source: str = "guard"
+
+
+@frozen
+class ToolResult(_Content):
+    role: ClassVar[Literal["tool"]] = "tool"
+    call_id: str
+    name: str = field(repr=False)
+    content: str | tuple[str | Media, ...] = field(repr=False)
+    outcome: Outcome = "ok"
+    """`finished` ends the run; a `rejected` call never ran; an `unknown` one started and may have had its effect."""
+    exception: BaseException | None = transient()
+    """What the tool raised, for tool middleware."""
+    value: Any = transient(NO_VALUE)
+    """The output that the tool gave to `FinishRun`."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome not in ("ok", "finished")
+
+    @classmethod
+    def rejected(cls, call: ToolCall, reason: str) -> ToolResult:
+        """Tell the model that `call` did not run, and why."""
+        return cls(call.id, call.name, reason, "rejected")
+
+    @classmethod
+    def unknown(cls, call: ToolCall, what_happened: str = "was interrupted") -> ToolResult:
+        text = f"The tool started and {what_happened}. Its outcome is unknown: it may or may not have taken effect."
+        return cls(call.id, call.name, text, "unknown")
+
+
+@frozen
+class Response(_Message):
+    """A model's reply, which is also the assistant's message in the history."""
+
+    role: ClassVar[Literal["assistant"]] = "assistant"
+    text: str = field(default="", repr=False)
+    reasoning: str = field(default="", repr=False)
+    tool_calls: tuple[ToolCall, ...] = field(default=(), converter=tuple[ToolCall, ...])
+    finish: Finish = "stop"
+    usage: Usage = NO_USAGE
+    model: str = ""
+    request_id: str | None = None
+    echo: Echo | None = field(default=None, repr=False)
+    paused: bool = False
+    """The provider paused the turn, and the next request continues it."""
+    stopped_by: StopCause | None = None
+    """The runtime, not the model, cut this reply short."""
+    not_offered: tuple[str, ...] = ()
+    """The ids of calls to tools that the request did not offer."""
+
+    def map_text(self, change: Callable[[str], str]) -> Self:
+        """This message with `change` applied to its text; the same object if that changes nothing."""
+        text = change(self.text)
+        return self if text == self.text else evolve(self, text=text)
+
+
+Message: TypeAlias = UserMessage | Response | ToolResult | Note

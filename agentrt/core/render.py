@@ -1,0 +1,76 @@
+"""Any Python value as plain JSON data, or as text for a model. Neither ever fails."""
+
+import dataclasses
+import datetime
+import enum
+import math
+from collections import deque
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
+from typing import Any
+
+import attrs
+
+from agentrt.core.jsonio import MAX_DEPTH, dumps, well_formed
+
+_LONGEST_INT_BITS = 14_000  # Python will not print an int of more than 4,300 digits.
+_SCALARS = frozenset({str, bool, type(None)})
+
+
+def to_text(value: object) -> str:
+    """A string as it is, anything else as JSON."""
+    plain = to_plain(value)
+    return well_formed(plain) if isinstance(plain, str) else dumps(plain).decode()
+
+
+def to_plain(value: object, parents: tuple[int, ...] = ()) -> Any:
+    """What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, enum.Enum):
+        return to_plain(value.value)
+    if isinstance(value, int):
+        if value.bit_length() < _LONGEST_INT_BITS:
+            return int(value)
+        from decimal import Decimal
+
+        return format(Decimal(value), "f")
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value).replace("nan", "NaN").replace("inf", "Infinity")
+    if id(value) in parents or len(parents) > MAX_DEPTH:
+        return "..."
+    try:
+        return _open(value, (*parents, id(value)))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _open(value: Any, parents: tuple[int, ...]) -> Any:
+    if isinstance(value, Mapping):
+        return {key if type(key) is str else to_text(key): to_plain(item, parents) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return _open(value._asdict(), parents)
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if hasattr(value, "model_dump"):
+        return to_plain(value.model_dump(mode="json", by_alias=True), parents)
+    if dataclasses.is_dataclass(value):
+        return _open({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, parents)
+    if attrs.has(type(value)):
+        return _open({field.alias: getattr(value, field.name) for field in attrs.fields(type(value))}, parents)
+    if isinstance(value, set | frozenset):
+        return sorted((to_plain(item, parents) for item in value), key=str)
+    if hasattr(value, "tolist"):
+        return to_plain(value.tolist(), parents)
+    if isinstance(value, list | tuple | deque | range | KeysView | ValuesView | ItemsView):
+        return [to_plain(item, parents) for item in value]
+    return str(value)
+
+
+def clip(text: str, limit: int) -> str:
+    """The head and tail of `text`, `limit` characters together, round a marker."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"

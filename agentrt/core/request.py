@@ -1,0 +1,62 @@
+"""A request to a model, and the model that answers it."""
+
+from __future__ import annotations
+
+from typing import Literal, Protocol, runtime_checkable
+
+from attrs import field, frozen
+
+from agentrt.core.messages import Message, Response
+from agentrt.core.tool import Tool
+
+TURN = "turn"
+
+
+class Sink(Protocol):
+    """Where a model pushes a reply as it arrives."""
+
+    wanted: bool
+    """Whether anyone reads the deltas. If not, a model may fetch its reply in one piece."""
+
+    def text(self, piece: str) -> None: ...
+
+    def reasoning(self, piece: str) -> None: ...
+
+    def tool_call(self, index: int, name: str, piece: str) -> None:
+        """A piece of the JSON arguments of the reply's `index`th call."""
+
+    async def drain(self) -> None:
+        """Wait while the reader is behind. Call it after each chunk from the network."""
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Subclass this, set `name` and write `complete`."""
+
+    name: str
+
+    async def complete(self, request: Request, sink: Sink) -> Response:
+        """Make one attempt. Return a whole reply or raise `ModelError`."""
+        raise NotImplementedError
+
+    async def aclose(self) -> None:
+        """Release connections. The model may be used again afterwards."""
+        return
+
+
+@frozen
+class Request:
+    """One model call. A layer passes on a changed copy, made with `attrs.evolve`."""
+
+    model: Model = field(eq=lambda model: getattr(model, "name", model))
+    system: str | None = field(default=None, repr=False)
+    messages: tuple[Message, ...] = field(default=(), converter=tuple[Message, ...], repr=False)
+    tools: tuple[Tool, ...] = field(default=(), repr=False)
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    max_tokens: int | None = None
+    purpose: str = TURN
+    """`"turn"`, or what a side call is for."""
+    hold_deltas: bool = False
+    """Stream nothing: the reader gets the reply only after every layer has passed it."""
+    stable_system: int | None = None
+    """How many leading characters of `system` are the same in every run; `None` for all."""

@@ -1,0 +1,78 @@
+"""A tool as the runtime sees it, and what a tool's function can take and raise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic
+
+from attrs import evolve, field, frozen
+from typing_extensions import TypeVar
+
+from agentrt.core.errors import ConfigError
+from agentrt.core.messages import transient
+
+Deps = TypeVar("Deps", default=Any)
+
+
+@frozen
+class Tool:
+    """`fn` is called with keyword arguments, once they have passed the JSON Schema `schema`."""
+
+    name: str
+    description: str = field(repr=False)
+    schema: dict[str, Any] = field(repr=False, hash=False)
+    fn: Callable[..., Any] = field(eq=False, repr=False)
+    timeout_s: float | None = field(default=None, kw_only=True)
+    sequential: bool = field(default=False, kw_only=True)
+    idempotent: bool = field(default=False, kw_only=True)
+    hints: Mapping[str, Any] | None = transient()
+    """The Python type of each argument, when the schema was derived from them."""
+    memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise ConfigError(f"a tool's name must be text, not {self.name!r}")
+        if not isinstance(self.description, str):
+            raise ConfigError(f"tool {self.name}: the description must be text")
+        if not isinstance(self.schema, dict) or self.schema.get("type", "object") != "object":
+            raise ConfigError(f"tool {self.name}: the schema must be a dict that describes an object")
+        if not callable(self.fn):
+            raise ConfigError(f"tool {self.name}: fn must be callable")
+        if self.timeout_s is not None and not (type(self.timeout_s) in (int, float) and self.timeout_s > 0):
+            raise ConfigError(f"tool {self.name}: timeout_s must be a positive number, not {self.timeout_s!r}")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """Bind a method that was decorated with `@tool`."""
+        bind = getattr(self.fn, "__get__", None)
+        return self if instance is None or bind is None else evolve(self, fn=bind(instance, owner))
+
+
+@frozen
+class ToolContext(Generic[Deps]):
+    """A tool's parameter of this type is filled in by the runtime and hidden from the model."""
+
+    deps: Deps = field(repr=False)
+    tenant: str | None
+    call_id: str
+    idempotency_key: str
+    """The same each time that this call runs, and different for every other call."""
+    _emit: Callable[[str, Any], None] = field(repr=False, alias="emit")
+
+    def emit(self, name: str, data: Any = None) -> None:
+        """Emit a `Custom` event. A sync tool may call this from its thread."""
+        self._emit(name, data)
+
+
+class ToolError(Exception):
+    """Raised by a tool to give the model this message as an error result."""
+
+
+class FinishRun(Exception):
+    """Raised by a tool to complete the run with `output`, once the turn's other calls end."""
+
+    def __init__(self, output: Any) -> None:
+        super().__init__()
+        self.output = output

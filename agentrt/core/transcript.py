@@ -1,0 +1,152 @@
+"""The transcript: frozen entries, only ever appended to, and the only state that a run has.
+
+Everything derived from it is folded as entries arrive, so a turn's work does not grow with the history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar, overload
+
+from attrs import define
+
+from agentrt.core.entries import Entry, RunEnd, RunStart, Spend, WrapUpStart
+from agentrt.core.messages import Message, Response, ToolResult, UserMessage
+from agentrt.core.usage import NO_USAGE, Usage
+from agentrt.core.verdicts import StopCause
+from agentrt.core.view import OpenCall, View
+
+
+class Fold(Protocol):
+    def add(self, entry: Entry, /) -> None: ...
+
+
+F = TypeVar("F", bound=Fold)
+
+
+@define(repr=False)
+class RunState:
+    """The totals of the newest run, across its resumptions."""
+
+    start: RunStart
+    end: RunEnd | None = None
+    turns: int = 0
+    attempts: int = 0
+    seq: int = 0
+    usage: Usage = NO_USAGE
+    reply: Response | None = None
+    text: str = ""
+    """The answer or, until there is one, the last thing that the model said."""
+    paused_text: str = ""
+    """The start of an answer whose turn the provider paused."""
+    outcome: StopCause | None = None
+    """Set once there is nothing more to ask the model."""
+    whole: bool = False
+    """Whether `text` is a whole answer."""
+    wrap_up: StopCause | None = None
+    finished_by: ToolResult | None = None
+
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, Spend):
+            self.usage += entry.usage
+            self.attempts, self.seq = max(self.attempts, entry.attempt), entry.seq
+        elif isinstance(entry, Response):
+            if entry.model:  # Otherwise the application added it, outside any run.
+                self._add_reply(entry)
+        elif isinstance(entry, ToolResult):
+            if entry.outcome == "finished" and self.finished_by is None:
+                self.finished_by, self.text = entry, entry.text
+                self.outcome, self.whole = StopCause.COMPLETED, True
+        elif isinstance(entry, UserMessage):
+            if self.finished_by is None and self.wrap_up is None:
+                self.outcome, self.whole, self.paused_text = None, False, ""
+        elif isinstance(entry, WrapUpStart):
+            self.wrap_up, self.paused_text = entry.cause, ""
+        elif isinstance(entry, RunEnd):
+            self.end, self.seq, self.attempts = entry, entry.seq, entry.attempts
+        elif isinstance(entry, RunStart):
+            self.start, self.end = entry, None
+            self.reply = self.reply if self.outcome else None
+
+    def _add_reply(self, reply: Response) -> None:
+        self.reply = reply
+        text = self.paused_text + reply.text
+        self.turns += reply.stopped_by is not StopCause.CANCELLED
+        if reply.stopped_by is not StopCause.CANCELLED:
+            self.paused_text = text if reply.paused else ""
+            ending = _ending(reply, text)
+            if self.wrap_up is not None:
+                self.outcome, self.whole = self.wrap_up, ending is StopCause.COMPLETED
+            else:
+                self.outcome, self.whole = ending, ending in (StopCause.COMPLETED, StopCause.NO_OUTPUT)
+        if text.strip():
+            self.text = text
+        elif self.outcome is not None and self.wrap_up is None:
+            self.text = ""
+
+
+def _ending(reply: Response, text: str) -> StopCause | None:
+    """What this reply makes of the run; `None` if the run goes on."""
+    if reply.finish == "content_filter":
+        return StopCause.REFUSED
+    if reply.tool_calls or reply.paused or reply.stopped_by is not None:
+        return None
+    if reply.finish != "stop":
+        return StopCause.TRUNCATED
+    return StopCause.COMPLETED if text.strip() else StopCause.NO_OUTPUT
+
+
+class Transcript(Sequence[Entry]):
+    """Read it as a sequence of entries. To add one, use `RunContext.append`."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.run = RunState(RunStart("", 0.0))
+        self.call_ids: set[str] = set()
+        self._entries: list[Entry] = []
+        self._view = View()
+        self._folds: dict[object, tuple[Any, int]] = {}
+        for entry in entries:
+            self._add(entry)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The prompt for the next turn."""
+        return self._view.messages()
+
+    @property
+    def open_calls(self) -> list[OpenCall]:
+        """The newest reply's calls that have no result yet."""
+        return [call for call in self._view.calls.values() if call.result is None]
+
+    def fold(self, factory: Callable[[], F]) -> F:
+        """The object made by `factory`, after its `add` has seen every entry exactly once."""
+        state, seen = self._folds.get(factory) or (factory(), 0)
+        for entry in self._entries[seen:]:
+            state.add(entry)
+        self._folds[factory] = state, len(self._entries)
+        return state
+
+    def _add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self._view.add(entry)
+        if isinstance(entry, RunStart) and not entry.resumed:
+            self.run = RunState(entry)
+            return
+        self.run.add(entry)
+        if isinstance(entry, Response) and entry.tool_calls:
+            self.call_ids.update([call.id for call in entry.tool_calls])
+            if self.run.outcome is not None:
+                self._view.close_calls()  # The calls of a refused reply, or of a wrap-up, never run.
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Entry]: ...
+    def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
+        return self._entries[index]

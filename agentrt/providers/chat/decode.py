@@ -1,0 +1,193 @@
+"""A Chat Completions reply, streamed or whole."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agentrt.core.messages import Finish, ToolCall
+from agentrt.core.request import Request, Sink
+from agentrt.core.usage import Usage
+from agentrt.providers.decoder import Decoder, Json, Part, count, text_of
+from agentrt.providers.failures import ReportedError
+from agentrt.providers.history import Target
+
+_FINISH: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
+    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive", "refusal"), "content_filter"),
+}
+_FAILED = ("error", "network_error", "insufficient_system_resource")
+_GROWING = ("text", "summary", "signature")
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, request: Request, target: Target, sink: Sink) -> None:
+        super().__init__(request, target, sink)
+        self._extra: Json = {}
+        """Fields of the message that go back under the names they came in."""
+        self._reasoning_field: str | None = None
+        self._details: list[Json] = []
+        self._indexes: list[Any] = []
+        self._by_id: dict[str, Part] = {}
+        self._by_index: dict[Any, Part] = {}
+
+    def read_whole(self, body: Json) -> None:
+        if not body.get("choices"):
+            if body.get("error") or "message" in body:
+                raise ReportedError(body)
+            raise ValueError("it has no choices; check base_url and the model's class")
+        choice = body["choices"][0]
+        self._read_envelope(body)
+        message = choice["message"] if not choice.get("error") else {}
+        self._read_delta({**message, "tool_calls": None})
+        for call in message.get("tool_calls") or ():  # Whole calls are never joined, whatever their ids.
+            self._grow_call(self._start_call(call), call)
+        self._read_finish(choice)
+
+    def read_event(self, event: Json) -> None:
+        if self.reply_id is None or event.get("usage") or "error" in event or "x_groq" in event:
+            self._read_envelope(event)
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            if delta := choice.get("delta"):
+                self._read_delta(delta)
+            if choice.get("finish_reason") or "error" in choice:
+                self._read_finish(choice)
+
+    def read_done(self) -> None:
+        self.ended = True
+
+    def _read_envelope(self, body: Json) -> None:
+        self.reply_id = body.get("id") or None
+        groq = body.get("x_groq") or {}
+        if usage := body.get("usage") or groq.get("usage"):
+            prompt, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
+            cached = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
+            # Gemini's endpoint leaves thinking out of `completion_tokens`.
+            output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt if prompt else 0)
+            self.usage = Usage(
+                prompt, cached or count(usage, "num_cached_tokens"), count(details, "cache_write_tokens"), output
+            )
+        if body.get("error") or groq.get("error"):
+            raise ReportedError(body if body.get("error") else groq)
+
+    def _read_finish(self, choice: Json) -> None:
+        reason = choice.get("finish_reason")
+        if choice.get("error") or reason in _FAILED:
+            raise ReportedError(choice.get("error") or f"the reply ended with {reason}")
+        if reason and self.finish in (None, "stop"):
+            self.finish = _FINISH.get(reason, "other")
+
+    def _read_delta(self, delta: Json) -> None:
+        content = delta.get("content")
+        if len(delta) > 1 or content is None:
+            self._read_reasoning(delta)
+        if type(content) is str:
+            if content:
+                self.text(content)
+        elif content is not None:
+            self._read_typed_parts(content)
+        if len(delta) > 1 or content is None:
+            self._read_rest(delta)
+
+    def _read_reasoning(self, delta: Json) -> None:
+        name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        if (plain := delta.get(name)) and isinstance(plain, str):
+            self._reasoning_field = name
+            self.reasoning(plain)
+        for detail in delta.get("reasoning_details") or ():
+            self._merge_detail(detail)
+            if not self._reasoning_field and (readable := detail.get("text") or detail.get("summary")):
+                self.reasoning(text_of(readable))
+
+    def _read_rest(self, delta: Json) -> None:
+        if refusal := delta.get("refusal"):
+            self.refused = True
+            self.text(text_of(refusal))
+        if extra := delta.get("extra_content"):
+            self._extra["extra_content"] = extra
+        calls = delta.get("tool_calls") or ()
+        if (legacy := delta.get("function_call")) and not calls and (legacy.get("name") or legacy.get("arguments")):
+            calls = [{"function": legacy}]
+        for call in calls:
+            self._grow_call(self._find_call(call), call)
+
+    def _read_typed_parts(self, parts: list[Json]) -> None:
+        for part in parts:
+            if part.get("type") == "text":
+                self.text(text_of(part.get("text")))
+            elif part.get("type") in ("thinking", "reasoning"):
+                inner = part.get("thinking") or part.get("summary") or ()
+                for piece in [{"text": inner}] if isinstance(inner, str) else inner:
+                    self.reasoning(text_of(piece.get("text")))
+                kept = self._extra.setdefault("thinking_parts", [])
+                if kept and isinstance(kept[-1].get("thinking"), list) and isinstance(part.get("thinking"), list):
+                    kept[-1]["thinking"] += part["thinking"]
+                else:
+                    kept.append(part)
+
+    def _merge_detail(self, detail: Json) -> None:
+        """Streamed fragments of one detail share its type and index. Encrypted ones come whole."""
+        self.content_size += 1 + sum(len(value) for value in detail.values() if isinstance(value, str))
+        last = self._details[-1] if self._details else {}
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and not last.get("signature")
+        if not last or not same or detail.get("data"):
+            self._details.append(last := {})
+        for key, value in detail.items():
+            if key in _GROWING and isinstance(value, str):
+                if value or key != "signature":
+                    last.setdefault(key, []).append(value)
+            elif value is not None:
+                last[key] = value
+
+    def _find_call(self, call: Json) -> Part:
+        """A known id continues its call, and a new one starts a call. Without an id, the index decides."""
+        call_id, index, function = call.get("id"), call.get("index"), call.get("function") or {}
+        at_index = self._by_index.get(index)
+        part = at_index if not call_id or (at_index and at_index.call_id == call_id) else self._by_id.get(call_id)
+        if part is None and index is None and not call_id and self.calls:
+            part = self.calls[-1]
+        # Hosts that repeat or omit ids show a new call by naming a function where the last call is over.
+        if part is None or (function.get("name") and part.name and self._begins_anew(part, index, function)):
+            part = self._start_call(call)
+            self._indexes.append(index)
+        self._by_index[index] = part
+        if call_id:
+            self._by_id[call_id] = part
+        return part
+
+    def _begins_anew(self, part: Part, index: Any, function: Json) -> bool:
+        if index not in (None, self._indexes[part.position]) or self.real_name(function["name"]) != part.name:
+            return True
+        arguments = function.get("arguments")
+        opens = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.lstrip()[:1] == "{")
+        last = next((piece for piece in reversed(part.pieces) if piece.strip()), "")
+        return opens and last.rstrip()[-1:] == "}" and ToolCall.parse("", "", "".join(part.pieces)).malformed is None
+
+    def _start_call(self, call: Json) -> Part:
+        return self.open_call(call.get("id"), (call.get("function") or {}).get("name"), {})
+
+    def _grow_call(self, part: Part, call: Json) -> None:
+        function = call.get("function") or {}
+        if not part.name and function.get("name"):
+            part.name = self.real_name(text_of(function["name"]))
+        if extra := call.get("extra_content"):
+            part.data["extra_content"] = extra
+        if (arguments := function.get("arguments")) is not None:
+            self.arguments(part, arguments)
+
+    def conclude(self) -> None:
+        if self._details:
+            self._extra["reasoning_details"] = [
+                {
+                    key: "".join(value) if key in _GROWING and isinstance(value, list) else value
+                    for key, value in d.items()
+                }
+                for d in self._details
+            ]
+        elif self._reasoning_field:
+            self._extra[self._reasoning_field] = "".join(self._reasoning)
+        if self._extra:
+            self.open_opaque(self._extra)

@@ -1,0 +1,172 @@
+"""What every dialect's decoder shares: it pushes deltas to the sink, and builds the `Response`. No I/O."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+from attrs import define, field
+
+from agentrt.core.jsonio import dumps, well_formed
+from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
+from agentrt.core.request import Request, Sink
+from agentrt.core.usage import NO_USAGE, Usage
+from agentrt.providers.history import Target, legal_name
+from agentrt.providers.think import ThinkSplitter
+
+Json = dict[str, Any]
+
+_PART_SIZE = 256  # What a part counts against the reply's size limit, however empty.
+
+
+@define
+class Part:
+    """A block of the reply, still growing."""
+
+    kind: Literal["text", "call", "opaque"]
+    data: Json
+    position: int = 0
+    """For text, its first piece's place in the answer; for a call, its place among the calls."""
+    call_id: str = ""
+    name: str = ""
+    pieces: list[str] = field(factory=list)
+
+
+class Decoder(ABC):
+    def __init__(self, request: Request, target: Target, sink: Sink) -> None:
+        self._request, self._target, self._sink = request, target, sink
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._splitter: ThinkSplitter | None = ThinkSplitter()
+        self._half_pair = ""
+        self.parts: list[Part] = []
+        self.calls: list[Part] = []
+        self.content_size = 0
+        """Grows whenever the model has really produced something."""
+        self.ended = False
+        """The stream's end marker has come."""
+        self.finish: Finish | None = None
+        self.paused = self.refused = False
+        self.usage: Usage = NO_USAGE
+        self.reply_id: str | None = None
+
+    @abstractmethod
+    def read_event(self, event: Json) -> None:
+        """Take one event of a stream."""
+
+    @abstractmethod
+    def read_whole(self, body: Json) -> None:
+        """Take a reply that came in one piece."""
+
+    def read_done(self) -> None:
+        """Take `[DONE]`, which marks a whole reply only in Chat Completions."""
+
+    def conclude(self) -> None:
+        """Called once, after the last event."""
+
+    @property
+    def size(self) -> int:
+        return self.content_size + _PART_SIZE * len(self.parts)
+
+    def text(self, piece: str) -> None:
+        self.content_size += len(piece)
+        if self._splitter is not None:
+            self._split(*self._splitter.feed(piece))
+        elif self._half_pair or not piece.isascii():
+            self._text_with_surrogates(piece)
+        else:
+            self._text.append(piece)
+            self._sink.text(piece)
+
+    def _split(self, reasoning: str, answer: str) -> None:
+        if self._splitter is not None and self._splitter.done:
+            self._splitter = None
+        if reasoning:
+            self.reasoning(reasoning)
+        if answer:
+            self._text_with_surrogates(answer)
+
+    def _text_with_surrogates(self, piece: str) -> None:
+        """A host may end one delta with half of a surrogate pair, and begin the next with the other."""
+        piece, self._half_pair = self._half_pair + piece, ""
+        if "\ud800" <= piece[-1] <= "\udbff":
+            piece, self._half_pair = piece[:-1], piece[-1]
+        self._text.append(piece := well_formed(piece))
+        self._sink.text(piece)
+
+    def reasoning(self, piece: str) -> None:
+        self.content_size += len(piece)
+        self._reasoning.append(piece)
+        self._sink.reasoning(well_formed(piece))
+
+    def open_text(self, extra: Json) -> Part:
+        """Text from here on belongs to a new block, which goes back with `extra`."""
+        self.parts.append(part := Part("text", extra, len(self._text)))
+        return part
+
+    def open_opaque(self, data: Json) -> Part:
+        self.parts.append(part := Part("opaque", data))
+        return part
+
+    def open_call(self, call_id: str | None, name: str | None, extra: Json) -> Part:
+        part = Part("call", extra, len(self.calls), text_of(call_id), self.real_name(text_of(name)))
+        self.parts.append(part)
+        self.calls.append(part)
+        self.content_size += len(part.name)
+        return part
+
+    def real_name(self, wire_name: str) -> str:
+        if len(wire_name) < 10 or wire_name[-10] != "_":  # It does not end as a name that was made legal does.
+            return wire_name
+        return next((tool.name for tool in self._request.tools if legal_name(tool.name) == wire_name), wire_name)
+
+    def arguments(self, call: Part, value: Any) -> None:
+        """Take a piece of a call's JSON text, or its arguments already parsed."""
+        piece = value if isinstance(value, str) else dumps(value).decode()
+        self.content_size += len(piece)
+        call.pieces.append(piece)
+        self._sink.tool_call(call.position, call.name, well_formed(piece))
+
+    def response(self, request_id: str | None) -> Response:
+        self.conclude()
+        if self._splitter is not None:
+            self._split(*self._splitter.flush())
+        if self._half_pair:
+            self._text.append("\ufffd")
+            self._sink.text("\ufffd")
+        calls = tuple(
+            [ToolCall.parse(c.call_id or new_call_id(), c.name, well_formed("".join(c.pieces))) for c in self.calls]
+        )
+        finish = "content_filter" if self.refused else self.finish or "stop"
+        if calls and finish in ("stop", "other") and not self.paused:
+            finish = "tool_calls"
+        text, reasoning = "".join(self._text), well_formed("".join(self._reasoning))
+        request_id = request_id or (self.reply_id if isinstance(self.reply_id, str) else None)
+        return Response(
+            text, reasoning, calls, finish, self.usage, self._target.name, request_id, self._echo(), self.paused
+        )
+
+    def _echo(self) -> Echo | None:
+        if not any(part.data for part in self.parts):
+            return None
+        blocks, end = [], len(self._text)
+        first_text = next((part for part in self.parts if part.kind == "text"), None)
+        for part in reversed(self.parts):
+            length = 0
+            if part.kind == "text":
+                start = 0 if part is first_text else part.position
+                length, end = sum(map(len, self._text[start:end])), start
+            blocks.append(Block(part.kind, part.data, length))
+        return Echo(self._target.origin, tuple(reversed(blocks)))
+
+
+def text_of(value: Any) -> str:
+    if not isinstance(value, str | int | None):
+        raise TypeError(f"expected text, not {type(value).__name__}")
+    return "" if value is None else str(value)
+
+
+def count(fields: Json | None, key: str) -> int:
+    """A token count, where a missing or absurd one is 0."""
+    value = fields.get(key) if fields else None
+    return int(value) if type(value) in (int, float) and 0 < value < 2**40 else 0  # type: ignore[arg-type,operator]

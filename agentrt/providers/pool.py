@@ -1,0 +1,112 @@
+"""Connections: one pool for each event loop and server, shared by the models that use that server.
+
+httpx's own pool takes quadratic time under load, so the transport is aiohttp's.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import ssl
+import weakref
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from functools import cache
+
+import httpx
+
+from agentrt.core import imports
+
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
+_Key = tuple[asyncio.AbstractEventLoop, str]
+_pools: dict[_Key, Pool] = {}
+_building: dict[_Key, asyncio.Lock] = {}
+
+
+class Pool:
+    def __init__(self, key: _Key, transport: httpx.AsyncBaseTransport) -> None:
+        self._key, self.transport = key, transport
+        self.users: weakref.WeakSet[object] = weakref.WeakSet()
+        self.in_flight = 0
+        self._keeper = self._close_with_loop()
+
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
+        # `asyncio.run` closes every started async generator, so nobody has to close the pool by hand.
+        try:
+            yield
+        finally:
+            _pools.pop(self._key, None)
+            await self.transport.aclose()
+
+    async def give_back(self) -> None:
+        self.in_flight -= 1
+        await self.close_if_unused()
+
+    async def close_if_unused(self) -> None:
+        if not self.in_flight and not self.users and _pools.get(self._key) is self:
+            await self._keeper.aclose()
+
+    def abandon(self) -> None:
+        """Close as far as can be done without an event loop."""
+        _pools.pop(self._key, None)
+        with suppress(StopIteration, RuntimeError):
+            self._keeper.aclose().send(None)
+
+
+async def acquire(user: object, server: str) -> Pool:
+    key = asyncio.get_running_loop(), server
+    if key not in _pools:
+        async with _building.setdefault(key, asyncio.Lock()):
+            try:
+                if key not in _pools:
+                    await _build(key)
+            finally:
+                _building.pop(key, None)
+    pool = _pools[key]
+    pool.users.add(user)
+    pool.in_flight += 1
+    return pool
+
+
+async def release(user: object, server: str) -> None:
+    if (pool := _pools.get((asyncio.get_running_loop(), server))) is not None:
+        pool.users.discard(user)
+        await pool.close_if_unused()
+
+
+async def _build(key: _Key) -> None:
+    for (loop, _), pool in list(_pools.items()):
+        if loop.is_closed():
+            pool.abandon()
+    httpx_aiohttp = await imports.load("httpx_aiohttp")
+    url = httpx.URL(key[1])
+    proxy = _proxy(url)
+    if url.scheme == "https" or (proxy and proxy.url.scheme == "https"):
+        context = await asyncio.to_thread(_ssl_context, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    else:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so it needs no certificates.
+    if key not in _pools:
+        pool = _pools[key] = Pool(key, httpx_aiohttp.AiohttpTransport(verify=context, limits=_LIMITS, proxy=proxy))
+        await anext(pool._keeper)
+
+
+@cache
+def _ssl_context(*_environment: str | None) -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def _proxy(url: httpx.URL) -> httpx.Proxy | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+
+
+@atexit.register
+def _abandon_all() -> None:
+    for pool in list(_pools.values()):
+        pool.abandon()

@@ -1,0 +1,154 @@
+"""Reading an HTTP response into a decoder, by its content type. A reply that is not whole raises `ModelError`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Any, cast
+
+import httpx
+
+from agentrt.core.errors import ModelError
+from agentrt.core.jsonio import loads, loads_exact
+from agentrt.core.messages import Response
+from agentrt.core.request import Sink
+from agentrt.providers.decoder import Decoder
+from agentrt.providers.failures import ReportedError, classify
+from agentrt.providers.sse import SSEParser
+from agentrt.providers.watchdog import Watchdog
+
+MAX_REPLY_BYTES = 32 * 2**20
+_MAX_ERROR_BYTES = 2**20
+_LINGER_S = 0.25  # After the end marker: long enough for the body's end to come, so that the connection is reused.
+_TOO_LARGE = f"the reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB"
+_WRONG_SHAPE = (KeyError, IndexError, TypeError, AttributeError)
+
+
+class Reading:
+    def __init__(self, where: str, decoder: Decoder, sink: Sink, watchdog: Watchdog, idle_s: float) -> None:
+        self._where, self._decoder, self._sink, self._watchdog, self._idle_s = where, decoder, sink, watchdog, idle_s
+        self._status, self._headers = 200, dict[str, str]()
+        self.began = False
+
+    @property
+    def settled(self) -> bool:
+        """Whether enough has come for `result`, even if the connection now fails."""
+        return self._status >= 300 or self._decoder.ended or self._decoder.finish is not None
+
+    async def read(self, response: httpx.Response) -> None:
+        self._status = response.status_code
+        self._headers = {
+            name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw
+        }
+        raw = "content-encoding" not in self._headers and not response.is_stream_consumed
+        source = cast("AsyncIterable[bytes]", response.stream) if raw else response.aiter_bytes()
+        chunks = aiter(source)
+        try:
+            if self._status >= 300:
+                self._watchdog.allow(self._idle_s)
+                raise classify(self._where, self._status, self._headers, await self._error_body(chunks))
+            if "event-stream" in self._headers.get("content-type", "").lower():
+                await self._read_stream(chunks)
+            else:
+                await self._read_whole(chunks)
+        except ReportedError as error:
+            raise classify(self._where, None, {}, error.body) from None
+        except (ValueError, *_WRONG_SHAPE) as error:
+            raise self._unreadable(error) from None
+        finally:
+            if isinstance(chunks, AsyncGenerator):
+                await chunks.aclose()
+
+    def result(self) -> Response:
+        if self._status >= 300:
+            raise classify(self._where, self._status, self._headers, "its body could not be read")
+        if not self.settled:
+            raise ModelError(f"{self._where} ended its stream before the reply was complete", retryable=True)
+        try:
+            return self._decoder.response(self._headers.get("x-request-id") or self._headers.get("request-id"))
+        except (ValueError, *_WRONG_SHAPE) as error:
+            raise self._unreadable(error) from None
+
+    async def _read_stream(self, chunks: AsyncIterable[bytes]) -> None:
+        parser, decoder, watchdog = SSEParser(), self._decoder, self._watchdog
+        async for chunk in chunks:
+            if decoder.ended:
+                continue
+            before = decoder.content_size
+            self._decode(parser.feed(chunk))
+            if decoder.size > MAX_REPLY_BYTES:
+                raise ValueError(_TOO_LARGE)
+            if decoder.ended:
+                watchdog.allow(_LINGER_S)
+            elif decoder.content_size != before:  # Pings and empty events do not show that the model is alive.
+                self.began, watchdog.paused = True, True
+                await self._sink.drain()
+                watchdog.allow(self._idle_s)
+        if not decoder.ended:
+            for event in parser.feed(b"\n\n"):  # Some servers leave out the last blank line.
+                try:
+                    self._decode([event])
+                except ValueError:
+                    if decoder.finish is None:
+                        return  # It was cut in mid event.
+
+    def _decode(self, events: list[tuple[bytes, bytes]]) -> None:
+        decoder = self._decoder
+        for name, data in events:
+            if data == b"[DONE]":
+                decoder.read_done()
+                return
+            try:
+                event = loads(data)
+            except ValueError:
+                if not data or (name not in (b"", b"message", b"error") and data[:1] != b"{"):
+                    continue  # A keep-alive, or an event that is not for us.
+                if name != b"error":
+                    raise
+                event = data.decode(errors="replace")
+            if name == b"error":
+                raise ReportedError(event)
+            if type(event) is dict:
+                decoder.read_event(event)
+
+    async def _read_whole(self, chunks: AsyncIterable[bytes]) -> None:
+        pieces, size = [], 0
+        async for chunk in chunks:
+            pieces.append(chunk)
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise ValueError(_TOO_LARGE)
+            if not chunk.isspace():  # Some hosts send blank lines to keep the connection open.
+                self.began = True
+                self._watchdog.allow(self._idle_s)
+        text = b"".join(pieces).decode("utf-8-sig", errors="replace").strip()
+        if text[:1] != "{":
+            kind = self._headers.get("content-type", "no content type")
+            what = (
+                f"with {kind}, not a model's reply; check base_url and any proxy: {text[:200]}"
+                if text
+                else "with no body"
+            )
+            raise ModelError(
+                f"{self._where} answered HTTP {self._status} {what}", retryable=not text, status=self._status
+            )
+        self._decoder.read_whole(loads_exact(text))
+        self._decoder.ended = True
+
+    async def _error_body(self, chunks: AsyncIterable[bytes]) -> Any:
+        body = bytearray()
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > _MAX_ERROR_BYTES:
+                break
+        try:
+            return loads(bytes(body))
+        except ValueError:
+            return body.decode(errors="replace")
+
+    def _unreadable(self, error: Exception) -> ModelError:
+        if isinstance(error, json.JSONDecodeError):  # Most often a body that was cut.
+            return ModelError(f"{self._where} sent a reply that is not whole JSON: {error}", retryable=True)
+        reason = (
+            error if isinstance(error, ValueError) else f"it has an unexpected shape ({type(error).__name__}: {error})"
+        )
+        return ModelError(f"{self._where} sent a reply that cannot be read: {reason}")

@@ -1,0 +1,57 @@
+"""Server-sent events, from bytes cut anywhere. No I/O."""
+
+MAX_EVENT_BYTES = 32 * 2**20
+
+
+class SSEParser:
+    def __init__(self) -> None:
+        self._open_line: list[bytes] = []
+        self._open_size = 0
+        self._after_cr = False
+        self._name = b""
+        self._data: list[bytes] = []
+        self._data_size = 0
+
+    def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        """The name and data of each event that `chunk` completes. Raises `ValueError` past the size limit."""
+        if self._after_cr and chunk:
+            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+        lines = chunk.splitlines()  # On bytes this splits at CR and LF only, as the format says.
+        if not lines:
+            return []
+        rest = None if chunk[-1] in b"\r\n" else lines.pop()
+        self._after_cr = chunk[-1] == 13
+        if lines and self._open_line:
+            lines[0] = b"".join([*self._open_line, lines[0]])
+            self._open_line, self._open_size = [], 0
+        if rest is not None:
+            self._open_line.append(rest)
+            self._open_size += len(rest)
+        events = self._events(lines)
+        if self._data:
+            self._data_size = len(chunk) + (0 if events else self._data_size)
+        if self._open_size > MAX_EVENT_BYTES or (self._data and self._data_size > MAX_EVENT_BYTES):
+            raise ValueError(f"an event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
+        return events
+
+    def _events(self, lines: list[bytes]) -> list[tuple[bytes, bytes]]:
+        events, data, name = [], self._data, self._name
+        for line in lines:
+            if not line:
+                if data:
+                    events.append((name, b"\n".join(data)))
+                    data.clear()
+                    self._data_size = 0
+                name = b""
+            elif line[:5] == b"data:":
+                data.append(line[5:].strip())
+            elif line[:6] == b"event:":
+                name = line[6:].strip()
+            elif line[:6] == b"error:":  # Not in the standard; llama.cpp has sent it.
+                events.append((b"error", line[6:].strip()))
+            elif line[:3] == b"\xef\xbb\xbf":
+                self._name = name
+                events += self._events([line.lstrip(b"\xef\xbb\xbf")])
+                name = self._name
+        self._name = name
+        return events

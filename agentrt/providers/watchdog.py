@@ -1,0 +1,54 @@
+"""One timer for an attempt. It is moved only when it fires, so progress costs one clock reading."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from typing import Any, Self
+
+
+class Watchdog:
+    """Raises `TimeoutError` out of its block when the time allowed has passed."""
+
+    def __init__(self, seconds: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._timeout = asyncio.timeout(None)
+        self._deadline = self._loop.time() + seconds
+        self._timer: asyncio.TimerHandle | None = None
+        self._fires_at = math.inf
+        self.paused = False
+        """Set it to stop the count until the next `allow`."""
+
+    def allow(self, seconds: float) -> None:
+        """Count from now."""
+        self._deadline, self.paused = self._loop.time() + seconds, False
+        if self._deadline < self._fires_at:
+            self._arm()
+
+    def _arm(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._fires_at = self._deadline
+        self._timer = self._loop.call_at(self._deadline, self._fire)
+
+    def _fire(self) -> None:
+        if self.paused:
+            self._fires_at = math.inf
+        elif self._deadline > self._fires_at:
+            self._arm()
+        else:
+            self._fires_at = -math.inf
+            self._timeout.reschedule(self._loop.time())
+
+    def expired(self) -> bool:
+        return self._timeout.expired()
+
+    async def __aenter__(self) -> Self:
+        await self._timeout.__aenter__()
+        self._arm()
+        return self
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        await self._timeout.__aexit__(*exc_info)

@@ -1,0 +1,122 @@
+"""The innermost layer, and the only place that calls a model: number, reserve, send, settle."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
+
+from agentrt.core import log
+from agentrt.core.context import Claim, Meter
+from agentrt.core.entries import Spend
+from agentrt.core.errors import ConfigError, ModelError
+from agentrt.core.estimate import reply_tokens, request_tokens
+from agentrt.core.events import ModelCompleted, ModelStarted
+from agentrt.core.messages import Response
+from agentrt.core.request import Request
+from agentrt.core.usage import NO_USAGE, Usage
+from agentrt.runtime.deltas import AttemptSink
+
+if TYPE_CHECKING:
+    from agentrt.runtime.run import Run
+
+
+async def attempt(run: Run, request: Request) -> Response:
+    if isinstance(request.model, str):
+        request = evolve(request, model=run.resolve_model(request.model))
+    run.note_request(request)
+    await run.checkpoint()
+    await run.writer.flush()
+    claim = Claim(request, run, request.max_tokens)
+    reserved: list[Meter] = []
+    sending = None
+    try:
+        for meter in run.meters:
+            await meter.reserve(claim)
+            reserved.append(meter)
+        sending = _Sending(run, claim)
+        return await sending.send()
+    finally:
+        if reserved:
+            await _settle(reserved, claim, None if sending is None else sending.spend)
+
+
+async def _settle(meters: list[Meter], claim: Claim, spend: Spend | None) -> None:
+    """Settle with every meter, even if one raises."""
+    try:
+        await meters[0].settle(claim, spend)
+    finally:
+        if meters[1:]:
+            await _settle(meters[1:], claim, spend)
+
+
+class _Sending:
+    def __init__(self, run: Run, claim: Claim) -> None:
+        request = claim.request
+        self._request = (
+            request if claim.max_tokens == request.max_tokens else evolve(request, max_tokens=claim.max_tokens)
+        )
+        self._run, self._began = run, time.monotonic()
+        self._sink: AttemptSink = run.deltas.open(request)
+        self.spend: Spend | None = None
+
+    async def send(self) -> Response:
+        run, request, sink = self._run, self._request, self._sink
+        run.emit(ModelStarted, sink.attempt, request.model.name, request.purpose, request)
+        try:
+            response = await request.model.complete(request, sink)
+            if not isinstance(response, Response):
+                raise ConfigError(f"model {request.model.name} returned {type(response).__name__}, not a Response")
+        except BaseException as error:
+            self._failed(error)
+            raise
+        return self._answered(response)
+
+    def _answered(self, response: Response) -> Response:
+        request, reported, cap = self._request, response.usage, self._request.max_tokens
+        usage = reported
+        if not (reported.input_tokens and reported.output_tokens):
+            usage = self._estimated(reported, reported.output_tokens or reply_tokens(response))
+        finish = "tool_calls" if response.finish == "stop" and response.tool_calls else response.finish
+        if cap is not None and reported.output_tokens >= cap and finish != "content_filter":
+            finish = "length"  # Some hosts report a cut reply as complete.
+        if usage is not reported or finish != response.finish or not response.model:
+            response = evolve(response, usage=usage, finish=finish, model=response.model or request.model.name)
+        self._sink.close(response)
+        self._record(usage, usage != reported, finish=finish, request_id=response.request_id, response=response)
+        return response
+
+    def _failed(self, error: BaseException) -> None:
+        run, sink = self._run, self._sink
+        sink.close(None)
+        reported, status = (
+            (error.usage or NO_USAGE, error.status) if isinstance(error, ModelError) else (NO_USAGE, None)
+        )
+        usage = reported
+        if reported.output_tokens <= 1 and (produced := sink.tokens()):  # A stream may open with a count of 1.
+            usage = self._estimated(reported, produced)
+        self._record(usage, usage != reported, error=type(error).__name__, status=status, message=str(error))
+        if isinstance(error, Exception):  # Text that a cancellation cut short may yet be kept.
+            run.deltas.discard(sink)
+            fields = {
+                "run_id": run.run_id,
+                "attempt": sink.attempt,
+                "model": self._request.model.name,
+                "status": status,
+            }
+            log.warn("attempt_failed", error, capture=run.policy.capture.model_io, **fields)
+
+    def _estimated(self, reported: Usage, output_tokens: int) -> Usage:
+        return evolve(
+            reported,
+            input_tokens=reported.input_tokens or request_tokens(self._request),
+            output_tokens=min(output_tokens, self._request.max_tokens or output_tokens),
+        )
+
+    def _record(self, usage: Usage, estimated: bool, **outcome: Any) -> None:
+        run, request, number = self._run, self._request, self._sink.attempt
+        name, duration = request.model.name, time.monotonic() - self._began
+        self.spend = Spend(number, name, request.purpose, usage, time.time(), run.seq + 1, estimated)
+        run.writer.stage(self.spend)
+        run.emit(ModelCompleted, number, name, request.purpose, usage, estimated, duration, request=request, **outcome)

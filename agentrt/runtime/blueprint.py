@@ -1,0 +1,32 @@
+"""Everything that a run is made from."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from attrs import frozen
+
+from agentrt.core.config import AgentConfig
+from agentrt.core.context import Guard, Layer, Meter, RunContext
+from agentrt.core.policy import RunPolicy
+from agentrt.core.request import Model
+from agentrt.core.tool import Tool
+from agentrt.runtime.bus import Bus
+
+
+@frozen(repr=False)
+class Blueprint:
+    name: str | None
+    model: Model
+    tools: tuple[Tool, ...]
+    config: AgentConfig
+    policy: RunPolicy
+    layers: tuple[Layer, ...]
+    guards: tuple[Guard, ...]
+    meters: Callable[[RunContext], list[Meter]]
+    system: Callable[[RunContext], Awaitable[tuple[str, str]]]
+    """Gives the part of the system prompt that every run shares, and the rest."""
+    dispatch: Callable[[RunContext, Mapping[str, Tool]], Awaitable[None]]
+    resolve_model: Callable[[Any], Model]
+    bus: Bus

@@ -1,0 +1,143 @@
+"""Subscribers and observers. None of them can fail a run, and only an inline one can slow it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Self
+
+from agentrt.core import log
+from agentrt.core.events import Event, EventsDropped, redacted
+from agentrt.core.policy import PayloadCapture
+
+BUFFER_EVENTS = 4096
+FLUSH_TIMEOUT_S = 5
+
+Consumer = Callable[[Event], Any]
+
+
+class Bus:
+    def __init__(self, observers: Iterable[Consumer], subscribers: Iterable[Consumer]) -> None:
+        self._subscribers = [_Subscriber(subscriber) for subscriber in subscribers]
+        inline = [*observers, *(subscriber.deliver for subscriber in self._subscribers)]
+        self.listeners: dict[Consumer, PayloadCapture | None] = {partial(consumer): None for consumer in inline}
+
+    def publish(self, event: Event, capture: PayloadCapture) -> None:
+        if not self.listeners:
+            return
+        usual = redacted(event, capture)
+        for listener, own_capture in tuple(self.listeners.items()):
+            try:
+                listener(usual if own_capture is None else redacted(event, own_capture))
+            except (Exception, asyncio.CancelledError) as error:
+                _log_failure(error, event)
+
+    async def flush(self) -> None:
+        """Give async subscribers a bounded time to catch up."""
+        loop = asyncio.get_running_loop()
+        pumps = {subscriber.pumps[loop][1] for subscriber in self._subscribers if loop in subscriber.pumps}
+        if pumps:
+            _, late = await asyncio.wait(pumps, timeout=FLUSH_TIMEOUT_S)
+            for pump in late:
+                pump.cancel()
+            await asyncio.wait(pumps, timeout=FLUSH_TIMEOUT_S)
+
+
+class _Backlog:
+    """When full it drops its oldest event, and says so at the next read."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque()
+        self._dropped = 0
+        self._last_dropped: Event | None = None
+
+    def push(self, event: Event) -> None:
+        if len(self.events) >= BUFFER_EVENTS:
+            self._dropped, self._last_dropped = self._dropped + 1, self.events.popleft()
+        self.events.append(event)
+
+    def pop(self) -> Event:
+        if (last := self._last_dropped) is None:
+            return self.events.popleft()
+        report = EventsDropped(last.run_id, last.parent_run_id, last.seq, last.time, self._dropped)
+        self._dropped, self._last_dropped = 0, None
+        return report
+
+
+class _Subscriber:
+    """A sync function is called inline. An async one is fed by a task that lives while it has a backlog."""
+
+    def __init__(self, fn: Consumer) -> None:
+        self._fn, self._is_async = fn, inspect.iscoroutinefunction(fn)
+        self.pumps: dict[asyncio.AbstractEventLoop, tuple[_Backlog, asyncio.Task[None]]] = {}
+
+    def deliver(self, event: Event) -> None:
+        if not self._is_async:
+            if not inspect.iscoroutine(first := self._fn(event)):
+                return
+            first.close()  # An async callable in disguise. It has not begun, so it loses nothing.
+            self._is_async = True
+        loop = asyncio.get_running_loop()
+        if loop not in self.pumps or self.pumps[loop][1].done():
+            backlog = _Backlog()
+            # The task serves many runs, so it takes the context variables of none.
+            self.pumps[loop] = backlog, loop.create_task(self._pump(backlog), context=contextvars.Context())
+        self.pumps[loop][0].push(event)
+
+    async def _pump(self, backlog: _Backlog) -> None:
+        try:
+            while backlog.events:
+                event = backlog.pop()
+                try:
+                    await self._fn(event)
+                except Exception as error:
+                    _log_failure(error, event)
+        except asyncio.CancelledError:
+            log.warn("subscriber_cancelled", events_lost=len(backlog.events) + 1)
+            raise
+        finally:
+            del self.pumps[asyncio.get_running_loop()]
+
+
+class Subscription:
+    """What `Agent.subscribe` gives: enter it, then iterate it. Iteration ends once the block is left."""
+
+    def __init__(self, bus: Bus, capture: PayloadCapture | None) -> None:
+        self._bus, self._capture = bus, capture
+        self._backlog = _Backlog()
+        self._ready = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._bus.listeners[self._push] = self._capture
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        del self._bus.listeners[self._push]
+        self._ready.set()
+
+    def _push(self, event: Event) -> None:
+        if asyncio.get_running_loop() is not self._loop:
+            self._loop.call_soon_threadsafe(self._push, event)
+            return
+        self._backlog.push(event)
+        self._ready.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._backlog.events:
+            if self._push not in self._bus.listeners:
+                raise StopAsyncIteration
+            self._ready.clear()
+            await self._ready.wait()
+        return self._backlog.pop()
+
+
+def _log_failure(error: BaseException, event: Event) -> None:
+    log.warn("subscriber_failed", error, run_id=event.run_id, on=type(event).__name__)

@@ -1,0 +1,135 @@
+"""Deltas are provisional. Whatever layers do, a reader that honours `AttemptDiscarded` ends with the reply's text."""
+
+from __future__ import annotations
+
+from time import time
+from typing import TYPE_CHECKING
+
+from agentrt.core.estimate import text_tokens
+from agentrt.core.events import AttemptDiscarded, ReasoningDelta, TextDelta, ToolCallDelta
+from agentrt.core.jsonio import dumps
+from agentrt.core.messages import Response
+from agentrt.core.request import TURN, Request
+
+if TYPE_CHECKING:
+    from agentrt.runtime.run import Run
+
+
+class AttemptSink:
+    """The `Sink` of one attempt."""
+
+    def __init__(self, run: Run, attempt: int, wanted: bool) -> None:
+        self._run, self.attempt = run, attempt
+        self._reader = run.reader if wanted else None
+        self.wanted = self._reader is not None
+        self._text: list[str] = []
+        self._other: list[str] = []
+        self._showed_other = False
+        self.closed = False
+        self.response: Response | None = None
+
+    def text(self, piece: str) -> None:
+        if piece and not self.closed:
+            self._text.append(piece)
+            if (reader := self._reader) is not None:
+                run = self._run
+                run.seq += 1
+                reader.push(TextDelta(run.run_id, run.parent_run_id, run.seq, time(), self.attempt, piece))
+
+    def reasoning(self, piece: str) -> None:
+        self._other.append(piece)
+        if piece and self._reader is not None and self._reader.capture.model_io:
+            self._show(ReasoningDelta, piece)
+
+    def tool_call(self, index: int, name: str, piece: str) -> None:
+        self._other.append(piece or name)
+        if self._reader is not None and self._reader.capture.tool_io:
+            self._show(ToolCallDelta, index, name, piece)
+
+    async def drain(self) -> None:
+        if self._reader is not None:
+            await self._reader.room()
+
+    def _show(self, kind: type[ReasoningDelta | ToolCallDelta], *fields: object) -> None:
+        if not self.closed and (reader := self._reader) is not None:
+            run, self._showed_other = self._run, True
+            run.seq += 1
+            reader.push(kind(run.run_id, run.parent_run_id, run.seq, time(), self.attempt, *fields))  # type: ignore[arg-type]
+
+    def close(self, response: Response | None) -> None:
+        self.closed, self.response = True, response
+
+    @property
+    def shown(self) -> bool:
+        return self.wanted and bool(self._text or self._showed_other)
+
+    def shown_text(self) -> str:
+        return "".join(self._text) if self.wanted else ""
+
+    def tokens(self) -> int:
+        return text_tokens("".join(self._text + self._other))
+
+    def produced(self, reply: Response) -> bool:
+        own = self.response
+        return own is reply or (
+            own is not None
+            and (own.text, own.reasoning, own.tool_calls) == (reply.text, reply.reasoning, reply.tool_calls)
+        )
+
+
+class Deltas:
+    """The attempts of the turn in progress."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._sinks: list[AttemptSink] = []
+
+    def open(self, request: Request) -> AttemptSink:
+        run, is_turn = self._run, request.purpose == TURN
+        run.attempts += 1
+        sink = AttemptSink(run, run.attempts, is_turn and not request.hold_deltas)
+        if is_turn and run.reader is not None:
+            for earlier in [earlier for earlier in self._sinks if earlier.closed]:
+                self.discard(earlier)
+            self._sinks.append(sink)
+        return sink
+
+    def discard(self, sink: AttemptSink) -> None:
+        if sink in self._sinks:
+            self._sinks.remove(sink)
+            sink.closed = True
+            if sink.shown:
+                self._run.emit(AttemptDiscarded, sink.attempt)
+
+    def discard_all(self, keep: AttemptSink | None = None) -> None:
+        for sink in [sink for sink in self._sinks if sink is not keep]:
+            self.discard(sink)
+        self._sinks.clear()
+
+    def conclude(self, reply: Response) -> None:
+        """Keep the attempt that streamed `reply`, and withdraw the rest. If none streamed it, replay it."""
+        run = self._run
+        if run.reader is None:
+            return
+        source = next((sink for sink in self._sinks if sink.produced(reply)), None)
+        if source is not None and source.shown and source.shown_text() == reply.text:
+            self.discard_all(keep=source)
+            return
+        self.discard_all()
+        if source is None or source.shown:
+            run.attempts += 1
+        replay = AttemptSink(run, run.attempts if source is None or source.shown else source.attempt, True)
+        replay.reasoning(reply.reasoning)
+        replay.text(reply.text)
+        for index, call in enumerate(reply.tool_calls if run.reader.capture.tool_io else ()):
+            replay.tool_call(index, call.name, call.malformed or dumps(call.arguments).decode())
+
+    def interrupted(self) -> str:
+        """After a cancellation: the text of the unfinished turn that the reader has had, or can still read."""
+        reader = self._run.reader
+        kept = next((sink for sink in reversed(self._sinks) if sink.shown_text()), None)
+        self.discard_all(keep=kept)
+        if kept is None or reader is None:
+            return ""
+        kept.closed, text = True, kept.shown_text()
+        return text[: len(text) - reader.abandoned_text(self._run.run_id, kept.attempt)]

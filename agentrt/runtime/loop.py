@@ -1,0 +1,60 @@
+"""The loop. Each step is chosen from the transcript, so starting and resuming are the same thing."""
+
+from __future__ import annotations
+
+from agentrt.core.entries import WrapUpStart
+from agentrt.core.errors import ConfigError, ModelError
+from agentrt.core.events import WrapUpStarted
+from agentrt.core.messages import Note
+from agentrt.core.verdicts import StopCause, Verdict, WrapUp
+from agentrt.runtime.run import Run
+
+_WRAP_UP = Note(
+    "This run has reached its limit, and no more tools can be used. "
+    "Answer now from what you already know, and say what is missing.",
+    "wrap_up",
+)
+
+
+async def drive(run: Run) -> StopCause:
+    """Take steps until the run has a reason to stop."""
+    state = run.transcript.run
+    while True:
+        try:
+            if (cause := await _step(run)) is not None:
+                return cause
+        except Verdict as verdict:
+            if state.wrap_up is not None or not isinstance(verdict, WrapUp):
+                return state.wrap_up or verdict.cause
+            run.emit(WrapUpStarted, verdict.cause)
+            await run.append(WrapUpStart(verdict.cause), _WRAP_UP)
+        except ModelError:
+            if state.wrap_up is None:
+                raise
+            return state.wrap_up
+
+
+async def _step(run: Run) -> StopCause | None:
+    await run.checkpoint()
+    if run.transcript.open_calls:
+        await run.blueprint.dispatch(run, run.offered_tools())
+        return None
+    run.take_steering()
+    state = run.transcript.run
+    if state.outcome is not None:
+        return state.outcome
+    if state.wrap_up is None:
+        await _ask_guards(run)
+    await run.take_turn()
+    return None
+
+
+async def _ask_guards(run: Run) -> None:
+    for guard in run.blueprint.guards:
+        answer = await guard(run)
+        if isinstance(answer, Verdict):
+            raise answer
+        if isinstance(answer, Note):
+            await run.append(answer)
+        elif answer is not None:
+            raise ConfigError(f"guard {guard!r} returned {type(answer).__name__}, not a Note, WrapUp, Stop or None")

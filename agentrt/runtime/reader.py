@@ -1,0 +1,79 @@
+"""The buffer between a run and its `stream()` reader. It loses nothing: when it is full, the run waits."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+
+from agentrt.core.events import Event, TextDelta
+from agentrt.core.policy import PayloadCapture
+
+BUFFER_EVENTS = 1024
+
+
+class Reader:
+    def __init__(self, capture: PayloadCapture) -> None:
+        self.capture = capture
+        self._events: deque[Event] = deque()
+        self._waiter: asyncio.Future[None] | None = None
+        self._room = asyncio.Event()
+        self._iterating: asyncio.Task[object] | None = None
+        self._finished = self._abandoned = self._draining = False
+
+    def push(self, event: Event) -> None:
+        self._events.append(event)
+        if self._waiter is not None:
+            self._wake()
+
+    async def room(self) -> None:
+        while len(self._events) >= BUFFER_EVENTS and not self._abandoned:
+            self._room.clear()
+            if not self._draining:
+                await self._room.wait()
+                continue
+            await asyncio.sleep(0)  # Lets a task that is about to iterate begin.
+            if self._iterating is None or self._iterating.done():
+                self._events.clear()
+            else:
+                with suppress(TimeoutError):  # That task may stop iterating, and nothing would say so.
+                    await asyncio.wait_for(self._room.wait(), 0.1)
+
+    def drain(self) -> None:
+        """The caller wants only the result. Unless another task iterates, a full buffer is emptied."""
+        self._draining = True
+        if self._iterating is asyncio.current_task():
+            self._iterating = None
+        self._room.set()
+
+    def finish(self) -> None:
+        self._finished = True
+        self._wake()
+
+    def abandon(self) -> None:
+        """The reader has left, and will not see what is in the buffer."""
+        self._abandoned = True
+        self._room.set()
+
+    def abandoned_text(self, run_id: str, attempt: int) -> int:
+        unread = self._events if self._abandoned else ()
+        return sum(len(e.text) for e in unread if type(e) is TextDelta and (e.run_id, e.attempt) == (run_id, attempt))
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)
+
+    def __aiter__(self) -> Reader:
+        self._iterating = asyncio.current_task()
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._events:
+            if self._finished:
+                raise StopAsyncIteration
+            self._room.set()
+            if self._waiter is None or self._waiter.done():
+                self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        return self._events.popleft()

@@ -1,0 +1,162 @@
+"""A live run: the `RunContext` that layers and guards get, and the turn that the loop takes."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Mapping
+from functools import partial
+from typing import Any
+
+from attrs import evolve
+
+from agentrt.core.context import CallNext, Layer, RunContext
+from agentrt.core.conversation import Conversation, Writer
+from agentrt.core.entries import Entry, RunStart
+from agentrt.core.errors import ConfigError
+from agentrt.core.events import Custom, NoteAdded, redacted
+from agentrt.core.messages import Note, Prompt, Response, UserMessage, new_call_id
+from agentrt.core.request import TURN, Model, Request
+from agentrt.core.tool import Tool
+from agentrt.runtime.attempt import attempt
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.deltas import Deltas
+from agentrt.runtime.reader import Reader
+
+
+class Run(RunContext):
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        conversation: Conversation,
+        writer: Writer,
+        start: RunStart,
+        deps: Any,
+        reader: Reader | None,
+    ) -> None:
+        self.blueprint, self.writer, self.reader = blueprint, writer, reader
+        self.run_id, self.deps, self.tenant = start.run_id, deps, start.tenant
+        self.parent_run_id: str | None = None
+        self.config, self.policy = blueprint.config, blueprint.policy
+        self.conversation_id, self.transcript = conversation.id, writer.transcript
+        writer.stage(start)
+        self.seq, self.attempts = self.transcript.run.seq, self.transcript.run.attempts
+        self.meters = blueprint.meters(self)
+        self.deltas = Deltas(self)
+        self.steering: list[UserMessage] = []
+        self.cancelled = self.ended = False
+        self._system: tuple[str | None, int] | None = None
+        self._sent_tools = blueprint.tools
+        self._by_name: tuple[tuple[Tool, ...], dict[str, Tool]] = (), {}
+        self._stack: CallNext = partial(attempt, self)
+        for layer in reversed(blueprint.layers):
+            self._stack = partial(self._enter, layer, self._stack)
+
+    def emit(self, event: Any, /, *args: Any, **kwargs: Any) -> None:
+        if self.ended:
+            return
+        self.seq += 1
+        bus, reader = self.blueprint.bus, self.reader
+        if reader is None and not bus.listeners:
+            return
+        if isinstance(event, str):
+            event, args = Custom, (event, *args)
+        built = event(self.run_id, self.parent_run_id, self.seq, time.time(), *args, **kwargs)
+        if reader is not None:
+            reader.push(built if event is Custom else redacted(built, reader.capture))
+        bus.publish(built, self.policy.capture)
+
+    async def append(self, *entries: Entry) -> None:
+        if self.ended:
+            raise ConfigError("the run has ended, so nothing more can be appended")
+        for entry in entries:
+            if not isinstance(entry, Entry):
+                raise ConfigError(f"append takes transcript entries such as Note or Record, not {type(entry).__name__}")
+            self.writer.stage(entry)
+            if isinstance(entry, Note):
+                self.emit(NoteAdded, entry.source, entry.text)
+        await self.writer.flush()
+
+    async def side_call(
+        self,
+        prompt: Prompt,
+        *,
+        purpose: str,
+        system: str | None = None,
+        model: Model | str | None = None,
+        max_tokens: int | None = None,
+    ) -> Response:
+        if purpose == TURN:
+            raise ConfigError(f"a side call needs a purpose other than {TURN!r}")
+        target = self.blueprint.model if model is None else self.resolve_model(model)
+        return await self._stack(
+            Request(target, system, (UserMessage.of(prompt),), max_tokens=max_tokens, purpose=purpose)
+        )
+
+    def resolve_model(self, model: Model | str) -> Model:
+        return self.blueprint.resolve_model(model)
+
+    async def checkpoint(self) -> None:
+        """Between steps: honour a cancellation that a tool or layer swallowed, and wait for a slow reader."""
+        if self.cancelled:
+            raise asyncio.CancelledError
+        if self.reader is not None:
+            await self.reader.room()
+
+    def take_steering(self) -> None:
+        while self.steering:
+            self.writer.stage(self.steering.pop(0))
+
+    def offered_tools(self) -> Mapping[str, Tool]:
+        """The tools of the request that was sent."""
+        if self._by_name[0] is not self._sent_tools:
+            self._by_name = self._sent_tools, {tool.name: tool for tool in self._sent_tools}
+        return self._by_name[1]
+
+    async def take_turn(self) -> None:
+        """Ask the model. The reply becomes durable with whatever is appended next, before anything acts on it."""
+        request = await self._next_request()
+        self._sent_tools = request.tools
+        reply = await self._stack(request)
+        if not isinstance(reply, Response):
+            raise ConfigError(f"a middleware returned {type(reply).__name__}, not a Response")
+        self.deltas.conclude(reply)
+        self.writer.stage(self._for_transcript(reply))
+
+    async def _next_request(self) -> Request:
+        if self._system is None:
+            stable, rest = await self.blueprint.system(self)
+            self._system = "\n\n".join(filter(None, (stable, rest))) or None, len(stable)
+        return Request(
+            self.blueprint.model,
+            self._system[0],
+            self.transcript.messages,
+            self.blueprint.tools,
+            "auto" if self.transcript.run.wrap_up is None else "none",
+            max_tokens=self.config.max_tokens,
+            stable_system=self._system[1],
+        )
+
+    def _enter(self, layer: Layer, call_next: CallNext, request: Request) -> Awaitable[Response]:
+        self.note_request(request)
+        return layer(request, self, call_next)
+
+    def note_request(self, request: Request) -> None:
+        """The innermost request that a turn reaches decides which tools were offered."""
+        if request.purpose == TURN:
+            self._sent_tools = request.tools if request.tool_choice != "none" else ()
+
+    def _for_transcript(self, reply: Response) -> Response:
+        """Give each call an id that no other call in the conversation has, and mark those not offered."""
+        calls, taken, offered = [], set[str](), self.offered_tools()
+        for call in reply.tool_calls:
+            if not call.id or call.id in taken or call.id in self.transcript.call_ids:
+                call = evolve(call, id=new_call_id())
+            taken.add(call.id)
+            calls.append(call)
+        not_offered = tuple([call.id for call in calls if call.name not in offered])
+        if reply.model and not_offered == reply.not_offered and tuple(calls) == reply.tool_calls:
+            return reply
+        return evolve(
+            reply, tool_calls=tuple(calls), not_offered=not_offered, model=reply.model or self.blueprint.model.name
+        )

@@ -1,0 +1,6 @@
+"""Test doubles, for testing an agent with no network."""
+
+from agentrt.testing.recorder import EventRecorder
+from agentrt.testing.scripted import Reply, ScriptedModel, call
+
+__all__ = ["EventRecorder", "Reply", "ScriptedModel", "call"]

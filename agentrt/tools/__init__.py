@@ -1,0 +1,1 @@
+"""Functions as tools, and running the calls that a model makes."""

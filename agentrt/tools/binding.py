@@ -1,0 +1,103 @@
+"""From a model's arguments to a call of the tool's function."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import copy
+import inspect
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from agentrt.core import imports
+from agentrt.core.errors import ConfigError
+from agentrt.core.schema.validate import Validator
+from agentrt.core.tool import Tool, ToolContext
+from agentrt.tools.function import hint_of, is_async, is_context, parameters_of, source_of, tool
+
+MAX_THREADS = 64
+
+# A thread cannot be interrupted. An executor counts it until it really ends, so timeouts cannot pile threads up.
+_executors: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = weakref.WeakKeyDictionary()
+
+
+class Binding:
+    """All that is worked out once for a tool."""
+
+    def __init__(self, spec: Tool) -> None:
+        self._fn, self._hints = spec.fn, spec.hints
+        self._is_async = is_async(spec.fn)
+        self.validator = Validator(spec.schema, derived=spec.hints is not None)
+        parameters = parameters_of(spec.fn)
+        self._positional = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
+        self._contexts = []
+        for parameter in parameters:
+            with suppress(ConfigError):  # A raw tool's other hints need not resolve.
+                if parameter.name not in (spec.hints or ()) and is_context(hint_of(spec.fn, parameter)):
+                    self._contexts.append(parameter.name)
+        if spec.hints is None:
+            self._check_signature(spec, parameters)
+        elif inspect.isfunction(spec.fn) and "self" in inspect.signature(spec.fn).parameters:
+            raise ConfigError("it is a method; take it from an instance, not from the class")
+
+    def _check_signature(self, spec: Tool, parameters: list[inspect.Parameter]) -> None:
+        properties = spec.schema.get("properties", {})
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            for name in properties.keys() - {parameter.name for parameter in parameters}:
+                raise ConfigError(f"fn is called with keyword arguments, and it has no parameter {name!r}")
+
+    async def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The function's arguments, sharing nothing with the history. Raises `Invalid`."""
+        structure = await imports.load("agentrt.core.schema.structure")
+        self.validator.check(given, "arguments")
+        given = {key: copy.deepcopy(value) if isinstance(value, list | dict) else value for key, value in given.items()}
+        return given if self._hints is None else structure.structure_fields(given, self._hints)
+
+    async def call(self, arguments: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
+        for name in self._contexts:
+            arguments[name] = context()
+        positional = [arguments.pop(parameter.name, parameter.default) for parameter in self._positional]
+        if self._is_async:
+            return await self._fn(*positional, **arguments)
+        loop = asyncio.get_running_loop()
+        if loop not in _executors:
+            _executors[loop] = ThreadPoolExecutor(MAX_THREADS, "agentrt-tool")
+        in_context = contextvars.copy_context().run
+        value = await loop.run_in_executor(_executors[loop], in_context, self._call_sync, positional, arguments)
+        return await value if inspect.isawaitable(value) else value
+
+    def _call_sync(self, positional: list[Any], arguments: dict[str, Any]) -> Any:
+        try:
+            return self._fn(*positional, **arguments)
+        except StopIteration as error:  # A future cannot carry one.
+            raise RuntimeError("the tool raised StopIteration") from error
+
+
+def binding_of(spec: Tool) -> Binding:
+    if "binding" not in spec.memo:
+        try:
+            spec.memo["binding"] = Binding(spec)
+        except ConfigError as error:
+            raise ConfigError(f"tool {spec.name}: {error}") from None
+    binding: Binding = spec.memo["binding"]
+    return binding
+
+
+def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:
+    """Checked tools with distinct names."""
+    by_name: dict[str, Tool] = {}
+    for item in given:
+        spec = item if isinstance(item, Tool) else tool(item)
+        binding_of(spec)
+        if spec.name in by_name:
+            raise ConfigError(f"two tools are named {spec.name}: {_origin(by_name[spec.name])} and {_origin(spec)}")
+        by_name[spec.name] = spec
+    return tuple(by_name.values())
+
+
+def _origin(spec: Tool) -> str:
+    source = source_of(spec.fn)
+    return f"{source.__module__}.{getattr(source, '__qualname__', type(source).__qualname__)}"

@@ -1,0 +1,150 @@
+"""One tool call, from the model's words to a result in the transcript.
+
+A tool never runs on invalid arguments, and never before its start is durable.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from attrs import evolve
+
+from agentrt.core import log
+from agentrt.core.context import CallTool, RunContext, ToolLayer
+from agentrt.core.entries import ToolStart
+from agentrt.core.errors import ConfigError, nearest_first
+from agentrt.core.events import ToolCompleted, ToolStarted
+from agentrt.core.media import Media
+from agentrt.core.messages import Outcome, ToolCall, ToolResult
+from agentrt.core.render import clip, to_text
+from agentrt.core.schema.validate import Invalid
+from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
+from agentrt.core.view import OpenCall
+from agentrt.tools.binding import binding_of
+
+_CUT = "The tool was not run: the reply hit the output limit before these arguments were complete. Try a shorter call."
+
+
+async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]) -> None:
+    execution = _Execution(state, ctx, tools)
+    handler: CallTool = execution.run
+    for layer in reversed(layers):
+        handler = partial(_through, layer, ctx, handler)
+    try:
+        result = execution.lost() or await handler(state.call)
+    except BaseException as error:
+        if execution.began is not None:
+            execution.announce_end("unknown", error, None)
+        raise
+    execution.announce_end(result.outcome, result.exception, result.text)
+    if result.exception is not None or result.call_id != state.call.id or result.name != state.call.name:
+        result = evolve(result, exception=None, call_id=state.call.id, name=state.call.name)
+    await ctx.append(result)
+
+
+async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call: ToolCall) -> ToolResult:
+    result = await layer(call, ctx, call_next)
+    if not isinstance(result, ToolResult):
+        raise ConfigError(f"tool middleware {layer!r} returned {type(result).__name__}, not a ToolResult")
+    return result
+
+
+class _Execution:
+    def __init__(self, state: OpenCall, ctx: RunContext, tools: Mapping[str, Tool]) -> None:
+        self._state, self._ctx, self._tools = state, ctx, tools
+        self._call = state.call
+        self.began: float | None = None
+
+    def lost(self) -> ToolResult | None:
+        """The result of a call that an earlier try started, unless it is safe to run again."""
+        if self._state.started and not ((tool := self._tool()) and tool.idempotent):
+            return ToolResult.unknown(self._call)
+        return None
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        self._call = call
+        if self._state.cut:
+            return ToolResult.rejected(call, _CUT)
+        if (tool := self._tool()) is None:
+            return self._unknown_tool()
+        try:
+            if call.malformed is not None:
+                raise Invalid(f"they are not a JSON object: {clip(call.malformed, 400)}")
+            arguments = await binding_of(tool).arguments(call.arguments)
+        except Invalid as error:
+            return ToolResult.rejected(call, f"Invalid arguments for {tool.name}: {error}")
+        await self._ctx.append(ToolStart(self._state.call.id, time.time()))
+        self._announce_start()
+        return await self._invoke(tool, arguments)
+
+    def _tool(self) -> Tool | None:
+        hidden = not self._state.offered and self._call.name == self._state.call.name
+        return None if hidden else self._tools.get(self._call.name)
+
+    def _unknown_tool(self) -> ToolResult:
+        names = nearest_first(self._call.name, self._tools.keys() - {self._call.name})
+        hint = f"The tools are: {', '.join(names)}." if names else "No tools are available."
+        return ToolResult.rejected(self._call, f"There is no tool named {self._call.name[:100]!r}. {hint}")
+
+    async def _invoke(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
+        call, timeout = self._call, None
+        try:
+            if tool.timeout_s is None:
+                value = await binding_of(tool).call(arguments, self._context)
+            else:
+                async with asyncio.timeout(tool.timeout_s) as timeout:
+                    value = await binding_of(tool).call(arguments, self._context)
+        except FinishRun as finish:
+            return ToolResult(call.id, call.name, to_text(finish.output), "finished", value=finish.output)
+        except ToolError as error:
+            return ToolResult(call.id, call.name, to_text(str(error)) or "The tool failed.", "error", exception=error)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if timeout is not None and timeout.expired():
+                return evolve(ToolResult.unknown(call, f"timed out after {tool.timeout_s:g} s"), exception=error)
+            ids = {"run_id": self._ctx.run_id, "call_id": call.id, "tool": tool.name}
+            log.warn("tool_failed", error, capture=self._ctx.policy.capture.tool_io, **ids)
+            # Only the class, since the text may hold secrets.
+            return ToolResult(
+                call.id, call.name, f"The tool failed with {type(error).__name__}.", "error", exception=error
+            )
+        return ToolResult(call.id, call.name, _content(value))
+
+    def _context(self) -> ToolContext:
+        ctx, call_id = self._ctx, self._state.call.id
+        loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
+
+        def emit(name: str, data: Any) -> None:
+            if threading.get_ident() == loop_thread:
+                ctx.emit(name, data)
+            elif not loop.is_closed():
+                loop.call_soon_threadsafe(ctx.emit, name, data)
+
+        return ToolContext(ctx.deps, ctx.tenant, call_id, f"{ctx.conversation_id}-{ctx.run_id}-{call_id}", emit)
+
+    def _announce_start(self) -> None:
+        if self.began is None:
+            self.began, call = time.monotonic(), self._call
+            self._ctx.emit(ToolStarted, self._state.call.id, self._known_name(), call.arguments, call.name)
+
+    def announce_end(self, outcome: Outcome, error: BaseException | None, text: str | None) -> None:
+        self._announce_start()
+        duration, kind = time.monotonic() - (self.began or 0), None if error is None else type(error).__name__
+        name, arguments = self._known_name(), self._call.arguments
+        self._ctx.emit(ToolCompleted, self._state.call.id, name, outcome, duration, kind, arguments, text)
+
+    def _known_name(self) -> str | None:
+        return self._call.name if self._call.name in self._tools else None
+
+
+def _content(value: object) -> str | tuple[str | Media, ...]:
+    parts = value if isinstance(value, list | tuple) else (value,)
+    if type(value) is str or not any(isinstance(part, Media) for part in parts):
+        return to_text(value)
+    return tuple(part if isinstance(part, Media) else to_text(part) for part in parts)

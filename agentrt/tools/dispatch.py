@@ -1,0 +1,58 @@
+"""Running a reply's open calls: together where they may be, each result appended as it comes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+
+from agentrt.core.context import RunContext, ToolLayer
+from agentrt.core.tool import Tool
+from agentrt.core.view import OpenCall
+from agentrt.tools.call import run_call
+
+MAX_CONCURRENCY = 16
+
+
+async def dispatch(layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]) -> None:
+    for batch in _batches(ctx.transcript.open_calls, tools):
+        if len(batch) == 1:  # A task group costs more than most tools do.
+            await run_call(batch[0], layers, ctx, tools)
+        else:
+            await _run_together(batch, layers, ctx, tools)
+
+
+def _batches(calls: list[OpenCall], tools: Mapping[str, Tool]) -> Iterator[list[OpenCall]]:
+    """A sequential call is a batch of its own."""
+    batch: list[OpenCall] = []
+    for call in calls:
+        if (tool := tools.get(call.call.name)) is not None and tool.sequential:
+            if batch:
+                yield batch
+            yield [call]
+            batch = []
+        else:
+            batch.append(call)
+    if batch:
+        yield batch
+
+
+async def _run_together(
+    batch: list[OpenCall], layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]
+) -> None:
+    slots = asyncio.Semaphore(MAX_CONCURRENCY)
+    failures: list[BaseException] = []
+
+    async def run_one(call: OpenCall) -> None:
+        async with slots:
+            # After a failure nothing new starts, but running calls finish, so that their outcomes are known.
+            if not failures:
+                try:
+                    await run_call(call, layers, ctx, tools)
+                except Exception as error:
+                    failures.append(error)
+
+    async with asyncio.TaskGroup() as group:
+        for call in batch:
+            group.create_task(run_one(call))
+    if failures:
+        raise failures[0]

@@ -1,0 +1,112 @@
+"""A `Tool` from a plain function: the schema from its hints, the descriptions from its docstring."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypedDict, Unpack, get_args, get_origin, overload
+
+from agentrt.core.errors import ConfigError
+from agentrt.core.fields import check_keys
+from agentrt.core.schema import hints
+from agentrt.core.schema.derive import describe, object_schema
+from agentrt.core.tool import Tool, ToolContext
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    timeout_s: float | None
+    sequential: bool
+    idempotent: bool
+
+
+@overload
+def tool(fn: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a tool, with options. The result can still be called like the function."""
+    check_keys("tool", options, ToolOptions.__annotations__)
+    if fn is None:
+        return functools.partial(tool, **options)
+    fn = fn.fn if isinstance(fn, Tool) else fn
+    if not callable(fn):
+        raise ConfigError(f"a tool is a function or a Tool, not {type(fn).__name__}")
+    name = options.pop("name", None) or getattr(source_of(fn), "__name__", type(source_of(fn)).__name__)
+    if name == "<lambda>":
+        raise ConfigError("a lambda needs a name to be a tool: use tool(fn, name=...)")
+    summary, described = describe(_docstring(fn))
+    try:
+        fields = [field._replace(description=described.get(field.name)) for field in _fields(fn)]
+        schema = object_schema(fields)
+    except ConfigError as error:
+        raise ConfigError(f"tool {name}: {error}") from None
+    description = options.pop("description", summary)
+    return Tool(name, description, schema, fn, hints={field.name: field.hint for field in fields}, **options)
+
+
+def source_of(fn: Any) -> Any:
+    """What lies under any `functools.partial`."""
+    return source_of(fn.func) if isinstance(fn, functools.partial) and not hasattr(fn, "__name__") else fn
+
+
+def is_async(fn: Any) -> bool:
+    fn = source_of(fn)
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def parameters_of(fn: Any) -> list[inspect.Parameter]:
+    """The parameters left to fill. What a partial has bound is hidden, since it may be a secret."""
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except ValueError:
+        raise ConfigError("its signature cannot be read; wrap it in a function with type hints") from None
+    if inspect.isfunction(fn) and parameters and parameters[0].name == "self":
+        del parameters[0]  # A method, decorated in its class's body.
+    bound = fn.keywords if isinstance(fn, functools.partial) else {}
+    return [parameter for parameter in parameters if parameter.name not in bound]
+
+
+def hint_of(fn: Any, parameter: inspect.Parameter) -> Any:
+    function = inspect.unwrap(_code_owner(fn))
+    return hints.resolve(parameter.annotation, getattr(function, "__globals__", {}))
+
+
+def is_context(hint: Any) -> bool:
+    members: Iterable[Any] = get_args(hint) if hints.is_union(hint) else (hint,)
+    return any((get_origin(member) or member) is ToolContext for member in members)
+
+
+def _code_owner(fn: Any) -> Any:
+    fn = inspect.unwrap(source_of(fn))
+    if isinstance(fn, functools.partial):
+        return _code_owner(fn.func)
+    return (
+        fn if inspect.isroutine(fn) else inspect.getattr_static(fn, "__init__" if isinstance(fn, type) else "__call__")
+    )
+
+
+def _docstring(fn: Any) -> str:
+    source = source_of(fn)
+    if inspect.isroutine(source) or isinstance(source, type):
+        return source.__doc__ or ""
+    own = type(source).__call__.__doc__ if inspect.isfunction(type(source).__call__) else None
+    return own or source.__doc__ or ""
+
+
+def _fields(fn: Any) -> Iterable[hints.Field]:
+    if inspect.isgeneratorfunction(_code_owner(fn)) or inspect.isasyncgenfunction(_code_owner(fn)):
+        raise ConfigError("a generator cannot be a tool; return the result, and report progress with ctx.emit")
+    for parameter in parameters_of(fn):
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise ConfigError(f"{parameter} has no schema; name each parameter, or use Tool with a JSON Schema")
+        if parameter.annotation is parameter.empty:
+            raise ConfigError(f"parameter {parameter.name} has no type hint")
+        try:
+            hint = hint_of(fn, parameter)
+        except ConfigError as error:
+            raise ConfigError(f"{parameter.name}: {error}") from None
+        if not is_context(hint):
+            yield hints.Field(parameter.name, hint, parameter.default is parameter.empty, parameter.default)

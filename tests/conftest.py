@@ -1,0 +1,69 @@
+"""Async tests run on a virtual clock. Any test fails if it leaves a task or a socket behind."""
+
+import asyncio
+import gc
+import inspect
+import os
+import stat
+
+import pytest
+from hypothesis import settings
+
+from tests.support.clock import VirtualLoop
+
+pytest_plugins = ["pytester"]
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def open_sockets():
+    def is_socket(descriptor):
+        try:
+            return stat.S_ISSOCK(os.fstat(descriptor).st_mode)
+        except OSError:  # The listing's own descriptor.
+            return False
+
+    return sum(is_socket(int(name)) for name in os.listdir("/dev/fd"))
+
+
+async def checked(test):
+    await test
+    for _ in range(3):
+        await asyncio.sleep(0)
+    left = asyncio.all_tasks() - {asyncio.current_task()}
+    assert not left, f"the test left tasks behind: {left}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test, sockets, complaints = pyfuncitem.obj, open_sockets(), []
+    arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+    if inspect.iscoroutinefunction(test):
+        with asyncio.Runner(loop_factory=None if pyfuncitem.get_closest_marker("real_time") else VirtualLoop) as runner:
+            runner.get_loop().set_exception_handler(lambda _, context: complaints.append(context))
+            runner.run(checked(test(**arguments)))
+    else:
+        test(**arguments)
+    assert open_sockets() <= sockets, "the test left a socket behind"
+    gc.collect(1)
+    assert not complaints
+    return True
+
+
+@pytest.fixture(autouse=True)
+def no_keys_or_proxies(monkeypatch, request):
+    if "llama" not in request.fixturenames:
+        for name in list(os.environ):
+            if name.lower().endswith(("_proxy", "_api_key", "_base_url", "_endpoint", "_token", "_host")):
+                monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def llama():
+    import local_model
+
+    try:
+        with local_model.serve() as server:
+            yield server
+    except local_model.Unavailable as error:
+        pytest.skip(str(error))
