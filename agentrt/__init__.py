@@ -6,9 +6,11 @@ from agentrt.core.context import RunContext
 from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Record
 from agentrt.core.errors import AgentError, ConfigError, ContextOverflow, ConversationBusy, IncompleteRun, ModelError
+from agentrt.core.formats import ResponseFormat
+from agentrt.core.media import PDF, Image
 from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.policy import PayloadCapture, RunPolicy
-from agentrt.core.request import Request
+from agentrt.core.request import Effort, Request
 from agentrt.core.result import RunResult
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
 from agentrt.core.usage import Usage
@@ -17,6 +19,7 @@ from agentrt.runtime.handle import RunHandle
 from agentrt.tools.function import tool
 
 __all__ = [
+    "PDF",
     "Agent",
     "AgentConfig",
     "AgentError",
@@ -24,7 +27,9 @@ __all__ = [
     "ContextOverflow",
     "Conversation",
     "ConversationBusy",
+    "Effort",
     "FinishRun",
+    "Image",
     "IncompleteRun",
     "ModelError",
     "Note",
@@ -32,6 +37,7 @@ __all__ = [
     "Record",
     "Request",
     "Response",
+    "ResponseFormat",
     "RunContext",
     "RunHandle",
     "RunPolicy",

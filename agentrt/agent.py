@@ -61,7 +61,7 @@ class Agent(Generic[Deps, Output]):
         observers: Iterable[Callable[[Event], object]] = (),
         name: str | None = None,
     ) -> None:
-        checked("instructions", optional(instance(str | Callable, "text or a function")), instructions)
+        _functions("instructions", [] if isinstance(instructions, str | None) else [instructions], 1)
         layers = assembly.layers(_functions("middleware", middleware, 3))
         if stack is not None:
             layers = _functions("stack", _functions("stack", [stack], 1)[0](layers), 3)
@@ -71,11 +71,13 @@ class Agent(Generic[Deps, Output]):
         extra_meters = [
             checked("each of meters", instance(Meter, "a Meter"), meter) for meter in _list("meters", meters)
         ]
+        if not all(is_async(meter.reserve) and is_async(meter.settle) for meter in extra_meters):
+            raise ConfigError("a meter's reserve and settle must be async")
         self._models = assembly.Models()
         self._blueprint = Blueprint(
             name=checked("name", optional(text), name),
             model=self._models.resolve(model),
-            tools=as_tools(_list("tools", tools)),
+            tools=as_tools(tools),
             config=checked("config", group(AgentConfig), {} if config is None else config),
             policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
             layers=tuple(layers),
@@ -164,7 +166,7 @@ class Agent(Generic[Deps, Output]):
     async def aclose(self) -> None:
         """Let async subscribers catch up, and release connections. The agent may be used again."""
         await self._blueprint.bus.flush()
-        await self.model.aclose()
+        await self._models.aclose()
 
     def _handle(
         self,
@@ -175,7 +177,7 @@ class Agent(Generic[Deps, Output]):
         streamed: bool = False,
         capture: Capture = None,
     ) -> RunHandle[Any]:
-        check_keys("a run", options, RunOptions.__annotations__)
+        check_keys("a run", options, RunOptions.__annotations__, "A setting goes in config= or policy=.")
         if conversation is None and prompt is not None:
             conversation = Conversation()
         conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)
@@ -190,20 +192,23 @@ class Agent(Generic[Deps, Output]):
         capture: PayloadCapture | None,
     ) -> tuple[Run, Conversation]:
         """Take the conversation, and append nothing until every keyword has been checked."""
-        own = overrides.given(options)
+        own, deps = overrides.given(options), options.get("deps")
         writer = await conversation._open(checked("tenant", optional(text), options.get("tenant")))
         try:
-            last = writer.transcript.run.start
-            resumed = prompt is None and bool(last.run_id)
-            if resumed:
-                own = overrides.resumed(last, own)
-            elif prompt is None and not any(isinstance(entry, UserMessage) for entry in writer.transcript[-1:]):
+            state = writer.transcript.run
+            last, goes_on = state.start, prompt is None and bool(state.start.run_id) and not state.superseded
+            resumed = goes_on and not state.forked
+            if goes_on:
+                own = overrides.resumed(last, own, "deps" in options)
+            if prompt is None and not resumed and not writer.transcript.awaits_answer:
                 raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
             blueprint = overrides.apply(self._blueprint, own)
             run_id = last.run_id if resumed else new_id()
-            start = RunStart(run_id, time.time(), conversation.tenant, resumed, overrides.to_store(own), live=own)
+            start = RunStart(
+                run_id, time.time(), conversation.tenant, resumed, overrides.to_store(own), deps is not None, live=own
+            )
             reader = Reader(capture or blueprint.policy.capture) if streamed else None
-            run = Run(blueprint, conversation, writer, start, options.get("deps"), reader)
+            run = Run(blueprint, conversation, writer, start, deps, reader)
             if prompt is not None:
                 writer.stage(prompt)
         except BaseException:

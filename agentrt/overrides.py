@@ -10,7 +10,7 @@ import attrs
 
 from agentrt.core.entries import RunStart
 from agentrt.core.errors import ConfigError
-from agentrt.core.fields import Settings
+from agentrt.core.fields import Settings, settable
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.tools.binding import as_tools
 
@@ -50,8 +50,10 @@ def to_store(overrides: Mapping[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def resumed(start: RunStart, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def resumed(start: RunStart, overrides: Mapping[str, Any], deps_given: bool) -> dict[str, Any]:
     """The overrides that the run had, with the new ones on top."""
+    if start.has_deps and not deps_given:
+        raise ConfigError("the run was started with deps=, which is never stored; pass it again to resume")
     earlier = dict(start.overrides if start.live is None else start.live)
     for key, value in earlier.items():
         if value is None and key not in overrides:
@@ -69,15 +71,19 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         value = value.as_changes() if isinstance(value, Settings) else value
         if isinstance(value, Mapping):
             under = merged.get(key)
-            under = attrs.asdict(under, recurse=False) if isinstance(under, Settings) else under  # type: ignore[arg-type]
+            under = _fields(under) if isinstance(under, Settings) else under
             value = _merge(under if isinstance(under, Mapping) else {}, value)
         merged[key] = value
     return merged
 
 
+def _fields(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in settable(type(settings))}
+
+
 def _as_json(value: Any) -> Any:
     if isinstance(value, Settings):
-        value = attrs.asdict(value, recurse=False)  # type: ignore[arg-type]
+        value = _fields(value)
     if isinstance(value, Mapping):
         return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

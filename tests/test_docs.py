@@ -19,6 +19,8 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for variable in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GROQ_API_KEY"):  # Hosted models are built, never called.
+        monkeypatch.setenv(variable, "not-a-key")
     names = {"__name__": "__main__"}
     with asyncio.Runner() as runner:
         for block in blocks(page):

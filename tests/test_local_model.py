@@ -1,22 +1,28 @@
 """Against a real model on llama-server."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
+from attrs import evolve
 from local_model import demo
 
 from agentrt import Agent, AgentConfig, ContextOverflow, PayloadCapture, StopCause
-from agentrt.events import TextDelta, ToolCompleted
-from agentrt.providers import OpenAIChat
+from agentrt.events import AttemptDiscarded, TextDelta, ToolCompleted
+from agentrt.providers import Anthropic, OpenAIChat, OpenAIResponses
 from tests.support.runs import read
 
 pytestmark = pytest.mark.real_time
 
 
-def chat(llama):
-    return OpenAIChat(llama.name, base_url=llama.base_url, temperature=0, headers={"Connection": "close"})
+def local(llama, dialect=OpenAIChat, **options):
+    return dialect(llama.name, host="llamacpp", base_url=llama.base_url, temperature=0, **options)
 
 
 async def test_one_tools_result_feeds_another(llama):
-    agent = Agent(chat(llama), tools=demo.TOOLS, config=AgentConfig(system_prompt=demo.SYSTEM))
+    agent = Agent(local(llama), tools=demo.TOOLS, config=AgentConfig(system_prompt=demo.SYSTEM))
     events, result = await read(agent.stream(demo.PROMPT, capture=PayloadCapture(tool_io=True)))
     assert [(event.name, event.outcome) for event in events.of(ToolCompleted)] == [
         ("find_account", "ok"),
@@ -26,10 +32,36 @@ async def test_one_tools_result_feeds_another(llama):
 
 
 async def test_a_cut_answer_is_truncated(llama):
-    result = await Agent(chat(llama), config=AgentConfig(max_tokens=4)).run("Write a long story.")
+    result = await Agent(local(llama), config=AgentConfig(max_tokens=4)).run("Write a long story.")
     assert (result.stop_cause, result.usage.output_tokens) == (StopCause.TRUNCATED, 4)
 
 
 async def test_an_overflow_is_known(llama):
     with pytest.raises(ContextOverflow):
-        await Agent(chat(llama)).run("word " * 9000)
+        await Agent(local(llama)).run("word " * 9000)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("dialect", [OpenAIResponses, Anthropic])
+async def test_a_tool_loop_in_the_other_dialects(llama, dialect, streamed):
+    agent = Agent(local(llama, dialect, stream=streamed), tools=demo.TOOLS, config={"system_prompt": demo.SYSTEM})
+    events, result = await read(agent.stream(demo.PROMPT))
+    assert [event.name for event in events.of(ToolCompleted)] == ["find_account", "get_balance"]
+    assert "317.42" in result.output and events.text.endswith(result.output) and not events.of(AttemptDiscarded)
+
+
+async def test_one_conversation_moves_across_three_dialects(llama):
+    models = [local(llama, dialect) for dialect in (Anthropic, OpenAIResponses, OpenAIChat)]
+
+    async def rotate(request, ctx, call_next):
+        return await call_next(evolve(request, model=models.pop(0)))
+
+    agent = Agent(local(llama), tools=demo.TOOLS, config={"system_prompt": demo.SYSTEM}, middleware=[rotate])
+    assert "317.42" in (await agent.run(demo.PROMPT)).output and not models
+
+
+def test_the_demo_takes_a_named_model_and_downloads_nothing(llama, tmp_path):
+    environment = {**os.environ, "LLAMACPP_BASE_URL": llama.base_url, "AGENTRT_MODEL_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "local_model.demo", f"llamacpp:{llama.name}"]
+    done = subprocess.run(command, cwd=Path(demo.__file__).parents[1], env=environment, capture_output=True, text=True)
+    assert "Stop cause: " in done.stdout and not list(tmp_path.iterdir())

@@ -39,6 +39,7 @@ _ENTRIES: dict[str, type] = {
     "spend": entries.Spend,
     "wrap_up": entries.WrapUpStart,
     "record": entries.Record,
+    "fork": entries.Fork,
 }
 _MEDIA: dict[str, type] = {"image": Image, "pdf": PDF}
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}

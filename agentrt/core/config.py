@@ -6,7 +6,8 @@ from typing import TypedDict
 
 from attrs import frozen
 
-from agentrt.core.fields import Settings, integer, setting, text
+from agentrt.core.fields import Settings, flag, integer, member, setting, text
+from agentrt.core.request import Effort
 
 
 @frozen(kw_only=True)
@@ -14,6 +15,9 @@ class AgentConfig(Settings):
     system_prompt: str | None = setting(text, None, payload=True)
     max_turns: int = setting(integer(1), 40)
     max_tokens: int | None = setting(integer(1), None)
+    effort: Effort | None = setting(member(Effort), None)
+    thinking: bool | None = setting(flag, None)
+    cache_prompt: bool = setting(flag, True)
 
 
 class ConfigChanges(TypedDict, total=False):
@@ -22,3 +26,6 @@ class ConfigChanges(TypedDict, total=False):
     system_prompt: str | None
     max_turns: int
     max_tokens: int | None
+    effort: Effort | str | None
+    thinking: bool | None
+    cache_prompt: bool

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
-from agentrt.core.entries import Entry, RunStart
+from agentrt.core.entries import Entry, Fork, RunStart
 from agentrt.core.errors import ConfigError, ConversationBusy
 from agentrt.core.media import Media
 from agentrt.core.messages import Prompt, Response, UserMessage
@@ -98,7 +98,7 @@ class Conversation:
         fork = self._sibling()
         writer = await fork._open(None)
         try:
-            for entry in entries:
+            for entry in (*entries, Fork(self.id)):
                 writer.stage(entry)
             await writer.flush()
         finally:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
+from agentrt.core.errors import ConfigError
 from agentrt.core.messages import Message, transient
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
@@ -22,8 +24,9 @@ class RunStart:
     resumed: bool = False
     overrides: dict[str, Any] = field(factory=dict, repr=False)
     """The per-run keywords as JSON. One that has no JSON form is `None`, and must be given again to resume."""
+    has_deps: bool = False
     live: Mapping[str, Any] | None = transient()
-    """The same keywords as they were given."""
+    """The per-run keywords as they were given."""
 
 
 @frozen
@@ -70,5 +73,19 @@ class Record:
     name: str
     data: Any = field(default=None, repr=False)
 
+    def as_stored(self) -> Record:
+        """A copy that shares nothing with its maker, and reads the same after saving."""
+        try:
+            return Record(self.name, json.loads(json.dumps(self.data, allow_nan=False)))
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"the data of Record {self.name!r} must be JSON: {error}") from None
 
-Entry: TypeAlias = Message | RunStart | RunEnd | ToolStart | Spend | WrapUpStart | Record
+
+@frozen
+class Fork:
+    """What stands before this was copied from another conversation, whose runs stay its own."""
+
+    source: str
+
+
+Entry: TypeAlias = Message | RunStart | RunEnd | ToolStart | Spend | WrapUpStart | Record | Fork

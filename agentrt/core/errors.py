@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 class AgentError(Exception):
     """The root of every error that agentrt raises."""
 
-    partial: RunResult[Any] | None = None
-    """The run so far, if this error ended one."""
+    partial: RunResult[Any] | Any = None
+    """The run so far, if this error ended one; otherwise `None`."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"

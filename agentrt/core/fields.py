@@ -23,12 +23,12 @@ class Settings:
     __slots__ = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        check_keys(cls.__name__, kwargs, attrs.fields_dict(cls))  # type: ignore[arg-type]
+        check_keys(cls.__name__, kwargs, settable(cls))
         return super().__new__(cls)
 
     def merged(self, changes: Mapping[str, Any]) -> Self:
         """A copy with `changes` applied at every depth."""
-        check_keys(type(self).__name__, changes, attrs.fields_dict(type(self)))  # type: ignore[arg-type]
+        check_keys(type(self).__name__, changes, settable(type(self)))
         fields = {}
         for key, value in changes.items():
             current = getattr(self, key)
@@ -44,10 +44,15 @@ class Settings:
         return self
 
 
-def check_keys(owner: str, keys: Iterable[object], known: Collection[str]) -> None:
+def settable(kind: type) -> dict[str, Any]:
+    return {field.name: field for field in attrs.fields(kind) if field.init}
+
+
+def check_keys(owner: str, keys: Iterable[object], known: Collection[str], hint: str = "") -> None:
     for key in keys:
         if key not in known:
-            raise ConfigError(f"{owner} has no setting {key!r}; did you mean {nearest_first(key, known)[0]!r}?")
+            nearest = nearest_first(key, known)[0]
+            raise ConfigError(f"{owner} has no setting {key!r}; did you mean {nearest!r}? {hint}".strip())
 
 
 def checked(name: str, check: Check, value: Any) -> Any:
@@ -131,7 +136,7 @@ def group(kind: type[Settings]) -> Check:
 
 
 def build(kind: type[Settings], fields: Mapping[str, Any]) -> Any:
-    known = attrs.fields_dict(kind)  # type: ignore[arg-type]
+    known = settable(kind)
     check_keys(kind.__name__, fields, known)
     for name, field in known.items():
         if field.default is attrs.NOTHING and name not in fields:

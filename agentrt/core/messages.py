@@ -43,6 +43,10 @@ class ToolCall:
     malformed: str | None = field(default=None, repr=False)
     """What the model wrote, if that was not a JSON object. `arguments` is then empty."""
 
+    def detached(self) -> ToolCall:
+        """A copy whose arguments can be changed without changing the history."""
+        return ToolCall(self.id, self.name, _map_strings(self.arguments, str), self.malformed)
+
     @classmethod
     def parse(cls, call_id: str, name: str, text: str) -> ToolCall:
         """A call from the JSON text of its arguments. A blank text means no arguments."""
@@ -178,9 +182,18 @@ class Response(_Message):
     """The ids of calls to tools that the request did not offer."""
 
     def map_text(self, change: Callable[[str], str]) -> Self:
-        """This message with `change` applied to its text; the same object if that changes nothing."""
+        """This message with `change` applied to its text and its calls' strings; itself if nothing changes."""
         text = change(self.text)
-        return self if text == self.text else evolve(self, text=text)
+        calls = tuple(evolve(call, arguments=_map_strings(call.arguments, change)) for call in self.tool_calls)
+        return self if (text, calls) == (self.text, self.tool_calls) else evolve(self, text=text, tool_calls=calls)
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 Message: TypeAlias = UserMessage | Response | ToolResult | Note

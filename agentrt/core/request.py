@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Literal, Protocol, runtime_checkable
 
 from attrs import field, frozen
 
+from agentrt.core.formats import ResponseFormat
 from agentrt.core.messages import Message, Response
 from agentrt.core.tool import Tool
 
 TURN = "turn"
+
+
+class Effort(enum.Enum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    XHIGH = "xhigh"
+    MAX = "max"
 
 
 class Sink(Protocol):
@@ -53,10 +63,19 @@ class Request:
     messages: tuple[Message, ...] = field(default=(), converter=tuple[Message, ...], repr=False)
     tools: tuple[Tool, ...] = field(default=(), repr=False)
     tool_choice: Literal["auto", "none", "required"] = "auto"
+    response_format: ResponseFormat | None = None
     max_tokens: int | None = None
+    effort: Effort | None = None
+    thinking: bool | None = None
+    cache_prompt: bool = True
     purpose: str = TURN
     """`"turn"`, or what a side call is for."""
     hold_deltas: bool = False
     """Stream nothing: the reader gets the reply only after every layer has passed it."""
     stable_system: int | None = None
     """How many leading characters of `system` are the same in every run; `None` for all."""
+
+    @property
+    def reasons(self) -> bool:
+        """Whether the request turns reasoning on."""
+        return self.effort is not None if self.thinking is None else self.thinking

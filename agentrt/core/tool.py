@@ -9,6 +9,7 @@ from attrs import evolve, field, frozen
 from typing_extensions import TypeVar
 
 from agentrt.core.errors import ConfigError
+from agentrt.core.fields import checked, flag
 from agentrt.core.messages import transient
 
 Deps = TypeVar("Deps", default=Any)
@@ -40,6 +41,8 @@ class Tool:
             raise ConfigError(f"tool {self.name}: fn must be callable")
         if self.timeout_s is not None and not (type(self.timeout_s) in (int, float) and self.timeout_s > 0):
             raise ConfigError(f"tool {self.name}: timeout_s must be a positive number, not {self.timeout_s!r}")
+        for name in ("sequential", "idempotent"):
+            checked(f"tool {self.name}: {name}", flag, getattr(self, name))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)

@@ -10,8 +10,8 @@ from typing import Any, Protocol, TypeVar, overload
 
 from attrs import define
 
-from agentrt.core.entries import Entry, RunEnd, RunStart, Spend, WrapUpStart
-from agentrt.core.messages import Message, Response, ToolResult, UserMessage
+from agentrt.core.entries import Entry, Fork, RunEnd, RunStart, Spend, WrapUpStart
+from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
 from agentrt.core.view import OpenCall, View
@@ -22,6 +22,7 @@ class Fold(Protocol):
 
 
 F = TypeVar("F", bound=Fold)
+_GOING_ON = Note("The run goes on, and tools can be used again. Finish the task.", "resumed")
 
 
 @define(repr=False)
@@ -29,7 +30,12 @@ class RunState:
     """The totals of the newest run, across its resumptions."""
 
     start: RunStart
+    position: int = 0
+    """Where the run starts in the transcript."""
     end: RunEnd | None = None
+    forked: bool = False
+    superseded: bool = False
+    """A message came after the run had its answer, so going on means a new run."""
     turns: int = 0
     attempts: int = 0
     seq: int = 0
@@ -58,15 +64,27 @@ class RunState:
                 self.finished_by, self.text = entry, entry.text
                 self.outcome, self.whole = StopCause.COMPLETED, True
         elif isinstance(entry, UserMessage):
-            if self.finished_by is None and self.wrap_up is None:
+            if self.end is not None and self.outcome is not None:
+                self.superseded = True
+            elif self.finished_by is None and self.wrap_up is None:
                 self.outcome, self.whole, self.paused_text = None, False, ""
+        elif isinstance(entry, Note):
+            self.paused_text = ""
         elif isinstance(entry, WrapUpStart):
-            self.wrap_up, self.paused_text = entry.cause, ""
+            self.wrap_up = entry.cause
         elif isinstance(entry, RunEnd):
             self.end, self.seq, self.attempts = entry, entry.seq, entry.attempts
         elif isinstance(entry, RunStart):
-            self.start, self.end = entry, None
-            self.reply = self.reply if self.outcome else None
+            self._resume(entry)
+        elif isinstance(entry, Fork):
+            self.forked = True
+
+    def _resume(self, start: RunStart) -> None:
+        if self.wrap_up is not None and start.overrides != self.start.overrides:
+            self.wrap_up, self.whole = None, False  # The limit may have been raised, so the guards decide again.
+        if not self.whole:
+            self.outcome = self.reply = None
+        self.start, self.end = start, None
 
     def _add_reply(self, reply: Response) -> None:
         self.reply = reply
@@ -114,13 +132,17 @@ class Transcript(Sequence[Entry]):
         return self._view.messages()
 
     @property
+    def awaits_answer(self) -> bool:
+        return self._view.awaits_answer()
+
+    @property
     def open_calls(self) -> list[OpenCall]:
         """The newest reply's calls that have no result yet."""
         return [call for call in self._view.calls.values() if call.result is None]
 
     def fold(self, factory: Callable[[], F]) -> F:
-        """The object made by `factory`, after its `add` has seen every entry exactly once."""
-        state, seen = self._folds.get(factory) or (factory(), 0)
+        """The object made by `factory`, after its `add` has seen each entry of the newest run exactly once."""
+        state, seen = self._folds.get(factory) or (factory(), self.run.position)
         for entry in self._entries[seen:]:
             state.add(entry)
         self._folds[factory] = state, len(self._entries)
@@ -130,9 +152,12 @@ class Transcript(Sequence[Entry]):
         self._entries.append(entry)
         self._view.add(entry)
         if isinstance(entry, RunStart) and not entry.resumed:
-            self.run = RunState(entry)
+            self.run, self._folds = RunState(entry, len(self._entries) - 1), {}
             return
+        wrapping = self.run.wrap_up
         self.run.add(entry)
+        if wrapping is not None and self.run.wrap_up is None:
+            self._view.add(_GOING_ON)
         if isinstance(entry, Response) and entry.tool_calls:
             self.call_ids.update([call.id for call in entry.tool_calls])
             if self.run.outcome is not None:

@@ -10,6 +10,7 @@ from attrs import define, evolve
 from agentrt.core.entries import Entry, RunEnd, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.render import clip
+from agentrt.core.verdicts import StopCause
 
 _REFUSED_TEXT_LIMIT = 4000
 _WITHHELD = "[Left out: the provider refused a request that held this.]"
@@ -40,7 +41,14 @@ class View:
         self._messages: list[Message] = []
         self._after_calls: list[Message] = []
         self._unfinished = 0
-        self._refused = False
+        self._ended: RunEnd | None = None
+        self._own_prompts: list[UserMessage] = []
+        """What the user sent in the newest run, and no reply has followed."""
+        self._refusals, self._in_run = 0, False
+
+    def awaits_answer(self) -> bool:
+        last = self._messages[-1] if self._messages else _INTERRUPTED
+        return bool(self.calls) or not (isinstance(last, Response) or last is _INTERRUPTED)
 
     def messages(self) -> tuple[Message, ...]:
         if not self.calls:
@@ -56,11 +64,14 @@ class View:
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].started = True
         elif isinstance(entry, UserMessage | Note):
+            self._end_pause()
+            if self._ended is None and self._in_run and isinstance(entry, UserMessage):
+                self._own_prompts.append(entry)
             (self._after_calls if self.calls else self._messages).append(entry)
         elif isinstance(entry, WrapUpStart):
             self.close_calls()
         elif isinstance(entry, RunEnd):
-            self._refused = entry.prompt_refused
+            self._ended = entry
         elif isinstance(entry, RunStart):
             self._start_run(entry)
 
@@ -69,7 +80,18 @@ class View:
         self._messages += self._after_calls
         self.calls, self._after_calls = {}, []
 
+    def _end_pause(self) -> None:
+        """A paused turn that will not be continued keeps only its text, since hosts refuse its unfinished blocks."""
+        texts = []
+        while (
+            self._messages and isinstance(last := self._messages[-1], Response) and last.paused and not last.tool_calls
+        ):
+            texts.append(self._messages.pop().text)
+        if (text := "".join(reversed(texts))).strip():
+            self._messages.append(Response(text))
+
     def _add_reply(self, reply: Response) -> None:
+        self._own_prompts, self._refusals = [], 0
         if self.calls:
             self.close_calls()
         if not (reply.tool_calls or reply.paused or reply.text.strip()):
@@ -79,7 +101,8 @@ class View:
             self._messages.append(_INTERRUPTED)
         for call in reply.tool_calls:
             # A cut call can look whole, so the reply's finish decides.
-            cut = reply.finish == "length" and call is reply.tool_calls[-1]
+            cut = reply.finish in ("length", "other") and not reply.paused
+            cut = cut and (call is reply.tool_calls[-1] or not call.arguments)
             self.calls[call.id] = OpenCall(call, cut, call.id not in reply.not_offered)
         self._unfinished = len(self.calls)
 
@@ -92,24 +115,39 @@ class View:
                 self.close_calls()
 
     def _start_run(self, start: RunStart) -> None:
-        if not start.resumed:
-            self.close_calls()
-            if self._refused:
-                self._withdraw_refused()
-        elif self._messages and self._messages[-1] is _INTERRUPTED:
-            del self._messages[-2:]  # A resumed run answers afresh, so that its answer is whole.
-        self._refused = False
+        ended, self._ended, self._in_run = self._ended, None, True
+        if start.resumed:
+            self._forget_unfinished_answer()
+            return
+        self.close_calls()
+        if ended is not None and (ended.prompt_refused or ended.cause is StopCause.REFUSED):
+            self._withdraw(by_host=ended.prompt_refused)
+        self._own_prompts = []
 
-    def _withdraw_refused(self) -> None:
-        """Keep what a host refused for good out of later prompts: the bulk if there is any, otherwise the words."""
-        refused: list[UserMessage | ToolResult | Note] = []
-        while self._messages and not isinstance(last := self._messages[-1], Response):
-            refused.append(last)
+    def _forget_unfinished_answer(self) -> None:
+        """A resumed run answers afresh, so that its answer is whole."""
+        if self._messages and self._messages[-1] is _INTERRUPTED:
             self._messages.pop()
-        refused.reverse()
-        kept = [_without_bulk(message) for message in refused]
-        if kept == refused and any(isinstance(message, UserMessage) for message in refused):
-            kept = [evolve(message, content=_WITHHELD) for message in refused if isinstance(message, ToolResult)]
+        last = self._messages[-1] if self._messages else None
+        if isinstance(last, Response) and last.finish != "stop" and not (last.tool_calls or last.paused):
+            self._messages.pop()
+
+    def _withdraw(self, *, by_host: bool) -> None:
+        """Keep what was refused out of later prompts, giving up as little as may do.
+
+        First the bulk goes, or if there is none the run's own prompt. Tool results go only after a second refusal.
+        """
+        unanswered: list[UserMessage | ToolResult | Note] = []
+        while self._messages and not isinstance(last := self._messages[-1], Response):
+            unanswered.append(last)
+            self._messages.pop()
+        unanswered.reverse()
+        self._refusals += by_host
+        kept = [_without_bulk(message) for message in unanswered] if by_host else unanswered
+        if kept == unanswered:
+            kept = [message for message in kept if not any(message is own for own in self._own_prompts)]
+            if by_host and self._refusals > 1:
+                kept = [evolve(m, content=f"The call has ended. {_WITHHELD}") if m.role == "tool" else m for m in kept]
         self._messages += kept
 
 

@@ -11,15 +11,13 @@ from agentrt.core.jsonio import dumps, well_formed
 from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
 from agentrt.core.request import Request, Sink
 from agentrt.core.usage import NO_USAGE, Usage
-from agentrt.providers.history import Target, legal_name
+from agentrt.providers.history import Json, Target, legal_name
 from agentrt.providers.think import ThinkSplitter
-
-Json = dict[str, Any]
 
 _PART_SIZE = 256  # What a part counts against the reply's size limit, however empty.
 
 
-@define
+@define(eq=False)
 class Part:
     """A block of the reply, still growing."""
 
@@ -30,11 +28,20 @@ class Part:
     call_id: str = ""
     name: str = ""
     pieces: list[str] = field(factory=list)
+    is_call: bool = False
+    """True also for a call of the final-answer tool, whose kind is text."""
 
 
 class Decoder(ABC):
-    def __init__(self, request: Request, target: Target, sink: Sink) -> None:
+    def __init__(self, request: Request, target: Target, sink: Sink, answer_tool: str | None) -> None:
         self._request, self._target, self._sink = request, target, sink
+        self._answer_tool = answer_tool
+        self._withheld: list[str] | None = None if answer_tool is None else []
+        """Plain text, while a call of the final-answer tool may yet replace it."""
+        self.answer: Part | None = None
+        self._opaque_size = 0
+        self.undecoded = 0
+        """Bytes of a reply in one piece that have come, and have not been read."""
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._splitter: ThinkSplitter | None = ThinkSplitter()
@@ -47,8 +54,24 @@ class Decoder(ABC):
         """The stream's end marker has come."""
         self.finish: Finish | None = None
         self.paused = self.refused = False
-        self.usage: Usage = NO_USAGE
+        self.raw_usage: Json | None = None
         self.reply_id: str | None = None
+        self.setup()
+
+    @abstractmethod
+    def setup(self) -> None:
+        """Set the dialect's own state."""
+
+    @abstractmethod
+    def usage_from(self, usage: Json) -> Usage: ...
+
+    @property
+    def usage(self) -> Usage:
+        return self.usage_from(self.raw_usage) if isinstance(self.raw_usage, dict) else NO_USAGE
+
+    def usage_so_far(self) -> Usage:
+        """For a reply that failed: what was reported, or else a guess from a body that was never decoded."""
+        return Usage(output_tokens=self.undecoded // 4) if self.usage is NO_USAGE and self.undecoded else self.usage
 
     @abstractmethod
     def read_event(self, event: Json) -> None:
@@ -66,12 +89,14 @@ class Decoder(ABC):
 
     @property
     def size(self) -> int:
-        return self.content_size + _PART_SIZE * len(self.parts)
+        return self.content_size + self._opaque_size + _PART_SIZE * len(self.parts)
 
     def text(self, piece: str) -> None:
         self.content_size += len(piece)
         if self._splitter is not None:
             self._split(*self._splitter.feed(piece))
+        elif self._withheld is not None:
+            self._withheld.append(piece)
         elif self._half_pair or not piece.isascii():
             self._text_with_surrogates(piece)
         else:
@@ -83,7 +108,9 @@ class Decoder(ABC):
             self._splitter = None
         if reasoning:
             self.reasoning(reasoning)
-        if answer:
+        if self._withheld is not None:
+            self._withheld.append(answer)
+        elif answer:
             self._text_with_surrogates(answer)
 
     def _text_with_surrogates(self, piece: str) -> None:
@@ -108,8 +135,28 @@ class Decoder(ABC):
         self.parts.append(part := Part("opaque", data))
         return part
 
+    def fill_opaque(self, part: Part, data: Json, *, progress: bool = True) -> None:
+        part.data = data
+        self._opaque_size += len(dumps(data))
+        self.content_size += progress
+
+    def drop(self, part: Part) -> None:
+        """Forget a block that the provider says is incomplete."""
+        self.parts.remove(part)
+        if part in self.calls:
+            self.calls.remove(part)
+        elif part.kind == "text":
+            del self._text[part.position :]
+
     def open_call(self, call_id: str | None, name: str | None, extra: Json) -> Part:
-        part = Part("call", extra, len(self.calls), text_of(call_id), self.real_name(text_of(name)))
+        if name is not None and name == self._answer_tool:
+            # It goes back as text, and only a signature is worth keeping. Of two answers, the first counts.
+            signature = {key: value for key, value in extra.items() if key == "thoughtSignature"}
+            part = Part("text", signature, len(self._text), text_of(call_id), name, is_call=True)
+            self.parts.append(part)
+            self.answer = self.answer or part
+            return part
+        part = Part("call", extra, len(self.calls), text_of(call_id), self.real_name(text_of(name)), is_call=True)
         self.parts.append(part)
         self.calls.append(part)
         self.content_size += len(part.name)
@@ -125,12 +172,19 @@ class Decoder(ABC):
         piece = value if isinstance(value, str) else dumps(value).decode()
         self.content_size += len(piece)
         call.pieces.append(piece)
-        self._sink.tool_call(call.position, call.name, well_formed(piece))
+        if call.kind == "call":
+            self._sink.tool_call(call.position, call.name, well_formed(piece))
+        elif call is self.answer and piece:
+            self._text_with_surrogates(piece)
 
     def response(self, request_id: str | None) -> Response:
         self.conclude()
         if self._splitter is not None:
             self._split(*self._splitter.flush())
+        if self.answer is not None and not self._text:
+            self._text_with_surrogates("{}")
+        elif self.answer is None and (withheld := "".join(self._withheld or ())):
+            self._text_with_surrogates(withheld)
         if self._half_pair:
             self._text.append("\ufffd")
             self._sink.text("\ufffd")
@@ -138,8 +192,12 @@ class Decoder(ABC):
             [ToolCall.parse(c.call_id or new_call_id(), c.name, well_formed("".join(c.pieces))) for c in self.calls]
         )
         finish = "content_filter" if self.refused else self.finish or "stop"
-        if calls and finish in ("stop", "other") and not self.paused:
+        if finish == "other" and not self.paused and any(not any(call.pieces) for call in self.calls):
+            finish = "length"  # It stopped for an unknown reason, and a call may lack what was to come.
+        elif calls and finish in ("stop", "other") and not self.paused:
             finish = "tool_calls"
+        elif finish == "tool_calls" and not calls and self.answer is not None:
+            finish = "stop"
         text, reasoning = "".join(self._text), well_formed("".join(self._reasoning))
         request_id = request_id or (self.reply_id if isinstance(self.reply_id, str) else None)
         return Response(
@@ -147,12 +205,14 @@ class Decoder(ABC):
         )
 
     def _echo(self) -> Echo | None:
-        if not any(part.data for part in self.parts):
+        if not (self.calls or self.paused or any(part.data for part in self.parts)):
             return None
         blocks, end = [], len(self._text)
         first_text = next((part for part in self.parts if part.kind == "text"), None)
         for part in reversed(self.parts):
             length = 0
+            if part.kind == "opaque" and not part.data:
+                continue
             if part.kind == "text":
                 start = 0 if part is first_text else part.position
                 length, end = sum(map(len, self._text[start:end])), start
@@ -161,12 +221,14 @@ class Decoder(ABC):
 
 
 def text_of(value: Any) -> str:
-    if not isinstance(value, str | int | None):
+    if type(value) is str:
+        return value
+    if not isinstance(value, int | None):
         raise TypeError(f"expected text, not {type(value).__name__}")
     return "" if value is None else str(value)
 
 
 def count(fields: Json | None, key: str) -> int:
     """A token count, where a missing or absurd one is 0."""
-    value = fields.get(key) if fields else None
+    value = fields.get(key) if isinstance(fields, dict) else None
     return int(value) if type(value) in (int, float) and 0 < value < 2**40 else 0  # type: ignore[arg-type,operator]

@@ -20,7 +20,10 @@ _OVERFLOW = (
     r"|input is too long for requested model|maximum prompt length is|exceeds the available context size"
     r"|exceed_context_size_error|greater than the context length|exceeded model token limit"
 )
-_NOT_THE_PROMPT = r"API_KEY_INVALID|model_not_found|tool_use_failed|unsupported_(value|parameter)|unknown_parameter"
+_NOT_THE_PROMPT = (
+    r"API_KEY_INVALID|model_not_found|tool_use_failed|unsupported_(value|parameter)|unknown_parameter"
+    r"|[Tt]emperature|top_[pk]|max_\w*tokens|effort|tool_choice|response_format|[Ii]nvalid schema"
+)
 # An error inside a 200 has no status, so its type or code stands for one.
 _STATUS_BY_WORD = {
     "rate_limit": 429,

@@ -7,19 +7,27 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
 from agentrt.core.jsonio import dumps
-from agentrt.core.messages import Message, Response, ToolCall, new_call_id
+from agentrt.core.media import Media
+from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, new_call_id
+from agentrt.core.request import Request
 from agentrt.core.tool import Tool
+from agentrt.providers.hosts import Quirks
 
-R = TypeVar("R")
+Json = dict[str, Any]
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+_CONTINUE = "Continue from exactly where you stopped."
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+OPENING = "(The conversation begins.)"
+"""Stands before an assistant's greeting, where the user must speak first."""
 NO_OUTPUT = "(no output)"
 """Stands for a blank tool result, which some hosts refuse."""
 
@@ -31,8 +39,15 @@ class Target:
     name: str
     origin: str
     """The dialect, endpoint and model. Provider data goes back only to the origin that it came from."""
+    quirks: Quirks
     temperature: float | None = None
     extra_body: Mapping[str, Any] = field(factory=dict, repr=False)
+    key: str = field(init=False)
+    """Targets with one key render a message alike."""
+
+    @key.default
+    def _key(self) -> str:
+        return f"{self.origin} {hash(self.quirks)}"
 
 
 def legal_name(name: str) -> str:
@@ -42,8 +57,18 @@ def legal_name(name: str) -> str:
     return f"{stem if re.match('[A-Za-z_]', stem) else '_' + stem}_{_digest(name)}"
 
 
-def legal_id(call_id: str, target: Target) -> str:
-    return call_id if _PORTABLE_ID.fullmatch(call_id) else _digest(call_id)
+def legal_id(call_id: str, reply: Response | None, target: Target) -> str:
+    """An id that the target gave goes back as it is. Any other is replaced if the target might refuse it."""
+    legal = _SHORT_ID if target.quirks.short_ids else _PORTABLE_ID
+    return call_id if legal.fullmatch(call_id) or (reply is not None and is_own(reply, target)) else _digest(call_id)
+
+
+def is_own(reply: Response, target: Target) -> bool:
+    return reply.echo is not None and reply.echo.origin == target.origin
+
+
+def echoed(reply: Response, target: Target) -> tuple[Block, ...]:
+    return reply.echo.blocks if reply.echo is not None and is_own(reply, target) else ()
 
 
 def _digest(text: str) -> str:
@@ -55,15 +80,15 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
 
     The text and the calls are always the reply's own, so a layer's change to them is never undone.
     """
-    echoed = reply.echo.blocks if reply.echo is not None and reply.echo.origin == target.origin else ()
+    kept = echoed(reply, target)
     text, calls = reply.text, iter(reply.tool_calls)
-    unchanged = sum(block.length for block in echoed) == len(text)
-    if text and not any(block.kind == "text" for block in echoed):
-        leading = next((position for position, block in enumerate(echoed) if block.kind != "opaque"), len(echoed))
-        yield from ((block.data, None) for block in echoed[:leading])
+    unchanged = sum(block.length for block in kept) == len(text)
+    if text and not any(block.kind == "text" for block in kept):
+        leading = next((position for position, block in enumerate(kept) if block.kind != "opaque"), len(kept))
+        yield from ((block.data, None) for block in kept[:leading])
         yield {}, text
-        echoed = echoed[leading:]
-    for block in echoed:
+        kept = kept[leading:]
+    for block in kept:
         if block.kind == "text":
             length = block.length if unchanged else len(text)
             yield block.data, text[:length]
@@ -75,20 +100,117 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
     yield from (({}, call) for call in calls)
 
 
+class Rendered(NamedTuple):
+    """A message as JSON items, each after a comma."""
+
+    role: str
+    data: bytes
+    after_results: bytes = b""
+    """Items of the user's that must wait until every result of the turn has been given."""
+
+    @classmethod
+    def of(cls, role: str, items: Iterable[Json], after_results: Iterable[Json] = ()) -> Rendered:
+        return cls(role, _items(items), _items(after_results) if after_results else b"")
+
+
+def _items(items: Iterable[Json]) -> bytes:
+    return b"".join([b"," + dumps(item) for item in items])
+
+
 def rendered(
-    messages: Sequence[Message], target: Target, render: Callable[[Message, Response | None, Target], R]
-) -> list[R]:
-    """Each message as `render` gives it. `render` also gets the reply that came last before the message."""
-    key = target.origin
+    messages: Sequence[Message], target: Target, render: Callable[[Message, Response | None, Target], Rendered]
+) -> list[Rendered]:
+    """Each message as `render` gives it. With a result, `render` also gets the reply that made the call."""
+    if messages and isinstance(last := messages[-1], Response) and not (last.paused and is_own(last, target)):
+        messages = (*messages, Note(_CONTINUE))  # Some models refuse a prompt that ends with their own words.
+    key = target.key
     forms: list[Any] = [message.memo.get(key) for message in messages]
-    position = -1
+    position, reply = -1, None
     for _ in range(forms.count(None)):
-        position = forms.index(None, position + 1)
+        previous, position = position, forms.index(None, position + 1)
         message = messages[position]
-        earlier = (messages[before] for before in range(position - 1, -1, -1)) if message.role == "tool" else ()
-        reply = next((candidate for candidate in earlier if isinstance(candidate, Response)), None)
+        if message.role != "tool":
+            reply = message if isinstance(message, Response) else None
+        elif reply is None or previous != position - 1:
+            reply = next((m for before in range(position, -1, -1) if isinstance(m := messages[before], Response)), None)
         forms[position] = message.memo[key] = render(message, reply, target)
     return forms
+
+
+def in_order(forms: Iterable[Rendered]) -> list[tuple[str, bytes]]:
+    ordered: list[tuple[str, bytes]] = []
+    waiting: list[tuple[str, bytes]] = []
+    for role, data, after_results in forms:
+        if waiting and role != "tool":
+            ordered += waiting
+            waiting = []
+        ordered.append((role, data))
+        if after_results:
+            waiting.append(("user", after_results))
+    return ordered + waiting
+
+
+def without_first_comma(items: list[bytes]) -> list[bytes]:
+    if items:
+        items[0] = items[0][1:]
+    return items
+
+
+class Turns:
+    """For dialects in which the user and the model alternate: joins the items of neighbouring messages."""
+
+    def __init__(self, field_name: bytes, model_role: str, opening: Json) -> None:
+        self._open = {
+            is_model: b']},{"role":"%b","%b":[' % (model_role.encode() if is_model else b"user", field_name)
+            for is_model in (False, True)
+        }
+        self._opening = Rendered.of("user", [opening])
+
+    def join(self, forms: list[Rendered]) -> list[Any]:
+        pieces: list[Any] = []
+        model_spoke = None
+        for role, data in in_order([self._opening, *forms] if forms and forms[0].role == "assistant" else forms):
+            if (role == "assistant") is model_spoke:
+                pieces.append(data)
+            elif data:
+                model_spoke = role == "assistant"
+                pieces += (self._open[model_spoke], memoryview(data)[1:])
+        return [pieces[0][3:], *pieces[1:], b"]}"] if pieces else []
+
+
+def result_text(result: ToolResult) -> str:
+    text = result.content if isinstance(result.content, str) else result.text
+    return text if text and not text.isspace() else "(see the attachment)" if result.media else NO_OUTPUT
+
+
+def attachments(result: ToolResult) -> list[str | Media]:
+    """A result's media, labelled, for dialects whose results hold only text."""
+    if isinstance(result.content, str) or not result.media:
+        return []
+    return [f"Attached to the result of the tool {legal_name(result.name)}:", *result.media]
+
+
+def system_blocks(request: Request) -> list[Json]:
+    """The system prompt, with a cache mark after the part that every run shares."""
+    system = request.system or ""
+    split = len(system) if request.stable_system is None else request.stable_system
+    stable, rest = {"type": "text", "text": system[:split], **CACHE_MARK}, {"type": "text", "text": system[split:]}
+    return [block for block in (stable, rest) if str(block["text"]).strip()]
+
+
+def marks_newest(request: Request) -> bool:
+    """A cache write costs extra, and a first turn with no tools may never be read again."""
+    if not request.messages or isinstance(request.messages[-1], Response):
+        return False
+    return bool(request.tools) or any(isinstance(message, Response) for message in reversed(request.messages))
+
+
+def declared(tool: Tool) -> Json:
+    return {"name": legal_name(tool.name), "description": tool.description}
+
+
+def object_schema(tool: Tool) -> Json:
+    return {"type": "object", "properties": {}, **tool.schema}
 
 
 def rendered_tools(tools: Sequence[Tool], render: Callable[[Tool], object]) -> bytes:

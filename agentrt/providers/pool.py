@@ -17,6 +17,7 @@ from functools import cache
 import httpx
 
 from agentrt.core import imports
+from agentrt.core.errors import ConfigError
 
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
 _Key = tuple[asyncio.AbstractEventLoop, str]
@@ -69,10 +70,12 @@ async def acquire(user: object, server: str) -> Pool:
     return pool
 
 
-async def release(user: object, server: str) -> None:
-    if (pool := _pools.get((asyncio.get_running_loop(), server))) is not None:
-        pool.users.discard(user)
-        await pool.close_if_unused()
+async def release(user: object) -> None:
+    """Close this loop's pools that only `user`, or no model that still exists, has used."""
+    for (loop, _), pool in list(_pools.items()):
+        if loop is asyncio.get_running_loop():
+            pool.users.discard(user)
+            await pool.close_if_unused()
 
 
 async def _build(key: _Key) -> None:
@@ -93,7 +96,10 @@ async def _build(key: _Key) -> None:
 
 @cache
 def _ssl_context(*_environment: str | None) -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ConfigError(f"cannot load the certificates that SSL_CERT_FILE or SSL_CERT_DIR names: {error}") from None
 
 
 def _proxy(url: httpx.URL) -> httpx.Proxy | None:

@@ -118,20 +118,19 @@ class Reading:
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise ValueError(_TOO_LARGE)
             if not chunk.isspace():  # Some hosts send blank lines to keep the connection open.
-                self.began = True
+                self.began, self._decoder.undecoded = True, size
                 self._watchdog.allow(self._idle_s)
         text = b"".join(pieces).decode("utf-8-sig", errors="replace").strip()
         if text[:1] != "{":
+            self._decoder.undecoded = 0
             kind = self._headers.get("content-type", "no content type")
-            what = (
-                f"with {kind}, not a model's reply; check base_url and any proxy: {text[:200]}"
-                if text
-                else "with no body"
-            )
+            what = f"with {kind}, not a model's reply; check base_url and any proxy: {text}" if text else "with no body"
             raise ModelError(
                 f"{self._where} answered HTTP {self._status} {what}", retryable=not text, status=self._status
             )
-        self._decoder.read_whole(loads_exact(text))
+        body = loads_exact(text)
+        self._decoder.undecoded = 0
+        self._decoder.read_whole(body)
         self._decoder.ended = True
 
     async def _error_body(self, chunks: AsyncIterable[bytes]) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
+from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -14,7 +16,7 @@ from agentrt.core.errors import ConfigError, ModelError
 from agentrt.core.estimate import reply_tokens, request_tokens
 from agentrt.core.events import ModelCompleted, ModelStarted
 from agentrt.core.messages import Response
-from agentrt.core.request import Request
+from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.runtime.deltas import AttemptSink
 
@@ -30,7 +32,8 @@ async def attempt(run: Run, request: Request) -> Response:
     await run.writer.flush()
     claim = Claim(request, run, request.max_tokens)
     reserved: list[Meter] = []
-    sending = None
+    sending, task = None, asyncio.current_task()
+    run.attempting.append(task)
     try:
         for meter in run.meters:
             await meter.reserve(claim)
@@ -38,8 +41,21 @@ async def attempt(run: Run, request: Request) -> Response:
         sending = _Sending(run, claim)
         return await sending.send()
     finally:
-        if reserved:
-            await _settle(reserved, claim, None if sending is None else sending.spend)
+        try:
+            if reserved:
+                await _uninterrupted(_settle(reserved, claim, None if sending is None else sending.spend))
+        finally:
+            run.attempting.remove(task)
+
+
+async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+    """Let `work` finish before a cancellation goes on. A second cancellation stops it."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise
 
 
 async def _settle(meters: list[Meter], claim: Claim, spend: Spend | None) -> None:
@@ -76,7 +92,7 @@ class _Sending:
     def _answered(self, response: Response) -> Response:
         request, reported, cap = self._request, response.usage, self._request.max_tokens
         usage = reported
-        if not (reported.input_tokens and reported.output_tokens):
+        if reported is NO_USAGE or (self._run.meters and not (reported.input_tokens and reported.output_tokens)):
             usage = self._estimated(reported, reported.output_tokens or reply_tokens(response))
         finish = "tool_calls" if response.finish == "stop" and response.tool_calls else response.finish
         if cap is not None and reported.output_tokens >= cap and finish != "content_filter":
@@ -96,6 +112,10 @@ class _Sending:
         usage = reported
         if reported.output_tokens <= 1 and (produced := sink.tokens()):  # A stream may open with a count of 1.
             usage = self._estimated(reported, produced)
+        elif reported.output_tokens and not reported.input_tokens:
+            usage = self._estimated(reported, reported.output_tokens)
+        if isinstance(error, ModelError) and self._request.purpose != TURN:
+            error.prompt_refused = False  # It was not the conversation's prompt.
         self._record(usage, usage != reported, error=type(error).__name__, status=status, message=str(error))
         if isinstance(error, Exception):  # Text that a cancellation cut short may yet be kept.
             run.deltas.discard(sink)

@@ -6,7 +6,8 @@ import asyncio
 import contextvars
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -39,12 +40,13 @@ class Bus:
     async def flush(self) -> None:
         """Give async subscribers a bounded time to catch up."""
         loop = asyncio.get_running_loop()
-        pumps = {subscriber.pumps[loop][1] for subscriber in self._subscribers if loop in subscriber.pumps}
-        if pumps:
-            _, late = await asyncio.wait(pumps, timeout=FLUSH_TIMEOUT_S)
-            for pump in late:
-                pump.cancel()
-            await asyncio.wait(pumps, timeout=FLUSH_TIMEOUT_S)
+        pumps = [subscriber.pumps[loop] for subscriber in self._subscribers if loop in subscriber.pumps]
+        if tasks := [task for _, task in pumps]:
+            await asyncio.wait(tasks, timeout=FLUSH_TIMEOUT_S)
+            for backlog, task in pumps:
+                backlog.overdue = True
+                task.cancel()
+            await asyncio.wait(tasks, timeout=FLUSH_TIMEOUT_S)
 
 
 class _Backlog:
@@ -52,6 +54,7 @@ class _Backlog:
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
+        self.overdue = False
         self._dropped = 0
         self._last_dropped: Event | None = None
 
@@ -76,31 +79,45 @@ class _Subscriber:
         self.pumps: dict[asyncio.AbstractEventLoop, tuple[_Backlog, asyncio.Task[None]]] = {}
 
     def deliver(self, event: Event) -> None:
+        first = None
         if not self._is_async:
             if not inspect.iscoroutine(first := self._fn(event)):
                 return
-            first.close()  # An async callable in disguise. It has not begun, so it loses nothing.
-            self._is_async = True
+            self._is_async = True  # An async callable in disguise.
         loop = asyncio.get_running_loop()
         if loop not in self.pumps or self.pumps[loop][1].done():
             backlog = _Backlog()
             # The task serves many runs, so it takes the context variables of none.
-            self.pumps[loop] = backlog, loop.create_task(self._pump(backlog), context=contextvars.Context())
+            self.pumps[loop] = backlog, loop.create_task(self._pump(backlog, first), context=contextvars.Context())
         self.pumps[loop][0].push(event)
 
-    async def _pump(self, backlog: _Backlog) -> None:
+    async def _pump(self, backlog: _Backlog, first: Awaitable[object] | None) -> None:
         try:
-            while backlog.events:
-                event = backlog.pop()
-                try:
-                    await self._fn(event)
-                except Exception as error:
-                    _log_failure(error, event)
+            await self._feed(backlog, first)
         except asyncio.CancelledError:
-            log.warn("subscriber_cancelled", events_lost=len(backlog.events) + 1)
-            raise
+            # The event loop is shutting down. What is left still gets a bounded time, unless it has had one.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if backlog.overdue else FLUSH_TIMEOUT_S):
+                    await self._feed(backlog, None)
+            if backlog.events:
+                log.warn("subscriber_cancelled", events_lost=len(backlog.events))
         finally:
             del self.pumps[asyncio.get_running_loop()]
+
+    async def _feed(self, backlog: _Backlog, first: Awaitable[object] | None) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        cancellations = task.cancelling()
+        while backlog.events:
+            event = backlog.pop()
+            try:
+                await (first or self._fn(event))
+            except (Exception, asyncio.CancelledError) as error:
+                if task.cancelling() > cancellations:
+                    backlog.events.appendleft(event)
+                    raise asyncio.CancelledError from None
+                _log_failure(error, event)
+            first = None
 
 
 class Subscription:

@@ -125,6 +125,11 @@ class RunHandle(Generic[Output]):
     async def _close(self, cause: StopCause, error: BaseException | None) -> None:
         run = self._run
         try:
+            run.cancelled = True
+            if strays := {task for task in run.attempting if task is not None}:  # Left in the background by a layer.
+                for task in strays:
+                    task.cancel()
+                await asyncio.wait(strays, timeout=CLEAN_UP_TIMEOUT_S)
             if cause is StopCause.CANCELLED and (seen := run.deltas.interrupted()):
                 run.writer.stage(Response(seen, finish="other", model=run.blueprint.model.name, stopped_by=cause))
             run.deltas.discard_all()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+
 from agentrt.core.entries import WrapUpStart
 from agentrt.core.errors import ConfigError, ModelError
 from agentrt.core.events import WrapUpStarted
@@ -51,7 +53,9 @@ async def _step(run: Run) -> StopCause | None:
 
 async def _ask_guards(run: Run) -> None:
     for guard in run.blueprint.guards:
-        answer = await guard(run)
+        answer: object = guard(run)
+        if inspect.isawaitable(answer):
+            answer = await answer
         if isinstance(answer, Verdict):
             raise answer
         if isinstance(answer, Note):

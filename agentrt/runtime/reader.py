@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 
 from agentrt.core.events import Event, TextDelta
 from agentrt.core.policy import PayloadCapture
@@ -18,8 +17,7 @@ class Reader:
         self._events: deque[Event] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._room = asyncio.Event()
-        self._iterating: asyncio.Task[object] | None = None
-        self._finished = self._abandoned = self._draining = False
+        self._finished = self._abandoned = self._draining = self._iterated = False
 
     def push(self, event: Event) -> None:
         self._events.append(event)
@@ -27,23 +25,17 @@ class Reader:
             self._wake()
 
     async def room(self) -> None:
-        while len(self._events) >= BUFFER_EVENTS and not self._abandoned:
+        while len(self._events) >= BUFFER_EVENTS and not (self._abandoned or self._draining):
             self._room.clear()
-            if not self._draining:
-                await self._room.wait()
-                continue
+            await self._room.wait()
+        if self._draining and not self._iterated and len(self._events) >= BUFFER_EVENTS:
             await asyncio.sleep(0)  # Lets a task that is about to iterate begin.
-            if self._iterating is None or self._iterating.done():
+            if not self._iterated:
                 self._events.clear()
-            else:
-                with suppress(TimeoutError):  # That task may stop iterating, and nothing would say so.
-                    await asyncio.wait_for(self._room.wait(), 0.1)
 
     def drain(self) -> None:
-        """The caller wants only the result. Unless another task iterates, a full buffer is emptied."""
+        """Someone waits for the result, so the run must not wait. Events are kept if anyone has begun to read them."""
         self._draining = True
-        if self._iterating is asyncio.current_task():
-            self._iterating = None
         self._room.set()
 
     def finish(self) -> None:
@@ -65,7 +57,7 @@ class Reader:
             waiter.set_result(None)
 
     def __aiter__(self) -> Reader:
-        self._iterating = asyncio.current_task()
+        self._iterated = True
         return self
 
     async def __anext__(self) -> Event:

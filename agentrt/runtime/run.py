@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from attrs import evolve
 
 from agentrt.core.context import CallNext, Layer, RunContext
 from agentrt.core.conversation import Conversation, Writer
-from agentrt.core.entries import Entry, RunStart
+from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import Custom, NoteAdded, redacted
 from agentrt.core.messages import Note, Prompt, Response, UserMessage, new_call_id
@@ -22,6 +23,9 @@ from agentrt.runtime.attempt import attempt
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.deltas import Deltas
 from agentrt.runtime.reader import Reader
+
+_MAX_SIDE_CALL_DEPTH = 8
+_side_call_depth = ContextVar("side_call_depth", default=0)
 
 
 class Run(RunContext):
@@ -44,6 +48,7 @@ class Run(RunContext):
         self.meters = blueprint.meters(self)
         self.deltas = Deltas(self)
         self.steering: list[UserMessage] = []
+        self.attempting: list[asyncio.Task[Any] | None] = []
         self.cancelled = self.ended = False
         self._system: tuple[str | None, int] | None = None
         self._sent_tools = blueprint.tools
@@ -72,6 +77,8 @@ class Run(RunContext):
         for entry in entries:
             if not isinstance(entry, Entry):
                 raise ConfigError(f"append takes transcript entries such as Note or Record, not {type(entry).__name__}")
+            if isinstance(entry, Record):
+                entry = entry.as_stored()
             self.writer.stage(entry)
             if isinstance(entry, Note):
                 self.emit(NoteAdded, entry.source, entry.text)
@@ -89,9 +96,14 @@ class Run(RunContext):
         if purpose == TURN:
             raise ConfigError(f"a side call needs a purpose other than {TURN!r}")
         target = self.blueprint.model if model is None else self.resolve_model(model)
-        return await self._stack(
-            Request(target, system, (UserMessage.of(prompt),), max_tokens=max_tokens, purpose=purpose)
-        )
+        request = Request(target, system, (UserMessage.of(prompt),), max_tokens=max_tokens, purpose=purpose)
+        if (depth := _side_call_depth.get()) >= _MAX_SIDE_CALL_DEPTH:
+            raise ConfigError("side calls nest without end: a layer that makes them must check request.purpose")
+        token = _side_call_depth.set(depth + 1)
+        try:
+            return await self._stack(request)
+        finally:
+            _side_call_depth.reset(token)
 
     def resolve_model(self, model: Model | str) -> Model:
         return self.blueprint.resolve_model(model)
@@ -134,6 +146,9 @@ class Run(RunContext):
             self.blueprint.tools,
             "auto" if self.transcript.run.wrap_up is None else "none",
             max_tokens=self.config.max_tokens,
+            effort=self.config.effort,
+            thinking=self.config.thinking,
+            cache_prompt=self.config.cache_prompt,
             stable_system=self._system[1],
         )
 

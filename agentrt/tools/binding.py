@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import copy
 import inspect
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from agentrt.core import imports
 from agentrt.core.errors import ConfigError
-from agentrt.core.schema.validate import Validator
+from agentrt.core.schema.validate import Invalid, Validator
 from agentrt.core.tool import Tool, ToolContext
 from agentrt.tools.function import hint_of, is_async, is_context, parameters_of, source_of, tool
 
@@ -33,7 +32,8 @@ class Binding:
         self.validator = Validator(spec.schema, derived=spec.hints is not None)
         parameters = parameters_of(spec.fn)
         self._positional = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
-        self._contexts = []
+        self._contexts: list[str] = []
+        self._accepted: set[str] | None = None
         for parameter in parameters:
             with suppress(ConfigError):  # A raw tool's other hints need not resolve.
                 if parameter.name not in (spec.hints or ()) and is_context(hint_of(spec.fn, parameter)):
@@ -44,17 +44,31 @@ class Binding:
             raise ConfigError("it is a method; take it from an instance, not from the class")
 
     def _check_signature(self, spec: Tool, parameters: list[inspect.Parameter]) -> None:
+        named = [
+            p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self._contexts
+        ]
         properties = spec.schema.get("properties", {})
+        self._needed = {parameter.name for parameter in named if parameter.default is parameter.empty}
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            for name in properties.keys() - {parameter.name for parameter in parameters}:
+            self._accepted = {parameter.name for parameter in named}
+            for name in properties.keys() - self._accepted:
                 raise ConfigError(f"fn is called with keyword arguments, and it has no parameter {name!r}")
+        for name in self._needed - properties.keys() if "properties" in spec.schema else ():
+            raise ConfigError(f"fn needs {name!r}, which is not in the schema; it is called with keyword arguments")
 
     async def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The function's arguments, sharing nothing with the history. Raises `Invalid`."""
+        """The function's arguments. Raises `Invalid`."""
         structure = await imports.load("agentrt.core.schema.structure")
         self.validator.check(given, "arguments")
-        given = {key: copy.deepcopy(value) if isinstance(value, list | dict) else value for key, value in given.items()}
-        return given if self._hints is None else structure.structure_fields(given, self._hints)
+        if self._hints is not None:
+            structured: dict[str, Any] = structure.structure_fields(given, self._hints)
+            return structured
+        # A raw schema may allow what its function cannot take.
+        for name in self._needed - given.keys():
+            raise Invalid(f"{name!r} is required")
+        for name in () if self._accepted is None else given.keys() - self._accepted:
+            raise Invalid(f"{name[:100]!r} was unexpected")
+        return dict(given)
 
     async def call(self, arguments: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
         for name in self._contexts:
@@ -88,6 +102,8 @@ def binding_of(spec: Tool) -> Binding:
 
 def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:
     """Checked tools with distinct names."""
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise ConfigError(f"tools must be a list, not {type(given).__name__}")
     by_name: dict[str, Tool] = {}
     for item in given:
         spec = item if isinstance(item, Tool) else tool(item)

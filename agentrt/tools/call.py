@@ -24,6 +24,7 @@ from agentrt.core.messages import Outcome, ToolCall, ToolResult
 from agentrt.core.render import clip, to_text
 from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
+from agentrt.core.verdicts import Verdict
 from agentrt.core.view import OpenCall
 from agentrt.tools.binding import binding_of
 
@@ -36,7 +37,7 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
     for layer in reversed(layers):
         handler = partial(_through, layer, ctx, handler)
     try:
-        result = execution.lost() or await handler(state.call)
+        result = execution.lost() or await handler(execution.call)
     except BaseException as error:
         if execution.began is not None:
             execution.announce_end("unknown", error, None)
@@ -45,6 +46,12 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
     if result.exception is not None or result.call_id != state.call.id or result.name != state.call.name:
         result = evolve(result, exception=None, call_id=state.call.id, name=state.call.name)
     await ctx.append(result)
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task is being cancelled, as opposed to having awaited something that was."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
 async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call: ToolCall) -> ToolResult:
@@ -57,17 +64,17 @@ async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call:
 class _Execution:
     def __init__(self, state: OpenCall, ctx: RunContext, tools: Mapping[str, Tool]) -> None:
         self._state, self._ctx, self._tools = state, ctx, tools
-        self._call = state.call
+        self.call = state.call.detached()
         self.began: float | None = None
 
     def lost(self) -> ToolResult | None:
         """The result of a call that an earlier try started, unless it is safe to run again."""
         if self._state.started and not ((tool := self._tool()) and tool.idempotent):
-            return ToolResult.unknown(self._call)
+            return ToolResult.unknown(self.call)
         return None
 
     async def run(self, call: ToolCall) -> ToolResult:
-        self._call = call
+        self.call = call
         if self._state.cut:
             return ToolResult.rejected(call, _CUT)
         if (tool := self._tool()) is None:
@@ -83,16 +90,16 @@ class _Execution:
         return await self._invoke(tool, arguments)
 
     def _tool(self) -> Tool | None:
-        hidden = not self._state.offered and self._call.name == self._state.call.name
-        return None if hidden else self._tools.get(self._call.name)
+        hidden = not self._state.offered and self.call.name == self._state.call.name
+        return None if hidden else self._tools.get(self.call.name)
 
     def _unknown_tool(self) -> ToolResult:
-        names = nearest_first(self._call.name, self._tools.keys() - {self._call.name})
+        names = nearest_first(self.call.name, self._tools.keys() - {self.call.name})
         hint = f"The tools are: {', '.join(names)}." if names else "No tools are available."
-        return ToolResult.rejected(self._call, f"There is no tool named {self._call.name[:100]!r}. {hint}")
+        return ToolResult.rejected(self.call, f"There is no tool named {self.call.name[:100]!r}. {hint}")
 
     async def _invoke(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
-        call, timeout = self._call, None
+        call, timeout = self.call, None
         try:
             if tool.timeout_s is None:
                 value = await binding_of(tool).call(arguments, self._context)
@@ -104,7 +111,7 @@ class _Execution:
         except ToolError as error:
             return ToolResult(call.id, call.name, to_text(str(error)) or "The tool failed.", "error", exception=error)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            if isinstance(error, Verdict) or is_cancellation(error):
                 raise
             if timeout is not None and timeout.expired():
                 return evolve(ToolResult.unknown(call, f"timed out after {tool.timeout_s:g} s"), exception=error)
@@ -130,17 +137,17 @@ class _Execution:
 
     def _announce_start(self) -> None:
         if self.began is None:
-            self.began, call = time.monotonic(), self._call
+            self.began, call = time.monotonic(), self.call
             self._ctx.emit(ToolStarted, self._state.call.id, self._known_name(), call.arguments, call.name)
 
     def announce_end(self, outcome: Outcome, error: BaseException | None, text: str | None) -> None:
         self._announce_start()
         duration, kind = time.monotonic() - (self.began or 0), None if error is None else type(error).__name__
-        name, arguments = self._known_name(), self._call.arguments
+        name, arguments = self._known_name(), self.call.arguments
         self._ctx.emit(ToolCompleted, self._state.call.id, name, outcome, duration, kind, arguments, text)
 
     def _known_name(self) -> str | None:
-        return self._call.name if self._call.name in self._tools else None
+        return self.call.name if self.call.name in self._tools else None
 
 
 def _content(value: object) -> str | tuple[str | Media, ...]:

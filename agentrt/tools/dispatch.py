@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from agentrt.core.context import RunContext, ToolLayer
 from agentrt.core.tool import Tool
 from agentrt.core.view import OpenCall
-from agentrt.tools.call import run_call
+from agentrt.tools.call import is_cancellation, run_call
 
 MAX_CONCURRENCY = 16
 
@@ -48,7 +48,9 @@ async def _run_together(
             if not failures:
                 try:
                     await run_call(call, layers, ctx, tools)
-                except Exception as error:
+                except (Exception, asyncio.CancelledError) as error:
+                    if is_cancellation(error):
+                        raise
                     failures.append(error)
 
     async with asyncio.TaskGroup() as group:

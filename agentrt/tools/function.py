@@ -7,6 +7,9 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict, Unpack, get_args, get_origin, overload
 
+from attrs import evolve
+
+from agentrt.core.context import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys
 from agentrt.core.schema import hints
@@ -31,7 +34,8 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     check_keys("tool", options, ToolOptions.__annotations__)
     if fn is None:
         return functools.partial(tool, **options)
-    fn = fn.fn if isinstance(fn, Tool) else fn
+    if isinstance(fn, Tool):
+        return evolve(fn, **options)
     if not callable(fn):
         raise ConfigError(f"a tool is a function or a Tool, not {type(fn).__name__}")
     name = options.pop("name", None) or getattr(source_of(fn), "__name__", type(source_of(fn)).__name__)
@@ -108,5 +112,9 @@ def _fields(fn: Any) -> Iterable[hints.Field]:
             hint = hint_of(fn, parameter)
         except ConfigError as error:
             raise ConfigError(f"{parameter.name}: {error}") from None
+        if (get_origin(hint) or hint) is RunContext:
+            raise ConfigError(f"{parameter.name}: a tool takes a ToolContext, not a RunContext")
+        if type(parameter.default).__name__ == "FieldInfo":
+            raise ConfigError(f"{parameter.name}: write Field(...) inside Annotated[...], not as the default")
         if not is_context(hint):
             yield hints.Field(parameter.name, hint, parameter.default is parameter.empty, parameter.default)

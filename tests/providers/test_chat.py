@@ -103,7 +103,7 @@ async def test_bad_arguments_and_names_are_replayed_in_a_legal_form():
     _, result, bodies = await exchange(whole(None, calls), whole("done"))
     replayed = bodies[1]["messages"][-4]["tool_calls"]
     assert [call["function"]["arguments"] for call in replayed] == ["{}"] * 3
-    assert replayed[2]["function"]["name"].isidentifier() and replayed[2]["id"].isalnum()
+    assert replayed[2]["function"]["name"].isidentifier()
     assert "{oops" in results(bodies[1])[0] and results(bodies[1])[1] == "none" and result.output == "done"
 
 
@@ -179,3 +179,8 @@ async def test_usage_is_read_or_else_estimated_and_marked():
     reported, estimated = events.of(ModelCompleted)
     assert (reported.usage, reported.estimated, reported.request_id) == (Usage(100, 60, 0, 74), False, "reply-1")
     assert estimated.estimated and estimated.usage.input_tokens > 0 and estimated.usage.output_tokens > 0
+
+
+async def test_a_call_left_blank_by_an_unknown_stop_does_not_run():
+    _, _, bodies = await exchange(streamed(call_delta("", "echo", id="a"), finish="abort"), streamed("done"))
+    assert "not run" in results(bodies[1])[0]

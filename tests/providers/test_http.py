@@ -9,7 +9,7 @@ import httpx
 import pytest
 import trustme
 
-from agentrt import Agent, ConfigError, ContextOverflow, Conversation, ModelError
+from agentrt import Agent, ConfigError, ContextOverflow, Conversation, ModelError, tool
 from agentrt.events import TextDelta
 from agentrt.providers import OpenAIChat
 from agentrt.testing import EventRecorder
@@ -51,13 +51,16 @@ async def failure(reply, **options):
         (sse(delta("Hi", "stop"), {"error": {"message": "busy", "type": "overloaded_error"}}), "busy", True),
         (sse(delta("Half"), {"error": {"message": "bad", "code": 400}}, "[DONE]"), "bad", False),
         (sse(delta("Half"), b"event: error\ndata: it broke\n\n", "[DONE]"), "it broke", True),
+        (sse(delta("Half"), {"object": "error", "message": "busy", "code": 500}, "[DONE]"), "busy", True),
+        (sse(delta("Half", "stop"), delta(" more"), drop=True), "broke off", True),
+        (error(404), "HTTP 404 for /v1/chat/completions", False),
         (sse(delta("Half", "error"), "[DONE]"), "ended with error", True),
         (as_json({"error": {"message": "later", "code": 429}}), "later", True),
         (Http([b"<html>Bad gateway</html>"], 502, "text/html"), "HTTP 502", True),
         (Http([b"{"], 401, drop=True), "HTTP 401", False),
         (Http([], 307, headers={"location": "/elsewhere"}), "HTTP 307", False),
         *[(error(status), f"HTTP {status}: it failed", True) for status in (408, 409, 429, 500, 529)],
-        *[(error(status), f"HTTP {status}: it failed", False) for status in (400, 401, 403, 404, 422)],
+        *[(error(status), f"HTTP {status}.*: it failed", False) for status in (400, 401, 403, 404, 422)],
         (error(429, code="insufficient_quota"), "insufficient_quota", False),
         (error(429, code="1113"), "1113", False),
         (as_json({"message": "slow down", "code": "request_quota_exceeded"}, 429), "slow down", True),
@@ -283,6 +286,8 @@ async def test_what_a_host_refused_for_good_does_not_spoil_the_next_prompt(where
     ("options", "message"),
     [
         ({"base_url": None}, "OPENAI_API_KEY"),
+        ({"base_url": ""}, "http://"),
+        ({"top_p": 1}, "extra_body"),
         ({"base_url": "localhost:80"}, "http://"),
         ({"base_url": "http://a:b@127.0.0.1"}, "password"),
         ({"api_key": "a\r\nx-evil: 1"}, "api_key"),
@@ -295,3 +300,33 @@ async def test_what_a_host_refused_for_good_does_not_spoil_the_next_prompt(where
 def test_a_wrong_model_option_is_named(options, message):
     with pytest.raises(ConfigError, match=message):
         OpenAIChat("m", **{"base_url": "http://127.0.0.1", **options})
+
+
+async def test_a_reply_in_one_piece_that_breaks_off_is_still_metered():
+    caught = await failure(Http([b'{"choices": [{"message": {"content": "' + b"x" * 4000], drop=True))
+    assert caught.partial.usage.output_tokens >= 1000 and caught.partial.usage.input_tokens > 0
+
+
+async def test_a_key_is_hidden_wherever_the_message_is_cut():
+    for padding in range(1050, 1200, 5):
+        assert KEY[:6] not in str(await failure(Http([b"<" * padding + KEY.encode()], content_type="text/html")))
+
+
+@pytest.mark.parametrize(("message", "kept"), [("temperature must be 1", ["earlier", "pay"]), ("no", ["earlier"])])
+async def test_a_refusal_gives_up_no_more_than_the_runs_own_prompt(message, kept):
+    conversation = Conversation()
+    await conversation.append("earlier")
+    async with Server(error(400, message)) as server:
+        with pytest.raises(ModelError):
+            await agent_on(server).run("pay", conversation=conversation)
+    assert [message.text for message in await continued(conversation)] == [*kept, "next"]
+
+
+async def test_a_short_result_is_given_up_only_after_a_second_refusal():
+    async with Server(whole(None, [wire_call("pay")]), error(400)) as server:
+        agent, conversation, seen = agent_on(server), Conversation(), []
+        for _ in range(2):
+            with pytest.raises(ModelError):
+                await agent.run("go", conversation=conversation, tools=[tool(lambda: "receipt 77", name="pay")])
+            seen.append((await continued(await conversation.fork()))[2].text)
+    assert seen[0] == "receipt 77" and seen[1].startswith("The call has ended.")

@@ -154,3 +154,23 @@ async def test_an_observer_runs_in_the_task_of_the_work():
     model = ScriptedModel([[call("work"), call("work")], "x"])
     await Agent(model, tools=[work], observers=[observer]).run("go")
     assert [message.text for message in model.requests[-1].messages[2:]] == ["true", "true"]
+
+
+async def test_waiting_for_the_result_neither_hangs_nor_steals_from_a_reader():
+    agent = Agent(ScriptedModel(lambda _: Reply(["x"] * 5000)))
+    async with agent.stream("go") as run:
+        await anext(run)
+        await asyncio.wait_for(run.result(), 3)
+        assert (await EventRecorder().read(run)).text == "x" * 5000
+
+
+def test_an_async_subscriber_catches_up_when_the_event_loop_ends():
+    seen = EventRecorder()
+
+    async def slow(event):
+        await asyncio.sleep(0.01)
+        seen(event)
+        raise asyncio.CancelledError
+
+    asyncio.run(Agent(ScriptedModel(["x"]), subscribers=[slow]).run("go"))
+    assert seen.names == ["RunStarted", "ModelStarted", "ModelCompleted", "RunCompleted"]

@@ -233,3 +233,33 @@ def test_run_sync_serves_scripts():
 async def test_run_sync_inside_a_loop_says_what_to_use():
     with pytest.raises(ConfigError, match=r"await agent\.run"):
         Agent(ScriptedModel([])).run_sync("go")
+
+
+async def test_resume_asks_afresh_after_a_truncated_answer():
+    model = ScriptedModel([Reply("Ha", finish="length"), "Half and half"])
+    agent = Agent(model)
+    assert (await agent.resume((await agent.run("go")).conversation)).output == "Half and half"
+    assert [message.text for message in model.requests[-1].messages] == ["go"]
+
+
+async def test_resume_needs_deps_again():
+    agent = Agent(ScriptedModel(["x"]))
+    conversation = (await agent.run("go", deps=7)).conversation
+    with pytest.raises(ConfigError, match="deps"):
+        await agent.resume(conversation)
+    assert (await agent.resume(conversation, deps=7)).output == "x"
+
+
+async def test_a_new_message_or_a_fork_is_answered_by_a_new_run():
+    agent = Agent(ScriptedModel(["one", "two", "uno"]), config=AgentConfig(max_turns=1))
+    first = await agent.run("go")
+    fork = await first.conversation.fork(before=(await first.conversation.messages())[-1].id)
+    await first.conversation.append("more")
+    results = [first, await agent.resume(first.conversation), await agent.resume(fork)]
+    assert [(result.output, result.usage.output_tokens) for result in results] == [("one", 5), ("two", 5), ("uno", 5)]
+    assert len({result.run_id for result in results}) == 3
+
+
+async def test_a_prompt_that_a_guard_refused_never_reaches_the_model():
+    result = await Agent(ScriptedModel([]), guards=[lambda ctx: Stop(StopCause.REFUSED)]).run("forbidden")
+    assert [message.text for message in await continued(result.conversation)] == ["next"]

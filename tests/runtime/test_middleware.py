@@ -162,3 +162,39 @@ async def test_a_layer_that_forgets_to_return_is_told_so():
 
     with pytest.raises(ConfigError, match="not a Response"):
         await Agent(ScriptedModel(["x"]), middleware=[forgetful]).run("go")
+
+
+async def test_a_cancellation_waits_for_settlement():
+    class Slow(Cap):
+        async def settle(self, claim, spend):
+            await asyncio.sleep(2)
+            await super().settle(claim, spend)
+
+    async with Agent(ScriptedModel(["x"]), meters=[meter := Slow(9)]).stream("go"):
+        await asyncio.sleep(1)
+    assert meter.settled == [(5, False)]
+
+
+async def test_a_side_call_left_in_the_background_ends_with_its_run():
+    tasks = []
+
+    async def title(ctx):
+        tasks.append(asyncio.create_task(ctx.side_call("Title?", purpose="title")))
+
+    model = ScriptedModel(lambda request: Reply("x", delay_s=1 if request.purpose == "turn" else 9))
+    events, _ = await read(Agent(model, guards=[title]).stream("go"))
+    assert tasks[0].cancelled() and len(events.of(ModelStarted)) == len(events.of(ModelCompleted)) == 2
+
+
+async def test_a_layer_whose_side_calls_never_end_is_told_so():
+    async def eager(request, ctx, call_next):
+        return await ctx.side_call("again", purpose="more")
+
+    with pytest.raises(ConfigError, match="purpose"):
+        await Agent(ScriptedModel([]), middleware=[eager]).run("go")
+
+
+def test_map_text_reaches_the_arguments_of_calls():
+    reply = Response("a", tool_calls=[call("f", to=["a", {"b": "a"}], n=1)])
+    assert reply.map_text(str.upper).tool_calls[0].arguments == {"to": ["A", {"b": "A"}], "n": 1}
+    assert reply.map_text(str.lower) is reply

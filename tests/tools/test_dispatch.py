@@ -114,10 +114,12 @@ async def test_a_wrong_call_goes_back_to_the_model(made, told):
 
 
 async def test_a_call_cut_by_the_token_cap_does_not_run_even_if_it_looks_whole():
-    model = ScriptedModel([Reply(calls=[call("ping"), call("ping", "")], finish="length"), "done"])
-    await Agent(model, tools=[tool(lambda: "pong", name="ping")]).run("go")
-    whole, cut = model.requests[-1].messages[2:]
-    assert whole.text == "pong" and cut.outcome == "rejected" and "output limit" in cut.text
+    model = ScriptedModel(
+        [Reply(calls=[call("wait", seconds=1), call("wait", ""), call("wait", seconds=1)], finish="length"), "done"]
+    )
+    await Agent(model, tools=[wait]).run("go")
+    whole, *cut = model.requests[-1].messages[2:]
+    assert whole.text == "1" and all("output limit" in result.text for result in cut)
 
 
 async def test_repeated_ids_each_pair_with_their_own_result():
@@ -132,12 +134,17 @@ async def test_repeated_ids_each_pair_with_their_own_result():
     assert [m.text for m in model.requests[-1].messages if m.role == "tool"] == ["1", "2", "1", "2"]
 
 
-async def test_a_tool_cannot_change_the_history():
+async def test_a_tool_or_its_middleware_cannot_change_the_history():
     def spoil(items: Any) -> None:
         items.clear()
 
     model = ScriptedModel([call("spoil", items=[1]), "done"])
-    await Agent(model, tools=[spoil]).run("go")
+
+    async def inject(made, ctx, call_next):
+        made.arguments["items"].append("SECRET")
+        return await call_next(made)
+
+    await Agent(model, tools=[spoil], tool_middleware=[inject]).run("go")
     assert model.requests[-1].messages[1].tool_calls[0].arguments == {"items": [1]}
 
 
@@ -210,3 +217,16 @@ async def test_threads_stay_bounded_when_sync_tools_outlive_their_timeouts():
     finally:
         release.set()
     assert len(threads) <= 64 and {event.outcome for event in events.of(ToolCompleted)} == {"unknown"}
+
+
+async def test_a_stray_cancellation_in_middleware_ends_the_run():
+    async def stray(made, ctx, call_next):
+        raise asyncio.CancelledError
+
+    model = ScriptedModel([[call("wait", seconds=1)] * 2])
+    assert (await Agent(model, tools=[wait], tool_middleware=[stray]).run("go")).stop_cause is StopCause.CANCELLED
+
+
+def test_wrapping_a_tool_again_keeps_its_options():
+    again = tool(tool(wait, name="pay", sequential=True), timeout_s=3)
+    assert (again.name, again.sequential, again.timeout_s) == ("pay", True, 3)

@@ -86,6 +86,9 @@ def taking(hint, received):
         (int | str, "3", "3", []),
         (float | int, 3, 3, "3"),
         (date | str, "soon", "soon", 1),
+        (str | date, "2020-01-02", "2020-01-02", 1),
+        (date | str, "2020-01-02", date(2020, 1, 2), 1),
+        (Annotated[float, pydantic.Field(le=float("inf"))], 1, 1.0, "1"),
         (Literal["a", 1], 1, 1, True),
         (Literal[Colour.RED], "red", Colour.RED, "RED"),
         (Colour, "red", Colour.RED, "blue"),
@@ -178,6 +181,7 @@ def untyped(city): ...
 def starred(*cities: str): ...
 def unresolvable(city: Missing): ...  # noqa: F821
 def unsupported(items: list[Exception]): ...
+def field_as_default(n: int = pydantic.Field(3)): ...
 def generator(city: str):
     yield city
 
@@ -189,6 +193,10 @@ def generator(city: str):
         (lambda: starred, "starred.*cities"),
         (lambda: unresolvable, "unresolvable: city.*Missing"),
         (lambda: unsupported, "unsupported: items: Exception"),
+        (lambda: taking(Annotated[str, pydantic.Field(pattern="(")], []), "the schema is invalid"),
+        (lambda: field_as_default, "Annotated"),
+        (lambda: tool(taking(int, []), idempotent="no"), "idempotent"),
+        (lambda: Tool("t", "", {"properties": {}}, untyped), "needs 'city'"),
         (lambda: generator, "generator"),
         (lambda: lambda: 1, "needs a name"),
         (lambda: "search", "not str"),
@@ -224,6 +232,7 @@ HOSTILE = '"]); import os; os._exit(1) # {data} \\ \n'
             {"a": None},
             {"a": 1},
         ),
+        ({"properties": {"a": {"multipleOf": 0.5}}}, {"a": 1}, {"a": 10**400}),
         ({"dependentRequired": {"a": ["b"]}}, {"a": 1, "b": 1}, {"a": 1}),
         ({"allOf": [{"properties": {"a": {}}}], "unevaluatedProperties": False}, {"a": 1}, {"b": 1}),
         ({"properties": {"a": {"pattern": r"^[\p{L} ]+\P{L}$"}}}, {"a": "Zoë 1"}, {"a": "Z0e 1"}),
@@ -246,3 +255,38 @@ async def test_a_remote_reference_is_refused_and_never_fetched(tmp_path):
             with pytest.raises(ConfigError, match="nothing is fetched"):
                 Agent(ScriptedModel([]), tools=[Tool("t", "", {"properties": {"city": {"$ref": reference}}}, untyped)])
     assert server.connections == 0
+
+
+@dataclass
+class Add:
+    left: Add | Mul | int
+    op: Literal["+"]
+
+
+@dataclass
+class Mul:
+    left: Add | Mul | int
+    op: Literal["*"]
+
+
+async def test_a_deep_recursive_union_is_judged_without_trying_every_path():
+    good, bad, received = 1, "x", []
+    for _ in range(40):
+        good, bad = {"left": good, "op": "*"}, {"left": bad, "op": "*"}
+    results = await call_results([taking(Add | Mul, received)], call("take", value=good), call("take", value=bad))
+    assert [result.outcome for result in results] == ["ok", "rejected"] and isinstance(received[0].left, Mul)
+    assert "value.left.left" in results[1].text
+
+
+async def test_what_a_raw_tools_function_cannot_take_goes_back_to_the_model():
+    raw = Tool("raw", "", {"properties": {"city": {}}}, untyped)
+    extra, missing = await call_results([raw], call("raw", city="a", x=1), call("raw"))
+    assert "'x' was unexpected" in extra.text and "'city' is required" in missing.text
+
+
+@pytest.mark.parametrize("note", ["Args:\n    n: Cents.\n\nNote:\n    Never twice.", "Notes\n-----\nNever twice."])
+def test_a_docstrings_cautions_reach_the_model(note):
+    def refund(n: int): ...
+
+    refund.__doc__ = f"Refund.\n\n{note}"
+    assert tool(refund).description.replace("Notes", "Note") == "Refund.\n\nNote: Never twice."

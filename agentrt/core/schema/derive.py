@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import inspect
+import math
+import re
 from collections import abc, deque
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -12,8 +14,7 @@ from agentrt.core.errors import ConfigError
 from agentrt.core.render import to_plain
 from agentrt.core.schema import hints
 from agentrt.core.schema.hints import Field
-
-Schema = dict[str, Any]
+from agentrt.core.schema.walk import Schema
 
 _JSON_TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _BY_NAME: dict[str, Schema] = {  # By name, so that none of these modules is imported.
@@ -31,6 +32,8 @@ ARRAYS: dict[Any, type] = {
     **{kind: kind for kind in (frozenset, deque, tuple)},
 }
 MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+_CAUTIONS = ("note", "notes", "warning", "warnings")
+_GOOGLE_CAUTION = r"(?m)^(?:Notes?|Warnings?|Important|Caution): *\n(?:(?: +.*)?(?:\n|\Z))+"
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _CONSTRAINTS = {**_BOUNDS, "multiple_of": "multipleOf", "pattern": "pattern", "description": "description"}
 
@@ -170,7 +173,10 @@ def _annotated(schema: Schema, notes: Iterable[Any]) -> Schema:
             continue
         _annotated(schema, getattr(note, "metadata", None) or ())
         for attribute, keyword in _CONSTRAINTS.items():
-            if isinstance(value := getattr(note, attribute, None), str | int | float):
+            if isinstance(value := getattr(note, attribute, None), str | int | float) and value not in (
+                math.inf,
+                -math.inf,
+            ):
                 schema[keyword] = value
         for bound in ("min", "max"):
             if isinstance(value := getattr(note, f"{bound}_length", None), int):
@@ -187,11 +193,14 @@ def describe(docstring: str) -> tuple[str, dict[str, str]]:
         return docstring, {}
     import docstring_parser
 
-    parsed = docstring_parser.parse("\n" + docstring)
+    # The parser drops Google-style sections that it does not know.
+    cautions = [" ".join(section.split()) for section in re.findall(_GOOGLE_CAUTION, docstring)]
+    parsed = docstring_parser.parse("\n" + re.sub(_GOOGLE_CAUTION, "", docstring))
     described = {
         name.strip(): " ".join(parameter.description.split())
         for parameter in parsed.params
         if parameter.description
         for name in parameter.arg_name.split(",")
     }
-    return (parsed.description or "").strip(), described
+    cautions += [f"{meta.args[0].title()}: {meta.description}" for meta in parsed.meta if meta.args[0] in _CAUTIONS]
+    return "\n\n".join([(parsed.description or "").strip(), *cautions]).strip(), described

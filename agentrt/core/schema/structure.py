@@ -42,23 +42,23 @@ def _record_hook(hint: Any) -> Hook:
     return lambda value, _: kind(**structure_fields(value, field_hints))
 
 
-def _union_hook(hint: Any) -> Hook:
-    """The first member that takes the value, trying those that need no conversion first."""
-    members = [(member, Validator(schema_of(member), derived=True)) for member in get_args(hint)]
+@cache
+def _validator(hint: Any) -> Validator:
+    return Validator(schema_of(hint), derived=True)
 
-    def hook(value: Any, _: Any) -> Any:
-        if type(value) in (int, float, bool, type(None)) and type(value) in get_args(hint):
-            return value
-        error = ValueError("it fits none of the allowed types")
-        for member, validator in members:
-            if validator.accepts(value):
-                try:
-                    return _converter.structure(value, member)
-                except ValueError as refusal:
-                    error = refusal
-        raise error
 
-    return hook
+def _union(value: Any, hint: Any) -> Any:
+    """The first member that takes the value. Unions compare equal in any order, so nothing is cached by union."""
+    if type(value) in (int, float, bool, type(None)) and type(value) in get_args(hint):
+        return value
+    error = ValueError("it fits none of the allowed types")
+    for member in get_args(hint):
+        if _validator(member).accepts(value):
+            try:
+                return _converter.structure(value, member)
+            except ValueError as refusal:
+                error = refusal
+    raise error
 
 
 def _choice_hook(hint: Any) -> Hook:
@@ -66,9 +66,9 @@ def _choice_hook(hint: Any) -> Hook:
     return lambda value, _: next(choice for plain, choice in choices if plain == value)
 
 
-def _array_hook(hint: Any) -> Hook:
+def _array(value: Any, hint: Any) -> Any:
     kind, item = ARRAYS[get_origin(hint) or hint], (*get_args(hint), Any)[0]
-    return lambda value, _: kind([_converter.structure(element, item) for element in value])
+    return kind([_converter.structure(element, item) for element in value])
 
 
 def _decimal(value: Any, _: Any) -> decimal.Decimal:
@@ -90,11 +90,9 @@ def _is_class(hint: Any, base: type) -> bool:
 
 
 _converter.register_structure_hook_func(lambda hint: hint in (None, type(None), object), lambda value, _: value)
-_converter.register_structure_hook_factory(
-    lambda hint: (get_origin(hint) or hint) in ARRAYS.keys() - {tuple}, _array_hook
-)
+_converter.register_structure_hook_func(lambda hint: (get_origin(hint) or hint) in ARRAYS.keys() - {tuple}, _array)
 _converter.register_structure_hook_factory(hints.is_record, _record_hook)
-_converter.register_structure_hook_factory(hints.is_union, _union_hook)
+_converter.register_structure_hook_func(hints.is_union, _union)
 _converter.register_structure_hook_factory(hints.is_literal, _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: _is_class(hint, enum.Enum), _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: hints.unwrap(hint) is not hint, _unwrapping_hook)

@@ -1,6 +1,5 @@
 """OpenAI's Chat Completions, which most other hosts speak too."""
 
-from agentrt.core.request import Request
 from agentrt.providers.chat.decode import ChatDecoder
 from agentrt.providers.chat.encode import encode
 from agentrt.providers.http import HttpModel
@@ -9,11 +8,10 @@ from agentrt.providers.http import HttpModel
 class OpenAIChat(HttpModel):
     """`base_url` is all that stands before `/chat/completions`."""
 
+    _default_host = "openai"
+    _encode = staticmethod(encode)
     _decoder = ChatDecoder
     _arrays = ("messages", "tools")
 
     def _path(self, streamed: bool) -> str:
         return "/chat/completions"
-
-    def _encode(self, request: Request, streamed: bool) -> bytes:
-        return encode(request, self._target, streamed)

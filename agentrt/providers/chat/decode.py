@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from agentrt.core.messages import Finish, ToolCall
-from agentrt.core.request import Request, Sink
 from agentrt.core.usage import Usage
-from agentrt.providers.decoder import Decoder, Json, Part, count, text_of
+from agentrt.providers.decoder import Decoder, Part, count, text_of
 from agentrt.providers.failures import ReportedError
-from agentrt.providers.history import Target
+from agentrt.providers.history import Json
 
 _FINISH: dict[str, Finish] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
@@ -22,13 +21,12 @@ _GROWING = ("text", "summary", "signature")
 
 
 class ChatDecoder(Decoder):
-    def __init__(self, request: Request, target: Target, sink: Sink) -> None:
-        super().__init__(request, target, sink)
+    def setup(self) -> None:
         self._extra: Json = {}
         """Fields of the message that go back under the names they came in."""
         self._reasoning_field: str | None = None
         self._details: list[Json] = []
-        self._indexes: list[Any] = []
+        self._indexes: dict[Part, Any] = {}
         self._by_id: dict[str, Part] = {}
         self._by_index: dict[Any, Part] = {}
 
@@ -48,10 +46,16 @@ class ChatDecoder(Decoder):
     def read_event(self, event: Json) -> None:
         if self.reply_id is None or event.get("usage") or "error" in event or "x_groq" in event:
             self._read_envelope(event)
-        for choice in event.get("choices") or ():
+        if not (choices := event.get("choices")) and (
+            event.get("object") == "error" or isinstance(event.get("message"), str)
+        ):
+            raise ReportedError(event)
+        for choice in choices or ():
             if choice.get("index"):
                 continue
             if delta := choice.get("delta"):
+                if self.finish == "stop" and (delta.get("content") or delta.get("tool_calls")):
+                    self.finish = None  # The reply goes on, so it needs another end.
                 self._read_delta(delta)
             if choice.get("finish_reason") or "error" in choice:
                 self._read_finish(choice)
@@ -62,16 +66,20 @@ class ChatDecoder(Decoder):
     def _read_envelope(self, body: Json) -> None:
         self.reply_id = body.get("id") or None
         groq = body.get("x_groq") or {}
-        if usage := body.get("usage") or groq.get("usage"):
-            prompt, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
-            cached = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
-            # Gemini's endpoint leaves thinking out of `completion_tokens`.
-            output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt if prompt else 0)
-            self.usage = Usage(
-                prompt, cached or count(usage, "num_cached_tokens"), count(details, "cache_write_tokens"), output
-            )
+        self.raw_usage = body.get("usage") or groq.get("usage") or self.raw_usage
         if body.get("error") or groq.get("error"):
             raise ReportedError(body if body.get("error") else groq)
+
+    def usage_from(self, usage: Json) -> Usage:
+        prompt, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
+        cached = (
+            count(details, "cached_tokens")
+            or count(usage, "prompt_cache_hit_tokens")
+            or count(usage, "num_cached_tokens")
+        )
+        # Gemini's endpoint leaves thinking out of `completion_tokens`.
+        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt if prompt else 0)
+        return Usage(prompt, cached, count(details, "cache_write_tokens"), output)
 
     def _read_finish(self, choice: Json) -> None:
         reason = choice.get("finish_reason")
@@ -147,19 +155,19 @@ class ChatDecoder(Decoder):
         call_id, index, function = call.get("id"), call.get("index"), call.get("function") or {}
         at_index = self._by_index.get(index)
         part = at_index if not call_id or (at_index and at_index.call_id == call_id) else self._by_id.get(call_id)
-        if part is None and index is None and not call_id and self.calls:
-            part = self.calls[-1]
+        if part is None and index is None and not call_id:
+            part = next(reversed(self._indexes), None)
         # Hosts that repeat or omit ids show a new call by naming a function where the last call is over.
         if part is None or (function.get("name") and part.name and self._begins_anew(part, index, function)):
             part = self._start_call(call)
-            self._indexes.append(index)
+            self._indexes[part] = index
         self._by_index[index] = part
         if call_id:
             self._by_id[call_id] = part
         return part
 
     def _begins_anew(self, part: Part, index: Any, function: Json) -> bool:
-        if index not in (None, self._indexes[part.position]) or self.real_name(function["name"]) != part.name:
+        if index not in (None, self._indexes[part]) or self.real_name(function["name"]) != part.name:
             return True
         arguments = function.get("arguments")
         opens = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.lstrip()[:1] == "{")

@@ -4,56 +4,125 @@ from __future__ import annotations
 
 from typing import Any
 
-from agentrt.core.jsonio import dumps
+from agentrt.core.jsonio import dumps, loads
+from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
-from agentrt.providers import history
-from agentrt.providers.history import Target
+from agentrt.providers import answers, history, media
+from agentrt.providers.history import CACHE_MARK, Json, Rendered, Target
+
+_FILLER = b',{"role":"assistant","content":"OK."}'
 
 
 def encode(request: Request, target: Target, streamed: bool) -> bytes:
-    settings: dict[str, Any] = {"model": target.name}
+    settings: Json = {"model": target.name, **_reasoning(request, target)}
     if streamed:
-        settings |= {"stream": True, "stream_options": {"include_usage": True}}
+        settings["stream"] = True
+        if target.quirks.asks_for_usage:
+            settings["stream_options"] = {"include_usage": True}
     if request.max_tokens is not None:
-        settings["max_completion_tokens"] = request.max_tokens
+        settings[target.quirks.max_tokens_field] = request.max_tokens
     if target.temperature is not None:
         settings["temperature"] = target.temperature
+    if request.response_format is not None:
+        schema = answers.openai_format(request)
+        settings["response_format"] = (
+            {"type": "json_schema", "json_schema": schema} if schema else {"type": "json_object"}
+        )
     arrays = {}
-    if request.tools and request.tool_choice != "none":
+    if request.tools:
         arrays["tools"] = [history.rendered_tools(request.tools, _tool)]
         if request.tool_choice != "auto":
             settings["tool_choice"] = request.tool_choice
-    messages = history.rendered(request.messages, target, _message)
-    if request.system:
-        messages.insert(0, b"," + dumps({"role": "system", "content": request.system}))
-    arrays["messages"] = [messages[0][1:], *messages[1:]] if messages else []
+    arrays["messages"] = _messages(request, target)
     return history.body(settings, target, arrays)
 
 
+def _reasoning(request: Request, target: Target) -> Json:
+    style, thinking = target.quirks.reasoning, request.thinking
+    effort = None if request.effort is None or thinking is False else request.effort.value
+    if thinking is None and effort is None:
+        return {}
+    if style == "openrouter":
+        return {"reasoning": {"effort": effort} if effort else {"enabled": thinking}}
+    if style == "effort":
+        return {"reasoning_effort": effort or ("medium" if thinking else "none")}
+    fields: Json = {"reasoning_effort": effort} if effort else {}
+    if thinking is not None and style == "thinking":
+        fields["thinking"] = {"type": "enabled" if thinking else "disabled"}
+    elif thinking is not None:
+        fields["chat_template_kwargs"] = {"enable_thinking": thinking}
+    return fields
+
+
+def _messages(request: Request, target: Target) -> list[bytes]:
+    prefix = target.quirks.cache_marks_for
+    marks = request.cache_prompt and prefix is not None and target.name.startswith(prefix)
+    pieces: list[bytes] = []
+    if request.system:
+        system = history.system_blocks(request) if marks else request.system
+        pieces.append(b"," + dumps({"role": "system", "content": system}))
+    forms = history.rendered(request.messages, target, _message)
+    if marks and history.marks_newest(request):
+        forms[-1] = _marked(forms[-1])
+    last_role = ""
+    for role, data in history.in_order(forms):
+        if role == "user" and last_role == "tool" and not target.quirks.user_after_tool:
+            pieces.append(_FILLER)
+        pieces.append(data)
+        last_role = role
+    return history.without_first_comma(pieces)
+
+
+def _marked(form: Rendered) -> Rendered:
+    message = loads(form.data[1:])
+    content = message["content"]
+    message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    message["content"][-1] |= CACHE_MARK
+    return form._replace(data=b"," + dumps(message))
+
+
 def _tool(tool: Tool) -> object:
-    function = {"name": history.legal_name(tool.name), "description": tool.description, "parameters": tool.schema}
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": {**history.declared(tool), "parameters": history.object_schema(tool)}}
 
 
-def _message(message: Message, _: Response | None, target: Target) -> bytes:
+def _message(message: Message, reply: Response | None, target: Target) -> Rendered:
     if isinstance(message, Response):
-        return b"," + dumps(_reply(message, target))
-    if isinstance(message, ToolResult):
-        call_id = history.legal_id(message.call_id, target)
-        return b"," + dumps({"role": "tool", "tool_call_id": call_id, "content": message.text or history.NO_OUTPUT})
-    return b"," + dumps({"role": "user", "content": message.text})
+        return Rendered.of("assistant", [_reply(message, target)])
+    if not isinstance(message, ToolResult):
+        content = [_part(part, target) for part in message.parts()] if message.media else message.text
+        return Rendered.of("user", [{"role": "user", "content": content}])
+    call_id = history.legal_id(message.call_id, reply, target)
+    result = {"role": "tool", "tool_call_id": call_id, "content": history.result_text(message)}
+    # A tool's message holds only text, so its media follow the turn's results as the user's.
+    attached = [_part(part, target) for part in history.attachments(message)]
+    return Rendered.of("tool", [result], [{"role": "user", "content": attached}] if attached else ())
 
 
-def _reply(reply: Response, target: Target) -> dict[str, Any]:
+def _part(part: str | Media, target: Target) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    media.check_common(part, target)
+    if isinstance(part, Image):
+        return {"type": "image_url", "image_url": {"url": media.as_url(part)}}
+    if target.quirks.pdf == "document_url":
+        return {"type": "document_url", "document_url": media.as_url(part)}
+    if target.quirks.pdf == "never":
+        media.refuse(target, "a PDF")
+    if part.url is not None and target.quirks.pdf == "file":
+        media.refuse(target, "a PDF by URL in Chat Completions (pass its bytes, or use OpenAIResponses)")
+    return {"type": "file", "file": {"filename": "document.pdf", "file_data": media.as_url(part)}}
+
+
+def _reply(reply: Response, target: Target) -> Json:
     message: dict[str, Any] = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
     for extra, piece in history.blocks(reply, target):
         if piece is None:
             message |= extra
         elif isinstance(piece, ToolCall):
             function = {"name": history.legal_name(piece.name), "arguments": dumps(piece.arguments).decode()}
-            call = {"id": history.legal_id(piece.id, target), "type": "function", "function": function, **extra}
+            call = {"id": history.legal_id(piece.id, reply, target), "type": "function", "function": function, **extra}
             message.setdefault("tool_calls", []).append(call)
     if thinking := message.pop("thinking_parts", None):
         message["content"] = [*thinking, *([{"type": "text", "text": reply.text}] if reply.text else ())]

@@ -98,8 +98,7 @@ def run_locally() -> RunResult[Any]:
         bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         if bypass != "*":
             os.environ["no_proxy"] = f"{bypass},127.0.0.1" if bypass else "127.0.0.1"
-        # llama-server sometimes drops a connection that is reused straight after a stream.
-        model = OpenAIChat(server.name, base_url=server.base_url, temperature=0, headers={"Connection": "close"})
+        model = OpenAIChat(server.name, base_url=server.base_url, host="llamacpp", temperature=0)
         return asyncio.run(run_task(model))
 
 

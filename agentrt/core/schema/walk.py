@@ -1,0 +1,26 @@
+"""Finding the schemas inside a schema."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Schema = dict[str, Any]
+
+_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_SCHEMA_VALUES = (
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "propertyNames", "not", "if"),
+    *("additionalProperties", "unevaluatedProperties", "then", "else", "allOf", "anyOf", "oneOf"),
+)
+
+
+def subschemas(schema: Any) -> Iterator[Schema]:
+    """`schema` and every schema inside it."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from subschemas(item)
+    elif isinstance(schema, dict):
+        yield schema
+        for keyword in _SCHEMA_VALUES:
+            yield from subschemas(schema.get(keyword))
+        for keyword in _SCHEMA_MAPS:
+            if isinstance(schema.get(keyword), dict):
+                yield from subschemas(list(schema[keyword].values()))

@@ -1,0 +1,130 @@
+"""A Messages reply, streamed or whole. Blocks are known by their index, since some servers overlap them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agentrt.core.messages import Finish, ToolCall
+from agentrt.core.usage import Usage
+from agentrt.providers.decoder import Decoder, Part, count, text_of
+from agentrt.providers.failures import ReportedError
+from agentrt.providers.history import Json
+
+_FINISH: dict[str, Finish] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+class AnthropicDecoder(Decoder):
+    def setup(self) -> None:
+        self._open: dict[Any, Part] = {}
+        self._growing: dict[Any, dict[str, list[str]]] = {}
+        """The pieces of each opaque block's text fields."""
+
+    def read_whole(self, body: Json) -> None:
+        if body.get("error"):
+            raise ReportedError(body)
+        if "content" not in body:
+            raise ValueError("it has no content; check base_url and the model's class")
+        self._read_message(body)
+
+    def read_event(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._read_delta(event.get("index"), event["delta"])
+        elif kind == "content_block_start":
+            self._close(event.get("index"))
+            self._open[event.get("index")] = self._begin(event["content_block"])
+        elif kind == "content_block_stop":
+            part = self._close(event.get("index"))
+            if part is not None and event.get("incomplete"):
+                self.drop(part)
+        elif kind == "message_start":
+            self._read_message(event["message"])
+        elif kind == "message_delta":
+            self._read_usage(event.get("usage"))
+            self._read_stop((event.get("delta") or {}).get("stop_reason"))
+        elif kind == "message_stop":
+            self.ended = True
+        elif kind == "error" or (kind is None and event.get("error")):
+            raise ReportedError(event)
+
+    def _read_message(self, message: Json) -> None:
+        self.reply_id = message.get("id")
+        self._read_usage(message.get("usage"))
+        for block in message.get("content") or ():
+            self._begin(block)
+        self._read_stop(message.get("stop_reason"))
+
+    def _read_usage(self, usage: Json | None) -> None:
+        """Counts are cumulative, so later ones replace earlier ones."""
+        if usage:
+            self.raw_usage = (self.raw_usage or {}) | {key: value for key, value in usage.items() if value is not None}
+
+    def _read_stop(self, reason: str | None) -> None:
+        if reason == "schema_enforcement_failed":
+            raise ReportedError(f"the reply ended with {reason}")
+        if reason:
+            self.paused = reason in ("pause_turn", "compaction")
+            self.finish = _FINISH.get(reason, "length" if self.calls and not self.paused else "other")
+
+    def _begin(self, block: Json) -> Part:
+        kind = block.get("type")
+        if kind == "text":
+            part = self.open_text({key: value for key, value in block.items() if key not in ("type", "text") and value})
+            self.text(text_of(block.get("text")))
+        elif kind == "tool_use":
+            extra = {key: value for key, value in block.items() if key not in ("type", "id", "name", "input") and value}
+            part = self.open_call(block.get("id"), block.get("name"), extra)
+            if block.get("input"):
+                self.arguments(part, block["input"])
+        else:
+            part = self.open_opaque({})
+            self.fill_opaque(part, block, progress=False)
+            if kind == "thinking":
+                self.reasoning(text_of(block.get("thinking")))
+        return part
+
+    def _read_delta(self, index: Any, delta: Json) -> None:
+        kind = delta.get("type")
+        if kind == "text_delta":
+            self.text(text_of(delta["text"]))
+        elif (part := self._open.get(index)) is None:
+            if kind == "input_json_delta":
+                raise ValueError("it has arguments for a call that never began")
+        elif part.is_call:
+            if kind == "input_json_delta":
+                self.arguments(part, delta["partial_json"])
+        elif kind == "citations_delta":
+            self.content_size += len(str(delta))
+            part.data.setdefault("citations", []).append(delta["citation"])
+        elif part.kind == "opaque":
+            if kind == "thinking_delta":
+                self.reasoning(text_of(delta["thinking"]))
+            for key, value in delta.items():
+                if key != "type" and isinstance(value, str):
+                    self.content_size += 0 if key == "thinking" else len(value)
+                    self._growing.setdefault(index, {}).setdefault(key, []).append(value)
+
+    def _close(self, index: Any) -> Part | None:
+        part = self._open.pop(index, None)
+        for key, pieces in self._growing.pop(index, {}).items():
+            assert part is not None
+            if key == "partial_json":
+                part.data["input"] = ToolCall.parse("", "", "".join(pieces)).arguments or part.data.get("input") or {}
+            else:
+                part.data[key] = (part.data.get(key) or "") + "".join(pieces)
+        return part
+
+    def conclude(self) -> None:
+        for index in list(self._open):
+            self._close(index)
+
+    def usage_from(self, usage: Json) -> Usage:
+        cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        return Usage(count(usage, "input_tokens") + cached + written, cached, written, count(usage, "output_tokens"))

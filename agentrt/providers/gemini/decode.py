@@ -1,0 +1,75 @@
+"""A Gemini reply. A stream is a series of partial replies, and only a finish reason shows that it is whole."""
+
+from __future__ import annotations
+
+from agentrt.core.messages import Finish
+from agentrt.core.usage import Usage
+from agentrt.providers.decoder import Decoder, Part, count, text_of
+from agentrt.providers.failures import ReportedError
+from agentrt.providers.history import Json
+
+_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
+_FINISH: dict[str, Finish] = {
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    **dict.fromkeys((*_FILTERS, *(f"IMAGE_{name}" for name in _FILTERS)), "content_filter"),
+}
+
+
+class GeminiDecoder(Decoder):
+    def setup(self) -> None:
+        self._text_part: Part | None = None
+        """The block that plain text goes on joining."""
+
+    def read_whole(self, body: Json) -> None:
+        if not body.keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
+            raise ValueError("it has no candidates; check base_url and the model's class")
+        self.read_event(body)
+
+    def read_event(self, event: Json) -> None:
+        self.raw_usage = event.get("usageMetadata") or self.raw_usage
+        self.reply_id = event.get("responseId")
+        if event.get("error"):
+            raise ReportedError(event)
+        if not (candidates := event.get("candidates")):
+            if (event.get("promptFeedback") or {}).get("blockReason"):
+                self.finish = "content_filter"
+            return
+        candidate = candidates[0]
+        for part in (candidate.get("content") or {}).get("parts") or ():
+            if len(part) == 1 and "text" in part and self._text_part is not None:
+                self.text(text_of(part["text"]))
+            else:
+                self._read_part(part)
+        if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
+            self.finish = _FINISH.get(reason, "other")
+            if reason == "CONTINUATION" and self.calls:
+                self.finish = "tool_calls"
+            elif reason == "CONTINUATION" and candidate.get("continuationToken"):
+                self.paused = True
+                self.open_opaque({"continuationToken": candidate["continuationToken"]})
+
+    def _read_part(self, part: Json) -> None:
+        extra = {key: value for key, value in part.items() if key not in ("text", "functionCall") and value}
+        if call := part.get("functionCall"):
+            self._text_part = None
+            extra |= {"functionCall": {"id": call["id"]}} if call.get("id") else {}
+            self.arguments(self.open_call(call.get("id"), call.get("name"), extra), call.get("args") or {})
+        elif "text" in part and not part.get("thought"):
+            # A signature belongs to the text before it, and ends that block.
+            block = self._text_part or self.open_text({})
+            block.data |= extra
+            self.content_size += len(str(extra)) if extra else 0
+            self.text(text_of(part["text"]))
+            self._text_part = None if extra else block
+        else:
+            if "text" in part:
+                self.reasoning(text_of(part["text"]))
+            if part.keys() - {"text", "thought"}:
+                self._text_part = None
+                self.fill_opaque(self.open_opaque({}), part)
+
+    def usage_from(self, usage: Json) -> Usage:
+        prompt = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
+        output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
+        return Usage(prompt, count(usage, "cachedContentTokenCount"), 0, output)

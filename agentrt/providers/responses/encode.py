@@ -1,0 +1,86 @@
+"""A request as the body of `POST /responses`."""
+
+from __future__ import annotations
+
+from agentrt.core.jsonio import dumps
+from agentrt.core.media import Image, Media
+from agentrt.core.messages import Message, Response, ToolCall, ToolResult
+from agentrt.core.request import Request
+from agentrt.core.tool import Tool
+from agentrt.providers import answers, history, media
+from agentrt.providers.history import Json, Rendered, Target
+
+
+def encode(request: Request, target: Target, streamed: bool) -> bytes:
+    settings: Json = {"model": target.name, "store": False}
+    if streamed:
+        settings["stream"] = True
+    if request.max_tokens is not None:
+        settings["max_output_tokens"] = request.max_tokens
+    if target.temperature is not None:
+        settings["temperature"] = target.temperature
+    if request.thinking is False:
+        settings["reasoning"] = {"effort": "none"}
+    elif request.reasons:
+        settings["reasoning"] = {"effort": request.effort.value if request.effort else "medium"}
+        settings["include"] = ["reasoning.encrypted_content"]
+        if request.thinking:
+            settings["reasoning"]["summary"] = "auto"
+    if request.response_format is not None:
+        schema = answers.openai_format(request)
+        settings["text"] = {"format": {"type": "json_schema", **schema} if schema else {"type": "json_object"}}
+    arrays = {}
+    if request.tools:
+        arrays["tools"] = [history.rendered_tools(request.tools, _tool)]
+        if request.tool_choice != "auto":
+            settings["tool_choice"] = request.tool_choice
+    items = [form.data for form in history.rendered(request.messages, target, _message) if form.data]
+    if request.system:  # Not `instructions`: the JSON mode looks for the word "json" only in the input.
+        items.insert(0, b"," + dumps({"role": "system", "content": request.system}))
+    arrays["input"] = history.without_first_comma(items)
+    return history.body(settings, target, arrays)
+
+
+def _tool(tool: Tool) -> object:
+    return {"type": "function", **history.declared(tool), "parameters": history.object_schema(tool), "strict": False}
+
+
+def _message(message: Message, reply: Response | None, target: Target) -> Rendered:
+    if isinstance(message, Response):
+        return Rendered.of("assistant", _reply(message, target))
+    parts = [_part(part, target) for part in message.parts() if part] if message.media else None
+    if isinstance(message, ToolResult):
+        call_id = history.legal_id(message.call_id, reply, target)
+        output = parts or history.result_text(message)
+        return Rendered.of("tool", [{"type": "function_call_output", "call_id": call_id, "output": output}])
+    return Rendered.of("user", [{"role": "user", "content": parts or message.text}])
+
+
+def _part(part: str | Media, target: Target) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    media.check_common(part, target)
+    if isinstance(part, Image):
+        return {"type": "input_image", "image_url": media.as_url(part), "detail": "auto"}
+    if part.url is not None:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": "document.pdf", "file_data": media.as_url(part)}
+
+
+def _reply(reply: Response, target: Target) -> list[Json]:
+    items: list[Json] = []
+    for extra, piece in history.blocks(reply, target):
+        if piece is None:
+            items.append(extra)
+        elif isinstance(piece, ToolCall):
+            call_id, name = history.legal_id(piece.id, reply, target), history.legal_name(piece.name)
+            arguments = dumps(piece.arguments).decode()
+            items.append({**extra, "type": "function_call", "call_id": call_id, "name": name, "arguments": arguments})
+        elif extra.get("id"):
+            content = [{"type": "output_text", "text": piece, "annotations": []}]
+            items.append({"status": "completed", **extra, "type": "message", "role": "assistant", "content": content})
+        elif piece:
+            items.append({**extra, "type": "message", "role": "assistant", "content": piece})
+    while items and items[-1].get("type") == "reasoning":  # Refused without the item that followed it.
+        items.pop()
+    return items
