@@ -1,15 +1,37 @@
 """An asyncio agent runtime: one small loop, typed events, and middleware round each model call."""
 
 from agentrt.agent import Agent
+from agentrt.core.caching import CachePolicy, ResponseCache
 from agentrt.core.config import AgentConfig
 from agentrt.core.context import RunContext
 from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Record
-from agentrt.core.errors import AgentError, ConfigError, ContextOverflow, ConversationBusy, IncompleteRun, ModelError
+from agentrt.core.errors import (
+    AgentError,
+    ConfigError,
+    ContextOverflow,
+    ConversationBusy,
+    EmptyResponse,
+    IncompleteRun,
+    InvalidToolArgs,
+    LimitExceeded,
+    ModelError,
+    StructuredOutputError,
+    UnknownTool,
+)
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.media import PDF, Image
 from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
-from agentrt.core.policy import PayloadCapture, RunPolicy
+from agentrt.core.policy import (
+    FallbackPolicy,
+    InvalidArgsPolicy,
+    PayloadCapture,
+    RetryPolicy,
+    Rewrite,
+    RunLimits,
+    RunPolicy,
+    UnknownToolPolicy,
+)
 from agentrt.core.request import Effort, Request
 from agentrt.core.result import RunResult
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
@@ -23,32 +45,45 @@ __all__ = [
     "Agent",
     "AgentConfig",
     "AgentError",
+    "CachePolicy",
     "ConfigError",
     "ContextOverflow",
     "Conversation",
     "ConversationBusy",
     "Effort",
+    "EmptyResponse",
+    "FallbackPolicy",
     "FinishRun",
     "Image",
     "IncompleteRun",
+    "InvalidArgsPolicy",
+    "InvalidToolArgs",
+    "LimitExceeded",
     "ModelError",
     "Note",
     "PayloadCapture",
     "Record",
     "Request",
     "Response",
+    "ResponseCache",
     "ResponseFormat",
+    "RetryPolicy",
+    "Rewrite",
     "RunContext",
     "RunHandle",
+    "RunLimits",
     "RunPolicy",
     "RunResult",
     "Stop",
     "StopCause",
+    "StructuredOutputError",
     "Tool",
     "ToolCall",
     "ToolContext",
     "ToolError",
     "ToolResult",
+    "UnknownTool",
+    "UnknownToolPolicy",
     "Usage",
     "UserMessage",
     "WrapUp",

@@ -5,20 +5,25 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Generic, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Generic, Self, Unpack, overload
+
+from typing_extensions import TypeForm, TypeVar
 
 from agentrt import assembly, overrides
-from agentrt.core.config import AgentConfig, ConfigChanges
-from agentrt.core.context import Guard, Layer, Meter, ToolLayer
+from agentrt.core.caching import ResponseCache
+from agentrt.core.config import AgentConfig
+from agentrt.core.context import Guard, Layer, Meter, RunContext, ToolLayer
 from agentrt.core.conversation import Conversation, new_id
 from agentrt.core.entries import RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import Event
 from agentrt.core.fields import check_keys, checked, group, instance, optional, text
+from agentrt.core.formats import format_for
 from agentrt.core.messages import Prompt, UserMessage
-from agentrt.core.policy import PayloadCapture, PolicyChanges, RunPolicy
+from agentrt.core.options import Capture, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
+from agentrt.core.policy import PayloadCapture, RunPolicy
 from agentrt.core.request import Model
 from agentrt.core.result import Output, RunResult
 from agentrt.core.tool import Deps, Tool
@@ -31,16 +36,10 @@ from agentrt.tools.binding import as_tools
 from agentrt.tools.dispatch import dispatch
 from agentrt.tools.function import is_async
 
-Capture: TypeAlias = PayloadCapture | Mapping[str, bool] | None
+T = TypeVar("T")
 
 
-class RunOptions(TypedDict, Generic[Deps], total=False):
-    deps: Deps
-    tenant: str | None
-    config: ConfigChanges | None
-    policy: PolicyChanges | None
-    model: Model | str | None
-    tools: Sequence[Tool | Callable[..., Any]] | None
+_RUN_KEYWORDS = (*RunOptions.__annotations__, "output_type")
 
 
 class Agent(Generic[Deps, Output]):
@@ -52,6 +51,8 @@ class Agent(Generic[Deps, Output]):
         config: AgentConfig | None = None,
         policy: RunPolicy | None = None,
         instructions: assembly.Instructions | None = None,
+        output_type: TypeForm[Output] | None = None,
+        output_validator: Callable[[Output, RunContext[Deps]], object] | None = None,
         middleware: Iterable[Layer] = (),
         tool_middleware: Iterable[ToolLayer] = (),
         stack: Callable[[list[Layer]], Iterable[Layer]] | None = None,
@@ -59,10 +60,12 @@ class Agent(Generic[Deps, Output]):
         meters: Iterable[Meter] = (),
         subscribers: Iterable[Callable[[Event], object]] = (),
         observers: Iterable[Callable[[Event], object]] = (),
+        cache: ResponseCache | None = None,
         name: str | None = None,
     ) -> None:
         _functions("instructions", [] if isinstance(instructions, str | None) else [instructions], 1)
-        layers = assembly.layers(_functions("middleware", middleware, 3))
+        _functions("output_validator", [] if output_validator is None else [output_validator], 2)
+        layers = assembly.layers(_functions("middleware", middleware, 3), cache, output_validator)
         if stack is not None:
             layers = _functions("stack", _functions("stack", [stack], 1)[0](layers), 3)
         observers = _functions("observers", observers, 1)
@@ -74,20 +77,22 @@ class Agent(Generic[Deps, Output]):
         if not all(is_async(meter.reserve) and is_async(meter.settle) for meter in extra_meters):
             raise ConfigError("a meter's reserve and settle must be async")
         self._models = assembly.Models()
-        self._blueprint = Blueprint(
+        blueprint = Blueprint(
             name=checked("name", optional(text), name),
             model=self._models.resolve(model),
             tools=as_tools(tools),
             config=checked("config", group(AgentConfig), {} if config is None else config),
             policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
+            output_format=None if output_type is None else format_for(output_type),
             layers=tuple(layers),
             guards=tuple(assembly.guards(_functions("guards", guards, 1))),
-            meters=lambda ctx: extra_meters,
+            meters=partial(assembly.meters, extra_meters),
             system=partial(assembly.system_prompt, instructions),
             dispatch=partial(dispatch, _functions("tool_middleware", tool_middleware, 3)),
             resolve_model=self._models.resolve,
             bus=Bus(observers, _functions("subscribers", subscribers, 1)),
         )
+        self._blueprint = assembly.complete(blueprint)
 
     @property
     def name(self) -> str | None:
@@ -109,49 +114,69 @@ class Agent(Generic[Deps, Output]):
     def policy(self) -> RunPolicy:
         return self._blueprint.policy
 
+    @overload
     async def run(
-        self, prompt: Prompt, *, conversation: Conversation | None = None, **options: Unpack[RunOptions[Deps]]
-    ) -> RunResult[Output]:
+        self, prompt: Prompt, *, output_type: TypeForm[T], **options: Unpack[StartOptions[Deps]]
+    ) -> RunResult[T]: ...
+    @overload
+    async def run(self, prompt: Prompt, **options: Unpack[StartOptions[Deps]]) -> RunResult[Output]: ...
+    async def run(self, prompt: Prompt, **options: Any) -> RunResult[Any]:
         """Run to the end and return the result."""
-        async with self._handle(UserMessage.of(prompt), conversation, options) as run:
+        async with self._handle(UserMessage.of(prompt), options.pop("conversation", None), options) as run:
             return await run.result()
 
+    @overload
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        conversation: Conversation | None = None,
-        capture: Capture = None,
-        **options: Unpack[RunOptions[Deps]],
-    ) -> RunHandle[Output]:
+        self, prompt: Prompt, *, output_type: TypeForm[T], **options: Unpack[StreamOptions[Deps]]
+    ) -> RunHandle[T]: ...
+    @overload
+    def stream(self, prompt: Prompt, **options: Unpack[StreamOptions[Deps]]) -> RunHandle[Output]: ...
+    def stream(self, prompt: Prompt, **options: Any) -> RunHandle[Any]:
         """Use as `async with agent.stream(...) as run`. Leaving the block cancels a run that has not ended."""
-        return self._handle(UserMessage.of(prompt), conversation, options, streamed=True, capture=capture)
+        return self._handle(UserMessage.of(prompt), options.pop("conversation", None), options, streamed=True)
 
-    async def resume(self, conversation: Conversation, **options: Unpack[RunOptions[Deps]]) -> RunResult[Output]:
+    @overload
+    async def resume(
+        self, conversation: Conversation, *, output_type: TypeForm[T], **options: Unpack[RunOptions[Deps]]
+    ) -> RunResult[T]: ...
+    @overload
+    async def resume(self, conversation: Conversation, **options: Unpack[RunOptions[Deps]]) -> RunResult[Output]: ...
+    async def resume(self, conversation: Conversation, **options: Any) -> RunResult[Any]:
         """Go on with the conversation's last run: the same id, overrides and totals."""
         async with self._handle(None, conversation, options) as run:
             return await run.result()
 
+    @overload
     def stream_resume(
-        self, conversation: Conversation, *, capture: Capture = None, **options: Unpack[RunOptions[Deps]]
-    ) -> RunHandle[Output]:
+        self, conversation: Conversation, *, output_type: TypeForm[T], **options: Unpack[StreamResumeOptions[Deps]]
+    ) -> RunHandle[T]: ...
+    @overload
+    def stream_resume(
+        self, conversation: Conversation, **options: Unpack[StreamResumeOptions[Deps]]
+    ) -> RunHandle[Output]: ...
+    def stream_resume(self, conversation: Conversation, **options: Any) -> RunHandle[Any]:
         """`resume`, with the events of `stream`."""
-        return self._handle(None, conversation, options, streamed=True, capture=capture)
+        return self._handle(None, conversation, options, streamed=True)
 
+    @overload
     def run_sync(
-        self, prompt: Prompt, *, conversation: Conversation | None = None, **options: Unpack[RunOptions[Deps]]
-    ) -> RunResult[Output]:
+        self, prompt: Prompt, *, output_type: TypeForm[T], **options: Unpack[StartOptions[Deps]]
+    ) -> RunResult[T]: ...
+    @overload
+    def run_sync(self, prompt: Prompt, **options: Unpack[StartOptions[Deps]]) -> RunResult[Output]: ...
+    def run_sync(self, prompt: Prompt, **options: Any) -> RunResult[Any]:
         """`run`, for a script with no event loop."""
         if asyncio._get_running_loop() is not None:
             raise ConfigError("run_sync cannot be used inside an event loop; use `await agent.run(...)`")
 
-        async def run_and_flush() -> RunResult[Output]:
+        async def run_and_flush() -> Any:
             try:
-                return await self.run(prompt, conversation=conversation, **options)
+                return await self.run(prompt, **options)
             finally:
                 await self._blueprint.bus.flush()
 
-        return asyncio.run(run_and_flush())
+        result: RunResult[Any] = asyncio.run(run_and_flush())
+        return result
 
     def subscribe(self, *, capture: Capture = None) -> Subscription:
         """Use as `async with agent.subscribe() as events`, for the events of every run but their deltas."""
@@ -172,12 +197,12 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: UserMessage | None,
         conversation: Conversation | None,
-        options: Mapping[str, Any],
+        options: dict[str, Any],
         *,
         streamed: bool = False,
-        capture: Capture = None,
     ) -> RunHandle[Any]:
-        check_keys("a run", options, RunOptions.__annotations__, "A setting goes in config= or policy=.")
+        capture = options.pop("capture", None) if streamed else None
+        check_keys("a run", options, _RUN_KEYWORDS, "A setting goes in config= or policy=.")
         if conversation is None and prompt is not None:
             conversation = Conversation()
         conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)

@@ -7,19 +7,43 @@ import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-from agentrt.core.context import Guard, Layer, RunContext
-from agentrt.core.errors import ConfigError
+from agentrt.core.caching import ResponseCache
+from agentrt.core.context import Guard, Layer, Meter, RunContext
+from agentrt.core.errors import ConfigError, nearest_first
+from agentrt.core.fields import checked, text
+from agentrt.core.policy import Rewrite
 from agentrt.core.request import Model
 from agentrt.guards.turn_ceiling import turn_ceiling
+from agentrt.middleware import Cache, EmptyReplyRecovery, Fallback, OutputValidation, Retry
+from agentrt.middleware.output import OutputValidator
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.limits import CallLimit
 
 Instructions: TypeAlias = str | Callable[[RunContext], str | None] | Callable[[RunContext], Awaitable[str | None]]
 
 _MOST_NAMES = 256
 
 
-def layers(middleware: list[Layer]) -> list[Layer]:
-    """Outermost first."""
-    return [*middleware]
+def layers(middleware: list[Layer], cache: ResponseCache | None, validator: OutputValidator | None) -> list[Layer]:
+    """Outermost first. The built-in layers read each run's own settings, so one stack serves every run."""
+    caching = [] if cache is None else [Cache(cache)]
+    return [*middleware, OutputValidation(validator), Fallback(), *caching, EmptyReplyRecovery(), Retry()]
+
+
+def meters(extra: list[Meter], ctx: RunContext) -> list[Meter]:
+    most = ctx.policy.limits.max_model_calls
+    return extra if most is None else [CallLimit(most, ctx.transcript.run.model_calls), *extra]
+
+
+def complete(blueprint: Blueprint) -> Blueprint:
+    """Check what only the settings together can show, before any model is called."""
+    policy, names = blueprint.policy, [tool.name for tool in blueprint.tools]
+    if isinstance(rule := policy.unknown_tool, Rewrite) and rule.name not in names:
+        known = ", ".join(nearest_first(rule.name, names)) or "none"
+        raise ConfigError(f"unknown_tool rewrites to {rule.name!r}, which is not a tool; the tools are {known}")
+    for model in policy.fallback.models if policy.fallback else ():
+        blueprint.resolve_model(model)
+    return blueprint
 
 
 def guards(extra: list[Guard]) -> list[Guard]:
@@ -57,6 +81,7 @@ class Models:
                 raise ConfigError(
                     f'a model is "host:model" or an instance of a Model subclass, not {type(model).__name__}'
                 )
+            checked("a model's name", text, getattr(model, "name", None))
             self._used[id(model)] = model
         resolved: Model = model
         return resolved

@@ -8,13 +8,15 @@ from typing import Any
 
 import attrs
 
+from agentrt import assembly
 from agentrt.core.entries import RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import Settings, settable
+from agentrt.core.formats import format_for
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.tools.binding import as_tools
 
-KEYWORDS = ("config", "policy", "model", "tools")
+KEYWORDS = ("config", "policy", "model", "tools", "output_type")
 _SETTINGS = ("config", "policy")
 
 
@@ -24,7 +26,9 @@ def apply(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
         changes["model"] = blueprint.resolve_model(overrides["model"])
     if "tools" in overrides:
         changes["tools"] = as_tools((*blueprint.tools, *overrides["tools"]))
-    return attrs.evolve(blueprint, **changes) if changes else blueprint
+    if "output_type" in overrides:
+        changes["output_format"] = format_for(overrides["output_type"])
+    return assembly.complete(attrs.evolve(blueprint, **changes)) if changes else blueprint
 
 
 def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,7 +73,7 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     merged = dict(base)
     for key, value in changes.items():
         value = value.as_changes() if isinstance(value, Settings) else value
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and key != "schema":
             under = merged.get(key)
             under = _fields(under) if isinstance(under, Settings) else under
             value = _merge(under if isinstance(under, Mapping) else {}, value)

@@ -14,12 +14,12 @@ from targets import DEFAULT_TARGETS, TARGETS
 from venvs import BenchError
 from workloads import WORKLOADS
 
-# A table prints itself and says whether agentrt answered correctly. One that is a script
-# for agentrt's venv is `lambda _: venvs.run("agentrt", "name.py").returncode == 0`.
+# A table prints itself and says whether agentrt answered correctly.
 TABLES: dict[str, Callable[[tables.Options], bool]] = {
     **{name: partial(tables.workload, name) for name in WORKLOADS},
     "W6": tables.sizes,
     "dialects": tables.dialects,
+    "overhead": partial(tables.in_process, "overhead.py"),
     "faults": tables.faults,
 }
 DEFAULT_TABLES = ["W1", "W2", "W3", "W3c", "W4", "W5"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import venvs
 from report import figure, header, row
-from sampling import Sample, Subject, interleaved, sample
+from sampling import Sample, Subject, interleaved, mock_server, sample
 from targets import TARGETS
 from workloads import FAULTS, WORKLOADS
 
@@ -54,6 +54,13 @@ def workload(name: str, options: Options) -> bool:
             "; ".join(problems(samples)) or "none",
         )
     return not problems(ours or [])
+
+
+def in_process(script: str, options: Options) -> bool:
+    """A script that runs in agentrt's venv, is given the mock server's port, and prints its own table."""
+    venvs.prepare("agentrt")
+    with mock_server() as port:
+        return venvs.run("agentrt", script, str(port)).returncode == 0
 
 
 def dialects(options: Options) -> bool:

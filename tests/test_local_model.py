@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
+import failover
 import pytest
 from attrs import evolve
 from local_model import demo
@@ -65,3 +67,31 @@ def test_the_demo_takes_a_named_model_and_downloads_nothing(llama, tmp_path):
     command = [sys.executable, "-m", "local_model.demo", f"llamacpp:{llama.name}"]
     done = subprocess.run(command, cwd=Path(demo.__file__).parents[1], env=environment, capture_output=True, text=True)
     assert "Stop cause: " in done.stdout and not list(tmp_path.iterdir())
+
+
+async def test_killing_a_server_in_mid_answer_gives_one_discard_and_the_others_whole_answer(llama, capsys):
+    await failover.main()
+    discarded, falling_back, reader, result = capsys.readouterr().out.splitlines()
+    assert discarded.startswith("Discarded") and falling_back.startswith("Falling back") and "Sunday" in result
+    assert reader.removeprefix("The reader has: ") == result.removeprefix("COMPLETED: ")
+
+
+@pytest.mark.parametrize("dialect", [OpenAIChat, OpenAIResponses, Anthropic])
+async def test_typed_output(llama, dialect):
+    @dataclass
+    class Capital:
+        city: str
+
+    result = await Agent(local(llama, dialect), output_type=Capital).run("Which city is the capital of France?")
+    assert result.output == Capital("Paris")
+
+
+async def test_typed_output_beside_tools(llama):
+    @dataclass
+    class Balance:
+        balance_usd: float
+
+    agent = Agent(
+        local(llama), tools=demo.TOOLS, config={"system_prompt": demo.SYSTEM, "max_turns": 6}, output_type=Balance
+    )
+    assert (await agent.run(demo.PROMPT)).output == Balance(317.42)

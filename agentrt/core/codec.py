@@ -17,6 +17,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from agentrt.core import entries, events, messages
 from agentrt.core.errors import ConfigError
+from agentrt.core.formats import ResponseFormat
 from agentrt.core.jsonio import dumps_exact
 from agentrt.core.media import PDF, Image
 from agentrt.core.render import to_plain
@@ -48,7 +49,7 @@ _TAGS = {kind: tag for table in (_ENTRIES, _MEDIA, _EVENTS) for tag, kind in tab
 converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
 
 
-@attrs.define
+@attrs.define(slots=False)
 class _NamedModel(Model):
     """Stands for the model of a request that was read from JSON."""
 
@@ -114,6 +115,7 @@ converter.register_structure_hook(messages.Message, lambda data, _: _untagged(_M
 converter.register_unstructure_hook_func(lambda kind: kind is Model, lambda model: getattr(model, "name", model))
 converter.register_structure_hook_func(lambda kind: kind is Model, lambda name, _: _NamedModel(name))
 _TOOL_FIELDS = [field.name for field in attrs.fields(Tool) if field.eq]
+converter.register_structure_hook(ResponseFormat, lambda data, _: ResponseFormat(**data))
 converter.register_unstructure_hook(Tool, lambda tool: {name: getattr(tool, name) for name in _TOOL_FIELDS})
 converter.register_structure_hook(Tool, lambda data, _: Tool(**data, fn=_not_restored))
 
@@ -138,6 +140,16 @@ def load_event(text: str | bytes) -> events.Event:
     with reading("the event"):
         event: events.Event = _untagged(_EVENTS, json.loads(text))
         return event
+
+
+def dump_entry(entry: entries.Entry) -> str:
+    return dumps_exact(_tagged(entry))
+
+
+def load_entry(text: str | bytes) -> entries.Entry:
+    with reading("the entry"):
+        entry: entries.Entry = _untagged(_ENTRIES, json.loads(text))
+        return entry
 
 
 def dump_conversation(conversation_id: str, tenant: str | None, transcript: Iterable[entries.Entry]) -> str:

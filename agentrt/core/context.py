@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, overload, runtime_checkable
@@ -10,6 +11,7 @@ from attrs import define
 
 from agentrt.core.config import AgentConfig
 from agentrt.core.entries import Entry, Spend
+from agentrt.core.errors import LimitExceeded
 from agentrt.core.events import Event
 from agentrt.core.messages import Note, Prompt, Response, ToolCall, ToolResult
 from agentrt.core.policy import RunPolicy
@@ -30,11 +32,18 @@ class RunContext(ABC, Generic[Deps]):
     policy: RunPolicy
     transcript: Transcript
     conversation_id: str
+    deadline: float | None
+    """When `max_wall_clock_s` runs out, on the event loop's clock."""
 
     @property
     def usage(self) -> Usage:
         """The sum over every attempt so far."""
         return self.transcript.run.usage
+
+    def check_deadline(self) -> None:
+        """Raise `LimitExceeded` if no more work may start."""
+        if self.deadline is not None and asyncio.get_running_loop().time() >= self.deadline:
+            raise LimitExceeded("max_wall_clock_s", self.policy.limits.max_wall_clock_s or 0)
 
     @overload
     def emit(self, event: str, /, data: Any = None) -> None: ...

@@ -36,6 +36,8 @@ class RunEnd:
     seq: int
     """The number of the run's terminal event."""
     attempts: int
+    elapsed_s: float
+    """The run's working time so far, pauses aside."""
     error: str | None = None
     prompt_refused: bool = False
 

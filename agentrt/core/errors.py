@@ -45,6 +45,8 @@ class ModelError(AgentError):
         """The request's content was refused, so the same content would be refused again."""
         self.usage = usage
         """What the provider reported before it failed."""
+        self.causes: tuple[ModelError, ...] = ()
+        """Each model's error, when a whole fallback chain has failed."""
 
 
 class ContextOverflow(ModelError):
@@ -52,6 +54,33 @@ class ContextOverflow(ModelError):
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message, status=status, prompt_refused=True)
+
+
+class LimitExceeded(AgentError):
+    """The next piece of work would pass one of the `RunLimits`, whose name is `limit`."""
+
+    def __init__(self, limit: str, value: float) -> None:
+        super().__init__(limit, value)
+        self.limit, self.value = limit, value
+
+    def __str__(self) -> str:
+        return f"the run reached its limit {self.limit}={self.value:g}"
+
+
+class EmptyResponse(AgentError):
+    """The final reply was empty, and `error_on_empty_response` is on."""
+
+
+class StructuredOutputError(AgentError):
+    """The answer does not have the form that was asked for."""
+
+
+class UnknownTool(AgentError):
+    """The model called a tool that does not exist, and `unknown_tool` is `FAIL`."""
+
+
+class InvalidToolArgs(AgentError):
+    """The model's arguments are invalid, and `invalid_args` is `FAIL`."""
 
 
 class IncompleteRun(AgentError):

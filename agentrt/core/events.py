@@ -135,6 +135,49 @@ class AttemptDiscarded(BaseEvent):
 
 
 @frozen(slots=False)
+class RetryScheduled(BaseEvent):
+    model: str
+    failures: int
+    wait_s: float
+    error: str
+    status: int | None
+
+
+@frozen(slots=False)
+class FallbackUsed(BaseEvent):
+    from_model: str
+    to_model: str
+    error: str | None
+    """`None` if the breaker skipped the model."""
+    status: int | None
+
+
+@frozen(slots=False)
+class CacheHit(BaseEvent):
+    model: str
+
+
+@frozen(slots=False)
+class ReplyReissued(BaseEvent):
+    """A reply was cut by its cap, and is asked for again with this one."""
+
+    model: str
+    max_tokens: int | None
+
+
+@frozen(slots=False)
+class OutputRejected(BaseEvent):
+    rejections: int
+    reason: str | None = _payload("model_io")
+
+
+@frozen(slots=False)
+class RateLimited(BaseEvent):
+    model: str
+    waited_s: float
+
+
+@frozen(slots=False)
 class NoteAdded(BaseEvent):
     source: str
     text: str | None = _payload("model_io")
@@ -172,6 +215,12 @@ Event: TypeAlias = (
     | ReasoningDelta
     | ToolCallDelta
     | AttemptDiscarded
+    | RetryScheduled
+    | FallbackUsed
+    | CacheHit
+    | ReplyReissued
+    | OutputRejected
+    | RateLimited
     | NoteAdded
     | WrapUpStarted
     | Custom

@@ -51,8 +51,9 @@ def settable(kind: type) -> dict[str, Any]:
 def check_keys(owner: str, keys: Iterable[object], known: Collection[str], hint: str = "") -> None:
     for key in keys:
         if key not in known:
-            nearest = nearest_first(key, known)[0]
-            raise ConfigError(f"{owner} has no setting {key!r}; did you mean {nearest!r}? {hint}".strip())
+            nearest, *others = nearest_first(key, known)
+            rest = f" The others are {', '.join(others)}." if others else ""
+            raise ConfigError(f"{owner} has no setting {key!r}; did you mean {nearest!r}?{rest} {hint}".strip())
 
 
 def checked(name: str, check: Check, value: Any) -> Any:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any, Literal
 
 from attrs import field, frozen
 
+from agentrt.core import imports
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import Settings, instance, setting, text
-from agentrt.core.schema.validate import Validator
+from agentrt.core.jsonio import loads_exact, without_fence
+from agentrt.core.schema.derive import object_schema, schema_of
+from agentrt.core.schema.hints import Field
+from agentrt.core.schema.validate import Invalid, Validator
 
+_WRAPPER = "value"
 _KINDS = ("text", "json_object", "json_schema")
 
 
@@ -21,7 +27,7 @@ class ResponseFormat(Settings):
     kind: Literal["text", "json_object", "json_schema"] = setting(text)
     schema: dict[str, Any] | None = setting(instance(dict, "a JSON Schema"), None, payload=True)
     name: str = setting(text, "answer")
-    validator: Validator = field(init=False, eq=False, repr=False)
+    memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if self.kind not in _KINDS:
@@ -31,10 +37,27 @@ class ResponseFormat(Settings):
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ConfigError(f"ResponseFormat.name must be 1 to 64 letters, digits, _ or -, not {self.name!r}")
         schema = {"type": "object"} if self.schema is None else self.schema
-        object.__setattr__(self, "validator", Validator(schema, derived=self.schema is None))
+        self.memo["validator"] = Validator(schema, derived=self.schema is None)
 
     def __hash__(self) -> int:
         return hash((self.kind, self.name))
+
+    async def parse(self, answer: str) -> Any:
+        """The value of a model's answer, checked in full. Raises `Invalid`."""
+        if self.kind == "text":
+            return answer
+        try:
+            value = loads_exact(without_fence(answer))
+        except ValueError as error:
+            raise Invalid(f"it is not JSON ({error})") from None
+        validator, output_type = self.memo["validator"], self.memo.get("type")
+        if self.memo.get("wrapped") and not validator.accepts(value) and validator.accepts({_WRAPPER: value}):
+            value = {_WRAPPER: value}  # The bare value is just as clear.
+        validator.check(value, "answer")
+        if output_type is None:
+            return value
+        structure = await imports.load("agentrt.core.schema.structure")
+        return structure.structure(value[_WRAPPER] if self.memo["wrapped"] else value, output_type, "answer")
 
     @classmethod
     def text(cls) -> ResponseFormat:
@@ -47,3 +70,23 @@ class ResponseFormat(Settings):
     @classmethod
     def json_schema(cls, schema: dict[str, Any], name: str = "answer") -> ResponseFormat:
         return cls("json_schema", schema, name)
+
+
+def format_for(output_type: Any) -> ResponseFormat:
+    """The format whose `parse` gives an `output_type`."""
+    try:
+        return _format_for(output_type, repr(output_type))  # Unions in different orders are equal but for their repr.
+    except (ConfigError, TypeError) as error:
+        raise ConfigError(f"output_type: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _format_for(output_type: Any, _: str) -> ResponseFormat:
+    if output_type is str:
+        return ResponseFormat.text()
+    schema = schema_of(output_type)
+    wrapped = schema.get("type") != "object"  # Hosts take only an object at the root.
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(output_type, "__name__", "answer"))[:64]
+    form = ResponseFormat.json_schema(object_schema([Field(_WRAPPER, output_type, True)]) if wrapped else schema, name)
+    form.memo.update(type=output_type, wrapped=wrapped)
+    return form

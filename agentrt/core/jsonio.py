@@ -51,6 +51,15 @@ def dumps_exact(value: object) -> str:
         return json.dumps(value, separators=(",", ":"))
 
 
+def without_fence(text: str) -> str:
+    """What stands inside a Markdown code fence that encloses all of `text`; otherwise `text`, stripped."""
+    text = text.strip()
+    if len(text) >= 6 and text.startswith("```") and text.endswith("```"):
+        inner = text[3:-3]
+        return (inner[4:] if inner[:4].lower() == "json" else inner).strip()
+    return text
+
+
 def well_formed(text: str) -> str:
     """Join surrogate pairs, and replace lone halves with U+FFFD."""
     return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

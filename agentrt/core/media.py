@@ -25,7 +25,9 @@ class _Media:
         kind = type(self).__name__
         if self.url is not None and self.data is None:
             if not isinstance(self.url, str) or not self.url.lower().startswith(("https://", "http://", "gs://")):
-                raise ConfigError(f"{kind}: a URL starts with https://, http:// or gs://; for a file use from_path")
+                raise ConfigError(
+                    f"{kind}: a URL starts with https://, http:// or gs://; otherwise use from_bytes or from_path"
+                )
         elif not isinstance(self.data, bytes) or self.url is not None:
             raise ConfigError(f"{kind} takes bytes; use {kind}.from_path or {kind}.from_url for anything else")
         elif len(self.data) > MAX_MEDIA_BYTES:
@@ -38,7 +40,7 @@ class _Media:
             if data.startswith(signature, offset):
                 return media_type
         known = ", ".join(self._SIGNATURES)
-        raise ConfigError(f"{type(self).__name__}: the content is not {known}; pass media_type= if it is right")
+        raise ConfigError(f"{type(self).__name__}: the content is not {known} (decode base64 first)")
 
     @classmethod
     def from_bytes(cls, data: bytes, *, media_type: str | None = None) -> Self:
@@ -48,7 +50,7 @@ class _Media:
     def from_path(cls, path: str | os.PathLike[str], *, media_type: str | None = None) -> Self:
         """Read the file now. Its type comes from its content, not its name."""
         try:
-            with Path(path).open("rb") as file:
+            with Path(path).expanduser().open("rb") as file:
                 return cls(file.read(MAX_MEDIA_BYTES + 1), media_type=media_type)
         except (OSError, ConfigError) as error:
             raise ConfigError(f"cannot use {os.fspath(path)}: {error}") from None

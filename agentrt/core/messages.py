@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
 
@@ -21,6 +21,7 @@ Outcome: TypeAlias = Literal["ok", "finished", "error", "rejected", "unknown"]
 NO_VALUE: Any = ...
 """Stands for a Python value that was not kept, where `None` could be the value."""
 
+_FINISHES = get_args(Finish)
 _ID_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _TO_ID_CHARACTERS = (_ID_CHARACTERS * 5)[:256]
 
@@ -180,6 +181,12 @@ class Response(_Message):
     """The runtime, not the model, cut this reply short."""
     not_offered: tuple[str, ...] = ()
     """The ids of calls to tools that the request did not offer."""
+
+    def __attrs_post_init__(self) -> None:
+        if not (isinstance(self.text, str) and isinstance(self.reasoning, str) and isinstance(self.usage, Usage)):
+            raise ConfigError("a Response's text and reasoning must be text, and its usage a Usage")
+        if self.finish not in _FINISHES:
+            raise ConfigError(f"a Response's finish must be one of {', '.join(_FINISHES)}, not {self.finish!r}")
 
     def map_text(self, change: Callable[[str], str]) -> Self:
         """This message with `change` applied to its text and its calls' strings; itself if nothing changes."""

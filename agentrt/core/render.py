@@ -11,18 +11,19 @@ from typing import Any
 import attrs
 
 from agentrt.core.jsonio import MAX_DEPTH, dumps, well_formed
+from agentrt.core.media import Media
 
 _LONGEST_INT_BITS = 14_000  # Python will not print an int of more than 4,300 digits.
 _SCALARS = frozenset({str, bool, type(None)})
 
 
-def to_text(value: object) -> str:
-    """A string as it is, anything else as JSON."""
-    plain = to_plain(value)
+def to_text(value: object, media: list[Media] | None = None) -> str:
+    """A string as it is, anything else as JSON. Images and PDFs inside it are numbered, and added to `media`."""
+    plain = to_plain(value, (), media)
     return well_formed(plain) if isinstance(plain, str) else dumps(plain).decode()
 
 
-def to_plain(value: object, parents: tuple[int, ...] = ()) -> Any:
+def to_plain(value: object, parents: tuple[int, ...] = (), media: list[Media] | None = None) -> Any:
     """What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string."""
     if type(value) in _SCALARS:
         return value
@@ -36,35 +37,43 @@ def to_plain(value: object, parents: tuple[int, ...] = ()) -> Any:
         return format(Decimal(value), "f")
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value).replace("nan", "NaN").replace("inf", "Infinity")
+    if isinstance(value, Media):
+        (media := [] if media is None else media).append(value)
+        return f"<attachment {len(media)}>"
     if id(value) in parents or len(parents) > MAX_DEPTH:
         return "..."
     try:
-        return _open(value, (*parents, id(value)))
+        return _open(value, (*parents, id(value)), media)
     except Exception:
         return f"<{type(value).__name__}>"
 
 
-def _open(value: Any, parents: tuple[int, ...]) -> Any:
+def _open(value: Any, parents: tuple[int, ...], media: list[Media] | None) -> Any:
     if isinstance(value, Mapping):
-        return {key if type(key) is str else to_text(key): to_plain(item, parents) for key, item in value.items()}
+        return {
+            key if type(key) is str else to_text(key): to_plain(item, parents, media) for key, item in value.items()
+        }
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return _open(value._asdict(), parents)
+        return _open(value._asdict(), parents, media)
     if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return f"<{len(value):,} bytes of binary data>"
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if hasattr(value, "model_dump"):
-        return to_plain(value.model_dump(mode="json", by_alias=True), parents)
+        return to_plain(value.model_dump(mode="json", by_alias=True), parents, media)
     if dataclasses.is_dataclass(value):
-        return _open({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, parents)
+        return _open({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, parents, media)
     if attrs.has(type(value)):
-        return _open({field.alias: getattr(value, field.name) for field in attrs.fields(type(value))}, parents)
+        return _open({field.alias: getattr(value, field.name) for field in attrs.fields(type(value))}, parents, media)
     if isinstance(value, set | frozenset):
-        return sorted((to_plain(item, parents) for item in value), key=str)
+        return sorted((to_plain(item, parents, media) for item in value), key=str)
     if hasattr(value, "tolist"):
-        return to_plain(value.tolist(), parents)
+        return to_plain(value.tolist(), parents, media)
     if isinstance(value, list | tuple | deque | range | KeysView | ValuesView | ItemsView):
-        return [to_plain(item, parents) for item in value]
+        return [to_plain(item, parents, media) for item in value]
     return str(value)
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import enum
+import os
+from collections.abc import Hashable
 from typing import Literal, Protocol, runtime_checkable
 
 from attrs import field, frozen
 
+from agentrt.core.caching import CachePolicy
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.messages import Message, Response
 from agentrt.core.tool import Tool
@@ -45,6 +48,17 @@ class Model(Protocol):
 
     name: str
 
+    @property
+    def identity(self) -> str:
+        """All about this model that shapes its replies, for cache keys. By default no two objects share one."""
+        identity: str = vars(self).setdefault("_identity", os.urandom(16).hex())
+        return identity
+
+    @property
+    def account(self) -> Hashable:
+        """The endpoint, model and credential. Models with one account share a breaker and a rate limit."""
+        return self.identity
+
     async def complete(self, request: Request, sink: Sink) -> Response:
         """Make one attempt. Return a whole reply or raise `ModelError`."""
         raise NotImplementedError
@@ -68,6 +82,8 @@ class Request:
     effort: Effort | None = None
     thinking: bool | None = None
     cache_prompt: bool = True
+    cache_policy: CachePolicy | None = None
+    """If set, it wins over the run's."""
     purpose: str = TURN
     """`"turn"`, or what a side call is for."""
     hold_deltas: bool = False

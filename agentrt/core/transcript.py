@@ -38,6 +38,11 @@ class RunState:
     """A message came after the run had its answer, so going on means a new run."""
     turns: int = 0
     attempts: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    elapsed_s: float = 0
+    """Working time before the newest start."""
+    last_seen: float = 0
     seq: int = 0
     usage: Usage = NO_USAGE
     reply: Response | None = None
@@ -55,11 +60,13 @@ class RunState:
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Spend):
             self.usage += entry.usage
+            self.model_calls, self.last_seen = self.model_calls + 1, entry.time
             self.attempts, self.seq = max(self.attempts, entry.attempt), entry.seq
         elif isinstance(entry, Response):
             if entry.model:  # Otherwise the application added it, outside any run.
                 self._add_reply(entry)
         elif isinstance(entry, ToolResult):
+            self.tool_calls += 1
             if entry.outcome == "finished" and self.finished_by is None:
                 self.finished_by, self.text = entry, entry.text
                 self.outcome, self.whole = StopCause.COMPLETED, True
@@ -84,6 +91,10 @@ class RunState:
             self.wrap_up, self.whole = None, False  # The limit may have been raised, so the guards decide again.
         if not self.whole:
             self.outcome = self.reply = None
+        if self.end is None:  # It crashed, so the last time on record stands for its end.
+            self.elapsed_s += max(0, self.last_seen - self.start.time)
+        else:
+            self.elapsed_s = self.end.elapsed_s
         self.start, self.end = start, None
 
     def _add_reply(self, reply: Response) -> None:

@@ -1,6 +1,31 @@
-"""The types for writing layers, guards and meters."""
+"""The built-in layers, and the types for writing your own."""
 
+from agentrt.core.caching import ResponseCache
 from agentrt.core.context import CallNext, CallTool, Claim, Guard, Layer, Meter, ToolLayer
 from agentrt.core.entries import Spend
+from agentrt.middleware.cache.layer import Cache
+from agentrt.middleware.cache.memory import MemoryCache
+from agentrt.middleware.empty import EmptyReplyRecovery
+from agentrt.middleware.fallback import Fallback
+from agentrt.middleware.output import OutputValidation
+from agentrt.middleware.rate_limit import RateLimiter
+from agentrt.middleware.retry import Retry
 
-__all__ = ["CallNext", "CallTool", "Claim", "Guard", "Layer", "Meter", "Spend", "ToolLayer"]
+__all__ = [
+    "Cache",
+    "CallNext",
+    "CallTool",
+    "Claim",
+    "EmptyReplyRecovery",
+    "Fallback",
+    "Guard",
+    "Layer",
+    "MemoryCache",
+    "Meter",
+    "OutputValidation",
+    "RateLimiter",
+    "ResponseCache",
+    "Retry",
+    "Spend",
+    "ToolLayer",
+]

@@ -71,6 +71,8 @@ def is_closed(schema: dict[str, Any], *, all_required: bool) -> bool:
     for part in subschemas(schema):
         if not part.keys() <= _STRICT_KEYWORDS or not part.keys() & {"type", "anyOf"}:
             return False
+        if "array" in str(part.get("type")) and "items" not in part:
+            return False
         if "object" in str(part.get("type")):
             optional = set(part.get("properties", ())) - set(part.get("required", ()))
             if part.get("additionalProperties") is not False or (all_required and optional):

@@ -149,18 +149,22 @@ class Decoder(ABC):
             del self._text[part.position :]
 
     def open_call(self, call_id: str | None, name: str | None, extra: Json) -> Part:
-        if name is not None and name == self._answer_tool:
-            # It goes back as text, and only a signature is worth keeping. Of two answers, the first counts.
-            signature = {key: value for key, value in extra.items() if key == "thoughtSignature"}
-            part = Part("text", signature, len(self._text), text_of(call_id), name, is_call=True)
-            self.parts.append(part)
-            self.answer = self.answer or part
-            return part
-        part = Part("call", extra, len(self.calls), text_of(call_id), self.real_name(text_of(name)), is_call=True)
+        part = Part("call", extra, len(self.calls), text_of(call_id), is_call=True)
         self.parts.append(part)
         self.calls.append(part)
-        self.content_size += len(part.name)
+        self.name_call(part, text_of(name))
         return part
+
+    def name_call(self, call: Part, name: str) -> None:
+        self.content_size += len(name)
+        call.name = self.real_name(name)
+        if name == self._answer_tool:
+            # It becomes text, and only a signature is worth keeping. Of two answers, the first counts.
+            self.calls.remove(call)
+            call.kind, call.position = "text", len(self._text)
+            signature = call.data.get("thoughtSignature")
+            call.data = {"thoughtSignature": signature, "functionCall": {}} if signature else {}
+            self.answer = self.answer or call
 
     def real_name(self, wire_name: str) -> str:
         if len(wire_name) < 10 or wire_name[-10] != "_":  # It does not end as a name that was made legal does.

@@ -32,37 +32,56 @@ def host_named(name: str) -> Host:
     return HOSTS[name]
 
 
-def locate(model: str, host: str | None, base_url: str | None, default_host: str) -> Endpoint:
-    given = None if base_url is None else _parse(base_url, "base_url")
-    if host is None and given is not None:
-        host = next((name for name, row in HOSTS.items() if not row.local and _same(row.url, given)), None)
+def locate(model: str, host: str | None, base_url: str | None, default_host: str, dialect: str) -> Endpoint:
+    url = None if base_url is None else _parse(base_url, "base_url")
+    if host is None and url is not None:
+        host = next((name for name, row in HOSTS.items() if _is_public(row, url)), None)
         if host is None:
-            return Endpoint(None, given, Quirks(), (), False)
+            return Endpoint(None, url, Quirks(), (), False)
     row = host_named(host := host or default_host)
-    own = _own_url(row, model)
-    if (url := given or own) is None:
-        raise ConfigError(f"{host} has no URL: set {row.url_variable} or pass base_url=")
+    own = _own_url(row, model, dialect)
+    if url is None:
+        if (url := own) is None:
+            raise ConfigError(f"{host} has no URL: set {row.url_variable} or pass base_url=")
+    elif url.path == "/" and (row.url is None or _is_public(row, url)):  # A bare server, as the vendors' SDKs take it.
+        url = _completed(url, row, model, dialect)
     if row.api_version and "api-version" not in url.params and not url.path.rstrip("/").endswith("/v1"):
         url = url.copy_set_param("api-version", os.environ.get(row.api_version[0]) or row.api_version[1])
-    is_own = own is not None and _same(str(own), url)
-    is_public = not row.local and (_same(row.url, url) or (row.url is None and is_own))
-    return Endpoint(host, url, row.quirks, row.key_variables if is_own else (), is_public)
+    # A vendor's key may go to any path on the vendor's own server; on any other server, only to the URL that was set.
+    is_own = _is_public(row, url) or (own is not None and _bare(own) == _bare(url))
+    return Endpoint(host, url, row.quirks, row.key_variables if is_own else (), row.url is None or _is_public(row, url))
 
 
-def _own_url(row: Host, model: str) -> httpx.URL | None:
+def _is_public(row: Host, url: httpx.URL) -> bool:
+    if row.local or row.url is None:
+        return False
+    return url.scheme == "https" and url.netloc.decode() in (row.url.split("/")[2], *row.other_servers)
+
+
+def _own_url(row: Host, model: str, dialect: str) -> httpx.URL | None:
     if row.url_variable is None or not (text := os.environ.get(row.url_variable, "").strip()):
-        return None if row.url is None else httpx.URL(row.url)
-    if "://" not in text and row.local and row.url:  # As in OLLAMA_HOST=0.0.0.0 or box:11434.
-        url = _parse(f"http://{text}", row.url_variable)
+        url = None if row.url is None else httpx.URL(row.url)
+        return url.copy_with(path=row.other_paths[dialect]) if url and dialect in row.other_paths else url
+    if "://" not in text and row.local and row.url:  # As in OLLAMA_HOST=0.0.0.0, box:11434 or :11434.
+        url = _parse(f"http://{'127.0.0.1' * text.startswith(':')}{text}", row.url_variable)
         url = url.copy_with(port=url.port or httpx.URL(row.url).port)
     else:
         url = _parse(text, row.url_variable)
-    path, suffix = url.path.rstrip("/"), row.url_suffix.format(model=quote(model, safe=""))
-    return url if path.endswith((suffix, "/v1")) else url.copy_with(path=path + suffix)
+    return _completed(url, row, model, dialect)
 
 
-def _same(known: str | None, url: httpx.URL) -> bool:
-    return known is not None and known.partition("?")[0].rstrip("/") == str(url).partition("?")[0].rstrip("/")
+def _completed(url: httpx.URL, row: Host, model: str, dialect: str) -> httpx.URL:
+    """`url` with whatever part of the host's usual path it lacks."""
+    usual = row.url_suffix or (httpx.URL(row.url).path if row.url and _is_public(row, url) else "")
+    path, suffix = url.path.rstrip("/"), row.other_paths.get(dialect, usual).format(model=quote(model, safe=""))
+    if path.endswith("/v1") or "/deployments/" in path:
+        return url
+    shared = next(size for size in range(len(suffix), -1, -1) if path.endswith(suffix[:size]))
+    return url.copy_with(path=path + suffix[shared:])
+
+
+def _bare(url: httpx.URL) -> str:
+    return str(url).partition("?")[0].rstrip("/")
 
 
 def _parse(text: str, source: str) -> httpx.URL:

@@ -20,10 +20,13 @@ _OVERFLOW = (
     r"|input is too long for requested model|maximum prompt length is|exceeds the available context size"
     r"|exceed_context_size_error|greater than the context length|exceeded model token limit"
 )
-_NOT_THE_PROMPT = (
-    r"API_KEY_INVALID|model_not_found|tool_use_failed|unsupported_(value|parameter)|unknown_parameter"
-    r"|[Tt]emperature|top_[pk]|max_\w*tokens|effort|tool_choice|response_format|[Ii]nvalid schema"
+# A refusal is put down to the prompt if it speaks of content, or else if it does not speak of the set-up.
+_OF_CONTENT = r"image|\bpdf\b|\bfile\b|document|content.(filter|policy|management)|invalid_prompt"
+_OF_SET_UP = (
+    r"api.?key|\bmodel\b|model_|tool_use_failed|unsupported_value|parameter|temperature|top_[pk]|max_\w*tokens"
+    r"|effort|thinking|budget|tool_choice|response_format|schema"
 )
+_NO_MEDIA = r"(image|audio) input is not supported"
 # An error inside a 200 has no status, so its type or code stands for one.
 _STATUS_BY_WORD = {
     "rate_limit": 429,
@@ -37,6 +40,7 @@ _STATUS_BY_WORD = {
     "invalid": 400,
     "content_filter": 400,
     "policy": 400,
+    "image": 400,
     "too_large": 413,
 }
 
@@ -57,13 +61,19 @@ def classify(where: str, status: int | None, headers: Mapping[str, str], body: A
     what = f"answered HTTP {status}" if status else "reported an error in its reply"
     message = f"{where} {what}: {_detail(fields) or 'no details'}"
     status = status or _implied_status(fields)
-    if status != 429 and re.search(_OVERFLOW, text, re.IGNORECASE):
+    said = f"{_detail(fields)} {fields.get('type')}"[:10_000]  # Not the whole body, which may quote the model.
+    if status != 429 and re.search(_OVERFLOW, said, re.IGNORECASE):
         return ContextOverflow(message, status=status)
     if re.search(_SPENT_QUOTA, text):
         return ModelError(message, status=status)
     retryable = status is None or status in (408, 409, 429) or status >= 500
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retryable)
-    refused = status in (400, 413, 415, 422) and not retryable and not re.search(_NOT_THE_PROMPT, text)
+    refused = status in (400, 413, 415, 422) and not retryable
+    refused = refused and bool(
+        re.search(_OF_CONTENT, said, re.IGNORECASE) or not re.search(_OF_SET_UP, said, re.IGNORECASE)
+    )
+    if re.search(_NO_MEDIA, said):  # llama.cpp says this with a 500.
+        retryable, refused = False, True
     return ModelError(
         message, retryable=retryable, status=status, retry_after_s=_wait(headers, text), prompt_refused=refused
     )

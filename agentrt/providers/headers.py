@@ -43,6 +43,7 @@ class Headers:
         if not credential and endpoint.needs_key and not signed:
             variables = " or ".join(endpoint.key_variables)
             raise ConfigError(f"{endpoint.host} needs a key: {f'set {variables}, or ' * bool(variables)}pass api_key=")
+        self.has_credential = bool(credential or signed)
         self._credential, self._tokens = credential, deque[str](maxlen=8)
         self._secrets = [*self._own.values(), *endpoint.url.params.values()]
         auth = {}
@@ -51,6 +52,9 @@ class Headers:
             name = endpoint.quirks.key_header or key_header
             auth = {name: credential} if name else {"authorization": f"Bearer {credential}"}
         checked = self._build(auth)
+        self.shaping = sorted((name, value) for name, value in self._own.items() if name not in _AUTH_HEADERS)
+        """The user's headers that could change a reply."""
+        self.fingerprint = hash((*checked.raw, id(credential) if callable(credential) else 0, client and id(client)))
         self.fixed = None if callable(credential) else checked
         """`None` if each request needs a fresh token."""
 

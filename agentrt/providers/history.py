@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from attrs import field, frozen
 
+from agentrt.core.errors import ModelError
 from agentrt.core.jsonio import dumps
 from agentrt.core.media import Media
 from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, new_call_id
@@ -133,7 +134,12 @@ def rendered(
             reply = message if isinstance(message, Response) else None
         elif reply is None or previous != position - 1:
             reply = next((m for before in range(position, -1, -1) if isinstance(m := messages[before], Response)), None)
-        forms[position] = message.memo[key] = render(message, reply, target)
+        try:
+            forms[position] = message.memo[key] = render(message, reply, target)
+        except ModelError as error:
+            if any(isinstance(later, Response) for later in messages[position:]):
+                raise ModelError(f"{error}. It is in an earlier turn: use another model, or fork before it") from None
+            raise
     return forms
 
 

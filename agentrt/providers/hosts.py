@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 
 @frozen(kw_only=True)
@@ -31,6 +32,12 @@ class Quirks:
     user_after_tool: bool = True
     key_header: str | None = None
     keeps_alive: bool = True
+    thinking_effort: str = "medium"
+    """The effort that stands for `thinking=True`."""
+    needs_reasoning: bool = False
+    """A message with calls must have `reasoning_content`, if only an empty one."""
+    calls_last: bool = False
+    """In Responses, nothing may stand between a turn's calls."""
 
 
 @frozen
@@ -46,6 +53,9 @@ class Host:
     """It needs no key."""
     api_version: tuple[str, str] | None = None
     """The variable that sets `?api-version=`, and its default."""
+    other_paths: Mapping[str, str] = field(factory=dict)
+    """Where on the same server its other dialects are, if not in the same place."""
+    other_servers: tuple[str, ...] = ()
 
 
 _VENDOR = Quirks(formats="with_tools", reads_schema=True, disables_tools=True)
@@ -64,6 +74,7 @@ HOSTS: dict[str, Host] = {
         Quirks(reads_schema=True, disables_tools=True, forces_tools=True),
         "GOOGLE_GEMINI_BASE_URL",
         "/v1beta",
+        other_paths={"chat": "/v1beta/openai"},
     ),
     "azure": Host(
         "chat",
@@ -73,6 +84,7 @@ HOSTS: dict[str, Host] = {
         "AZURE_OPENAI_ENDPOINT",
         "/openai/deployments/{model}",
         api_version=("OPENAI_API_VERSION", "2024-10-21"),
+        other_paths={"responses": "/openai/v1"},
     ),
     "openrouter": Host(
         "chat",
@@ -80,22 +92,41 @@ HOSTS: dict[str, Host] = {
         ("OPENROUTER_API_KEY",),
         Quirks(max_tokens_field="max_tokens", reasoning="openrouter", pdf="file_or_url", cache_marks_for="anthropic/"),
     ),
-    "groq": Host("chat", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), Quirks(formats="never", pdf="never")),
+    "groq": Host(
+        "chat",
+        "https://api.groq.com/openai/v1",
+        ("GROQ_API_KEY",),
+        Quirks(formats="never", pdf="never"),
+        "GROQ_BASE_URL",
+        "/openai/v1",
+    ),
     "mistral": Host(
         "chat",
         "https://api.mistral.ai/v1",
         ("MISTRAL_API_KEY",),
-        evolve(_OPEN_MODELS, asks_for_usage=False, pdf="document_url", short_ids=True, user_after_tool=False),
+        evolve(
+            _OPEN_MODELS,
+            asks_for_usage=False,
+            pdf="document_url",
+            short_ids=True,
+            user_after_tool=False,
+            thinking_effort="high",
+        ),
     ),
     "deepseek": Host(
         "chat",
         "https://api.deepseek.com",
         ("DEEPSEEK_API_KEY",),
-        evolve(_OPEN_MODELS, reasoning="thinking", formats="never"),
+        evolve(_OPEN_MODELS, reasoning="thinking", formats="never", needs_reasoning=True, calls_last=True),
+        other_paths={"anthropic": "/anthropic/v1"},
     ),
-    "cerebras": Host("chat", "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",), Quirks(pdf="never")),
+    "cerebras": Host(
+        "chat", "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",), Quirks(pdf="never"), "CEREBRAS_BASE_URL", "/v1"
+    ),
     "xai": Host("chat", "https://api.x.ai/v1", ("XAI_API_KEY",), Quirks(pdf="never")),
-    "together": Host("chat", "https://api.together.xyz/v1", ("TOGETHER_API_KEY",), _OPEN_MODELS),
+    "together": Host(
+        "chat", "https://api.together.xyz/v1", ("TOGETHER_API_KEY",), _OPEN_MODELS, other_servers=("api.together.ai",)
+    ),
     "huggingface": Host("chat", "https://router.huggingface.co/v1", ("HF_TOKEN",), _OPEN_MODELS),
     "ollama": Host("chat", "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",), _OPEN_MODELS, "OLLAMA_HOST", "/v1", True),
     "llamacpp": Host(

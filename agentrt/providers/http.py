@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from hashlib import sha256
 from typing import Any, ClassVar, TypedDict, Unpack
 
 import httpx
@@ -56,6 +58,7 @@ _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
 
 
 class HttpModel(Model):
+    _dialect: ClassVar[str]
     _default_host: ClassVar[str]
     _encode: ClassVar[staticmethod[[Request, Target, bool], bytes]]
     _decoder: ClassVar[type[Decoder]]
@@ -68,12 +71,17 @@ class HttpModel(Model):
         """`host` names a row of the table of hosts, for its URL, key and quirks."""
         if not isinstance(name, str) or not name.strip():
             raise ConfigError(f"a model's name must be text, not {name!r}")
-        fields.check_keys(type(self).__name__, options, _OPTIONS, "A field of the request goes in extra_body=.")
+        fields.check_keys(
+            type(self).__name__,
+            options,
+            _OPTIONS,
+            "max_tokens, effort and thinking go in AgentConfig; other fields in extra_body=.",
+        )
         given = {
             key: default if options.get(key) is None else checked(key, check, options.get(key))
             for key, (check, default) in _OPTIONS.items()
         }
-        endpoint = locate(name, host, given["base_url"], self._default_host)
+        endpoint = locate(name, host, given["base_url"], self._default_host, self._dialect)
         base = endpoint.url
         self.name, self.host, self.base_url = name, endpoint.host, str(base.copy_with(query=None)).rstrip("/")
         self._stream: bool | None = given["stream"]
@@ -94,6 +102,15 @@ class HttpModel(Model):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, base_url={self.base_url!r})"
+
+    @cached_property
+    def identity(self) -> str:
+        shaping = [self._target.origin, self.host, self._target.temperature, self._target.extra_body]
+        return sha256(dumps([*shaping, str(self._urls[False]), self._headers.shaping])).hexdigest()
+
+    @cached_property
+    def account(self) -> Hashable:
+        return self._target.origin, self._headers.fingerprint
 
     @abstractmethod
     def _path(self, streamed: bool) -> str: ...
@@ -120,6 +137,8 @@ class HttpModel(Model):
             message = str(error)
             if error.status in (404, 405):
                 message = message.replace(": ", f" for {self._urls[streamed].path}: ", 1)
+            elif error.status in (401, 403) and not self._headers.has_credential:
+                message += "; no key was sent: pass api_key=, as a key from the environment goes only to its own host"
             error.args, error.usage = (self._presentable(message),), decoder.usage_so_far()
             raise
 

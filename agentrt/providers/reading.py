@@ -101,7 +101,7 @@ class Reading:
             try:
                 event = loads(data)
             except ValueError:
-                if not data or (name not in (b"", b"message", b"error") and data[:1] != b"{"):
+                if not data or name == b"bare" or (name not in (b"", b"message", b"error") and data[:1] != b"{"):
                     continue  # A keep-alive, or an event that is not for us.
                 if name != b"error":
                     raise

@@ -49,6 +49,11 @@ class SSEParser:
                 name = line[6:].strip()
             elif line[:6] == b"error:":  # Not in the standard; llama.cpp has sent it.
                 events.append((b"error", line[6:].strip()))
+            elif line[:1] == b"{" or (
+                name == b"bare" and line[:1] != b":"
+            ):  # Gemini's error, as JSON with no field name.
+                name = b"bare"
+                data.append(line)
             elif line[:3] == b"\xef\xbb\xbf":
                 self._name = name
                 events += self._events([line.lstrip(b"\xef\xbb\xbf")])

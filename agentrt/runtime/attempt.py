@@ -25,10 +25,9 @@ if TYPE_CHECKING:
 
 
 async def attempt(run: Run, request: Request) -> Response:
-    if isinstance(request.model, str):
-        request = evolve(request, model=run.resolve_model(request.model))
-    run.note_request(request)
+    request = run.note_request(request)
     await run.checkpoint()
+    run.check_deadline()
     await run.writer.flush()
     claim = Claim(request, run, request.max_tokens)
     reserved: list[Meter] = []

@@ -9,6 +9,7 @@ from attrs import frozen
 
 from agentrt.core.config import AgentConfig
 from agentrt.core.context import Guard, Layer, Meter, RunContext
+from agentrt.core.formats import ResponseFormat
 from agentrt.core.policy import RunPolicy
 from agentrt.core.request import Model
 from agentrt.core.tool import Tool
@@ -22,6 +23,8 @@ class Blueprint:
     tools: tuple[Tool, ...]
     config: AgentConfig
     policy: RunPolicy
+    output_format: ResponseFormat | None
+    """From `output_type`. It wins over the policy's default."""
     layers: tuple[Layer, ...]
     guards: tuple[Guard, ...]
     meters: Callable[[RunContext], list[Meter]]

@@ -15,11 +15,12 @@ import anyio
 from agentrt.core import log
 from agentrt.core.conversation import Conversation
 from agentrt.core.entries import RunEnd
-from agentrt.core.errors import AgentError, ConfigError, ModelError
+from agentrt.core.errors import AgentError, ConfigError, LimitExceeded, ModelError
 from agentrt.core.events import Event, RunCompleted, RunFailed, RunStarted
-from agentrt.core.messages import NO_VALUE, Prompt, Response, UserMessage
+from agentrt.core.messages import Prompt, Response, UserMessage
 from agentrt.core.result import Output, RunResult
 from agentrt.core.verdicts import StopCause
+from agentrt.runtime.answer import answer_of
 from agentrt.runtime.loop import drive
 from agentrt.runtime.run import Run
 
@@ -106,11 +107,12 @@ class RunHandle(Generic[Output]):
             self._run.reader.finish()
 
     async def _execute(self) -> None:
-        run, error = self._run, None
+        run, error, answer = self._run, None, tuple[Any, ...]()
         try:
             self._interruptible = True
             run.emit(RunStarted, run.blueprint.name, run.conversation_id, run.tenant, run.transcript.run.start.resumed)
-            cause = await drive(run)
+            cause = await _drive_until_deadline(run)
+            answer = await answer_of(run, cause)
         except asyncio.CancelledError:
             cause = StopCause.CANCELLED
         except BaseException as failure:
@@ -119,8 +121,8 @@ class RunHandle(Generic[Output]):
         try:
             await self._close(cause, error)
         except BaseException as failure:
-            cause, error = StopCause.FAILED, failure if error is None else error
-        self._report(cause, error)
+            answer, cause, error = (), StopCause.FAILED, failure if error is None else error
+        self._report(cause, error, answer)
 
     async def _close(self, cause: StopCause, error: BaseException | None) -> None:
         run = self._run
@@ -136,16 +138,13 @@ class RunHandle(Generic[Output]):
             run.take_steering()
             refused = isinstance(error, ModelError) and error.prompt_refused
             kind = None if error is None else type(error).__name__
-            await run.append(RunEnd(cause, time.time(), run.seq + 1, run.attempts, kind, refused))
+            elapsed = asyncio.get_running_loop().time() - run.began
+            await run.append(RunEnd(cause, time.time(), run.seq + 1, run.attempts, elapsed, kind, refused))
         finally:
             await run.writer.close()
 
-    def _report(self, cause: StopCause, error: BaseException | None) -> None:
+    def _report(self, cause: StopCause, error: BaseException | None, answer: tuple[Any, ...]) -> None:
         run, state = self._run, self._run.transcript.run
-        answer: tuple[Any, ...] = ()
-        if state.whole and cause is state.outcome:
-            finished = state.finished_by
-            answer = (state.text if finished is None or finished.value is NO_VALUE else finished.value,)
         result = RunResult(self.id, cause, state.text, state.usage, self.conversation, answer)
         if error is None:
             run.emit(RunCompleted, cause, state.usage, state.turns, state.text)
@@ -156,3 +155,13 @@ class RunHandle(Generic[Output]):
             capture = run.policy.capture
             log.warn("run_failed", error, capture=capture.model_io and capture.tool_io, run_id=self.id)
         run.ended, self._outcome = True, result if error is None else error
+
+
+async def _drive_until_deadline(run: Run) -> StopCause:
+    try:
+        async with asyncio.timeout_at(run.deadline) as timeout:
+            return await drive(run)
+    except TimeoutError:
+        if timeout.expired():
+            raise LimitExceeded("max_wall_clock_s", run.policy.limits.max_wall_clock_s or 0) from None
+        raise

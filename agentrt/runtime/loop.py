@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 
 from agentrt.core.entries import WrapUpStart
-from agentrt.core.errors import ConfigError, ModelError
+from agentrt.core.errors import ConfigError, EmptyResponse, ModelError, StructuredOutputError
 from agentrt.core.events import WrapUpStarted
 from agentrt.core.messages import Note
 from agentrt.core.verdicts import StopCause, Verdict, WrapUp
@@ -30,7 +30,7 @@ async def drive(run: Run) -> StopCause:
                 return state.wrap_up or verdict.cause
             run.emit(WrapUpStarted, verdict.cause)
             await run.append(WrapUpStart(verdict.cause), _WRAP_UP)
-        except ModelError:
+        except (ModelError, EmptyResponse, StructuredOutputError):
             if state.wrap_up is None:
                 raise
             return state.wrap_up

@@ -45,6 +45,10 @@ class Run(RunContext):
         self.conversation_id, self.transcript = conversation.id, writer.transcript
         writer.stage(start)
         self.seq, self.attempts = self.transcript.run.seq, self.transcript.run.attempts
+        self.began = asyncio.get_running_loop().time() - self.transcript.run.elapsed_s
+        seconds = self.policy.limits.max_wall_clock_s
+        self.deadline = None if seconds is None else self.began + seconds
+        self.response_format = blueprint.output_format or self.policy.default_response_format
         self.meters = blueprint.meters(self)
         self.deltas = Deltas(self)
         self.steering: list[UserMessage] = []
@@ -145,6 +149,7 @@ class Run(RunContext):
             self.transcript.messages,
             self.blueprint.tools,
             "auto" if self.transcript.run.wrap_up is None else "none",
+            self.response_format,
             max_tokens=self.config.max_tokens,
             effort=self.config.effort,
             thinking=self.config.thinking,
@@ -153,13 +158,15 @@ class Run(RunContext):
         )
 
     def _enter(self, layer: Layer, call_next: CallNext, request: Request) -> Awaitable[Response]:
-        self.note_request(request)
-        return layer(request, self, call_next)
+        return layer(self.note_request(request), self, call_next)
 
-    def note_request(self, request: Request) -> None:
-        """The innermost request that a turn reaches decides which tools were offered."""
+    def note_request(self, request: Request) -> Request:
+        """Give the next layer a model object. The innermost request of a turn decides which tools were offered."""
+        if isinstance(request.model, str):
+            request = evolve(request, model=self.resolve_model(request.model))
         if request.purpose == TURN:
             self._sent_tools = request.tools if request.tool_choice != "none" else ()
+        return request
 
     def _for_transcript(self, reply: Response) -> Response:
         """Give each call an id that no other call in the conversation has, and mark those not offered."""

@@ -55,6 +55,14 @@ class ScriptedModel(Model):
         self._function = script if callable(script) else None
         self._steps = deque(() if callable(script) else [script] if isinstance(script, str) else script)
 
+    @property
+    def identity(self) -> str:
+        return f"scripted {self.name}"
+
+    @property
+    def account(self) -> int:
+        return id(self)
+
     async def complete(self, request: Request, sink: Sink) -> Response:
         self.requests.append(request)
         reply = await self._next(request)

@@ -17,16 +17,18 @@ from attrs import evolve
 from agentrt.core import log
 from agentrt.core.context import CallTool, RunContext, ToolLayer
 from agentrt.core.entries import ToolStart
-from agentrt.core.errors import ConfigError, nearest_first
+from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, nearest_first
 from agentrt.core.events import ToolCompleted, ToolStarted
 from agentrt.core.media import Media
 from agentrt.core.messages import Outcome, ToolCall, ToolResult
+from agentrt.core.policy import InvalidArgsPolicy, Rewrite, UnknownToolPolicy
 from agentrt.core.render import clip, to_text
 from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
 from agentrt.core.verdicts import Verdict
 from agentrt.core.view import OpenCall
 from agentrt.tools.binding import binding_of
+from agentrt.tools.repair import repaired
 
 _CUT = "The tool was not run: the reply hit the output limit before these arguments were complete. Try a shorter call."
 
@@ -48,6 +50,13 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
     await ctx.append(result)
 
 
+def target_name(state: OpenCall, tools: Mapping[str, Tool], ctx: RunContext) -> str:
+    rule = ctx.policy.unknown_tool
+    return (
+        rule.name if isinstance(rule, Rewrite) and not (state.offered and state.call.name in tools) else state.call.name
+    )
+
+
 def is_cancellation(error: BaseException) -> bool:
     """Whether this task is being cancelled, as opposed to having awaited something that was."""
     task = asyncio.current_task()
@@ -64,7 +73,12 @@ async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call:
 class _Execution:
     def __init__(self, state: OpenCall, ctx: RunContext, tools: Mapping[str, Tool]) -> None:
         self._state, self._ctx, self._tools = state, ctx, tools
+        # Rewriting and repair come first, so that middleware judges the call that would really run.
         self.call = state.call.detached()
+        if (name := target_name(state, tools, ctx)) != self.call.name:
+            self.call = evolve(self.call, name=name)
+        if ctx.policy.invalid_args is InvalidArgsPolicy.NORMALIZE and (tool := self._tool()) is not None:
+            self.call = repaired(self.call, tool)
         self.began: float | None = None
 
     def lost(self) -> ToolResult | None:
@@ -84,7 +98,10 @@ class _Execution:
                 raise Invalid(f"they are not a JSON object: {clip(call.malformed, 400)}")
             arguments = await binding_of(tool).arguments(call.arguments)
         except Invalid as error:
+            if self._ctx.policy.invalid_args is InvalidArgsPolicy.FAIL:
+                raise InvalidToolArgs(f"invalid arguments for {tool.name}: {error}") from None
             return ToolResult.rejected(call, f"Invalid arguments for {tool.name}: {error}")
+        self._ctx.check_deadline()
         await self._ctx.append(ToolStart(self._state.call.id, time.time()))
         self._announce_start()
         return await self._invoke(tool, arguments)
@@ -94,6 +111,8 @@ class _Execution:
         return None if hidden else self._tools.get(self.call.name)
 
     def _unknown_tool(self) -> ToolResult:
+        if self._ctx.policy.unknown_tool is UnknownToolPolicy.FAIL:
+            raise UnknownTool(f"the model called {self.call.name[:100]!r}, and there is no such tool")
         names = nearest_first(self.call.name, self._tools.keys() - {self.call.name})
         hint = f"The tools are: {', '.join(names)}." if names else "No tools are available."
         return ToolResult.rejected(self.call, f"There is no tool named {self.call.name[:100]!r}. {hint}")
@@ -138,7 +157,7 @@ class _Execution:
     def _announce_start(self) -> None:
         if self.began is None:
             self.began, call = time.monotonic(), self.call
-            self._ctx.emit(ToolStarted, self._state.call.id, self._known_name(), call.arguments, call.name)
+            self._ctx.emit(ToolStarted, self._state.call.id, self._known_name(), call.arguments, self._state.call.name)
 
     def announce_end(self, outcome: Outcome, error: BaseException | None, text: str | None) -> None:
         self._announce_start()
@@ -152,6 +171,8 @@ class _Execution:
 
 def _content(value: object) -> str | tuple[str | Media, ...]:
     parts = value if isinstance(value, list | tuple) else (value,)
-    if type(value) is str or not any(isinstance(part, Media) for part in parts):
-        return to_text(value)
-    return tuple(part if isinstance(part, Media) else to_text(part) for part in parts)
+    if any(isinstance(part, Media) for part in parts) and all(isinstance(part, str | Media) for part in parts):
+        return tuple(parts)
+    nested: list[Media] = []
+    text = to_text(value, nested)
+    return (text, *nested) if nested else text

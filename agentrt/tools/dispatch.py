@@ -6,26 +6,30 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 
 from agentrt.core.context import RunContext, ToolLayer
+from agentrt.core.errors import LimitExceeded
 from agentrt.core.tool import Tool
 from agentrt.core.view import OpenCall
-from agentrt.tools.call import is_cancellation, run_call
-
-MAX_CONCURRENCY = 16
+from agentrt.tools.call import is_cancellation, run_call, target_name
 
 
 async def dispatch(layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]) -> None:
-    for batch in _batches(ctx.transcript.open_calls, tools):
+    calls, most = ctx.transcript.open_calls, ctx.policy.limits.max_tool_calls
+    if most is not None:
+        calls = calls[: max(0, most - ctx.transcript.run.tool_calls)]
+        if not calls:
+            raise LimitExceeded("max_tool_calls", most)
+    for batch in _batches(calls, tools, ctx):
         if len(batch) == 1:  # A task group costs more than most tools do.
             await run_call(batch[0], layers, ctx, tools)
         else:
             await _run_together(batch, layers, ctx, tools)
 
 
-def _batches(calls: list[OpenCall], tools: Mapping[str, Tool]) -> Iterator[list[OpenCall]]:
+def _batches(calls: list[OpenCall], tools: Mapping[str, Tool], ctx: RunContext) -> Iterator[list[OpenCall]]:
     """A sequential call is a batch of its own."""
     batch: list[OpenCall] = []
     for call in calls:
-        if (tool := tools.get(call.call.name)) is not None and tool.sequential:
+        if (tool := tools.get(target_name(call, tools, ctx))) is not None and tool.sequential:
             if batch:
                 yield batch
             yield [call]
@@ -39,7 +43,7 @@ def _batches(calls: list[OpenCall], tools: Mapping[str, Tool]) -> Iterator[list[
 async def _run_together(
     batch: list[OpenCall], layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]
 ) -> None:
-    slots = asyncio.Semaphore(MAX_CONCURRENCY)
+    slots = asyncio.Semaphore(ctx.policy.limits.max_tool_concurrency)
     failures: list[BaseException] = []
 
     async def run_one(call: OpenCall) -> None:

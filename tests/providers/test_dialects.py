@@ -81,7 +81,7 @@ async def test_a_tool_loop_with_reasoning_and_parallel_calls(dialect, streamed):
 async def test_a_history_moves_to_any_dialect_in_mid_tool_loop(origin, target):
     @tool(name="take.photo")
     def photo() -> list:
-        return ["Here.", Image(PNG)]
+        return [{"shot": Image(PNG)}]
 
     def first_reply(request):
         photo_name = re.search(r"take_photo\w+", request.body.decode())[0]

@@ -98,6 +98,9 @@ def gemini_429(detail):
         (OpenAIResponses, sse({"type": "error", "code": "insufficient_quota", "message": "no"}), False),
         (Gemini, sse(gemini_chunk({"text": "Hi"}), {"error": {"code": 503, "message": "no"}}), True),
         (Gemini, gemini_429({"violations": [{"quotaId": "RequestsPerDayPerProject"}]}), False),
+        (Gemini, sse(gemini_chunk({"text": "4"}, finishReason="STOP"), gemini_chunk({"text": "2"})), True),
+        (Gemini, sse(gemini_chunk({"text": "4"}), b'{\n  "error": {\n  "code": 400}\n}\n'), False),
+        (OpenAIResponses, sse(response("failed", error={"code": "image_parse_error", "message": "no"})), False),
         (Gemini, gemini_429({"violations": [{"quotaId": "RequestsPerMinute"}]}), True),
     ],
 )
@@ -176,3 +179,20 @@ async def test_gemini_gets_its_own_ids_and_text_signatures_back():
     _, said, answered = server.bodies[1]["contents"]
     assert said["parts"] == [{"thoughtSignature": "c2ln", "text": "Hi"}, call]
     assert answered["parts"][0]["functionResponse"]["id"] == "g1"
+
+
+@pytest.mark.parametrize(("status", "finish"), [("completed", "tool_calls"), ("incomplete", "length")])
+async def test_responses_items_are_taken_once_whichever_event_brings_them(status, finish):
+    call = {"type": "function_call", "id": "fc", "call_id": "a", "name": "f", "arguments": "{}", "status": status}
+    events = [{"type": f"response.output_item.{step}", "output_index": 1, "item": call} for step in ("added", "done")]
+    output = [{"type": "reasoning", "summary": [{"text": "Hm."}]}, call]
+    answer, _ = await decode(OpenAIResponses, sse(*events, response("completed", output=output)).chunks)
+    assert (len(answer.tool_calls), answer.reasoning, answer.finish) == (1, "Hm.", finish)
+
+
+async def test_what_a_cut_left_unfinished_does_not_go_back():
+    thinking = ({"type": "thinking", "thinking": "Hm", "signature": ""}, [])
+    async with Server(sse(*anthropic_stream([TEXT, SEARCH, thinking], "max_tokens"))) as server:
+        agent = Agent(Anthropic("m", base_url=server.url))
+        await agent.run("more", conversation=(await agent.run("go")).conversation)
+    assert server.bodies[1]["messages"][1]["content"] == [{"type": "text", "text": "Hi"}]

@@ -6,7 +6,7 @@ from agentrt import Agent, ConfigError, ModelError, ToolCall, providers
 from agentrt.providers import Anthropic, Gemini, OpenAIChat, OpenAIResponses
 from agentrt.testing import ScriptedModel
 from tests.support.dialects import reply
-from tests.support.server import Server, error, whole
+from tests.support.server import Server, error, whole, wire_call
 from tests.support.wire import client
 
 KEY = "key-from-the-environment"
@@ -55,7 +55,9 @@ async def test_a_hosted_row(monkeypatch, host, variable, url, header):
     monkeypatch.setenv(variable, KEY + "\n")
     request = await request_to(f"{host}:m:1")
     assert (str(request.url), request.headers[header].removeprefix("Bearer ")) == (f"https://{url}", KEY)
-    elsewhere = await request_to(f"{host}:m", base_url="http://127.0.0.1:1/v1")
+    elsewhere = await request_to(
+        f"{host}:m", base_url="http://127.0.0.1:1/v1", headers={"api-key": "other"} if host == "azure" else None
+    )
     assert KEY not in str(elsewhere.headers.raw)
 
 
@@ -110,3 +112,27 @@ async def test_mistral_gets_short_ids_and_no_user_message_straight_after_a_resul
     assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant", "user"]
     assert re.fullmatch("[A-Za-z0-9]{9}", messages[2]["tool_call_id"])
     assert messages[1]["tool_calls"][0]["id"] == messages[2]["tool_call_id"]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "options", "url"),
+    [
+        (Anthropic, {"base_url": "https://api.anthropic.com"}, "https://api.anthropic.com/v1"),
+        (Anthropic, {"host": "deepseek"}, "https://api.deepseek.com/anthropic/v1"),
+        (OpenAIChat, {"base_url": "https://api.deepseek.com/v1"}, "https://api.deepseek.com/v1"),
+        (OpenAIChat, {"host": "azure"}, "https://127.0.0.1/openai/deployments/m"),
+        (OpenAIChat, {"host": "azure", "base_url": "https://127.0.0.1"}, "https://127.0.0.1/openai/deployments/m"),
+        (OpenAIResponses, {"host": "azure"}, "https://127.0.0.1/openai/v1"),
+    ],
+)
+def test_a_hosts_url_in_its_usual_spellings_is_known_and_needs_its_key(monkeypatch, dialect, options, url):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://127.0.0.1/openai")
+    with pytest.raises(ConfigError, match="_API_KEY"):
+        dialect("m", **options)
+    assert dialect("m", api_key=KEY, **options).base_url == url
+
+
+async def test_deepseek_gets_a_reasoning_field_with_every_call():
+    async with Server(whole(None, [wire_call("f")]), whole("Hi")) as server:
+        await Agent(providers.model("deepseek:m", base_url=server.url)).run("go")
+    assert server.bodies[1]["messages"][-2]["reasoning_content"] == ""

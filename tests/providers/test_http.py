@@ -53,6 +53,8 @@ async def failure(reply, **options):
         (sse(delta("Half"), b"event: error\ndata: it broke\n\n", "[DONE]"), "it broke", True),
         (sse(delta("Half"), {"object": "error", "message": "busy", "code": 500}, "[DONE]"), "busy", True),
         (sse(delta("Half", "stop"), delta(" more"), drop=True), "broke off", True),
+        (error(500, "image input is not supported"), "image", False),
+        (error(400, code="tool_use_failed", failed_generation="maximum context length"), "tool_use_failed", False),
         (error(404), "HTTP 404 for /v1/chat/completions", False),
         (sse(delta("Half", "error"), "[DONE]"), "ended with error", True),
         (as_json({"error": {"message": "later", "code": 429}}), "later", True),
@@ -312,7 +314,10 @@ async def test_a_key_is_hidden_wherever_the_message_is_cut():
         assert KEY[:6] not in str(await failure(Http([b"<" * padding + KEY.encode()], content_type="text/html")))
 
 
-@pytest.mark.parametrize(("message", "kept"), [("temperature must be 1", ["earlier", "pay"]), ("no", ["earlier"])])
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [("temperature must be 1", ["earlier", "pay"]), ("Invalid model: x", ["earlier", "pay"]), ("no", ["earlier"])],
+)
 async def test_a_refusal_gives_up_no_more_than_the_runs_own_prompt(message, kept):
     conversation = Conversation()
     await conversation.append("earlier")

@@ -174,7 +174,7 @@ CYCLE.append(CYCLE)
         pytest.param(10**5000, "1" + "0" * 5000, id="huge"),
         pytest.param({"a": "x\ud83dé"}, '{"a":"x\ufffdé"}', id="surrogate"),
         ({date(2020, 1, 2): {2, 1}}, '{"2020-01-02":[1,2]}'),
-        (b"a\xff", "a\\xff"),
+        (b"a\xff", "<2 bytes of binary data>"),
         (CYCLE, '["..."]'),
         (Unprintable(), "<Unprintable>"),
     ],

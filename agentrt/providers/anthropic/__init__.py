@@ -10,6 +10,7 @@ from agentrt.providers.http import HttpModel
 class Anthropic(HttpModel):
     """`base_url` is all that stands before `/messages`."""
 
+    _dialect = "anthropic"
     _default_host = "anthropic"
     _encode = staticmethod(encode)
     _decoder = AnthropicDecoder

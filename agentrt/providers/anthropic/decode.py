@@ -124,6 +124,14 @@ class AnthropicDecoder(Decoder):
     def conclude(self) -> None:
         for index in list(self._open):
             self._close(index)
+        if self.finish in ("length", "content_filter", "other") and not self.paused:
+            # Hosts refuse what a cut leaves unfinished: thinking with no signature, a server's call with no result.
+            answered = {part.data.get("tool_use_id") for part in self.parts}
+            for part in self.parts:
+                kind = str(part.data.get("type"))
+                unsigned = kind == "thinking" and not part.data.get("signature")
+                if unsigned or (kind.endswith("tool_use") and part.data.get("id") not in answered):
+                    part.data = {}
 
     def usage_from(self, usage: Json) -> Usage:
         cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")

@@ -8,6 +8,7 @@ from agentrt.providers.http import HttpModel
 class OpenAIChat(HttpModel):
     """`base_url` is all that stands before `/chat/completions`."""
 
+    _dialect = "chat"
     _default_host = "openai"
     _encode = staticmethod(encode)
     _decoder = ChatDecoder

@@ -26,6 +26,7 @@ class ChatDecoder(Decoder):
         """Fields of the message that go back under the names they came in."""
         self._reasoning_field: str | None = None
         self._details: list[Json] = []
+        self._is_whole = False
         self._indexes: dict[Part, Any] = {}
         self._by_id: dict[str, Part] = {}
         self._by_index: dict[Any, Part] = {}
@@ -35,7 +36,7 @@ class ChatDecoder(Decoder):
             if body.get("error") or "message" in body:
                 raise ReportedError(body)
             raise ValueError("it has no choices; check base_url and the model's class")
-        choice = body["choices"][0]
+        choice, self._is_whole = body["choices"][0], True
         self._read_envelope(body)
         message = choice["message"] if not choice.get("error") else {}
         self._read_delta({**message, "tool_calls": None})
@@ -140,7 +141,10 @@ class ChatDecoder(Decoder):
         """Streamed fragments of one detail share its type and index. Encrypted ones come whole."""
         self.content_size += 1 + sum(len(value) for value in detail.values() if isinstance(value, str))
         last = self._details[-1] if self._details else {}
-        same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and not last.get("signature")
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and not self._is_whole
+        same = (
+            same and detail.get("id") in (None, last.get("id")) and not (last.get("signature") and detail.get("text"))
+        )
         if not last or not same or detail.get("data"):
             self._details.append(last := {})
         for key, value in detail.items():
@@ -171,8 +175,8 @@ class ChatDecoder(Decoder):
             return True
         arguments = function.get("arguments")
         opens = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.lstrip()[:1] == "{")
-        last = next((piece for piece in reversed(part.pieces) if piece.strip()), "")
-        return opens and last.rstrip()[-1:] == "}" and ToolCall.parse("", "", "".join(part.pieces)).malformed is None
+        last = next((piece for piece in reversed(part.pieces) if piece.strip()), "") if opens else ""
+        return last.rstrip()[-1:] == "}" and ToolCall.parse("", "", "".join(part.pieces)).malformed is None
 
     def _start_call(self, call: Json) -> Part:
         return self.open_call(call.get("id"), (call.get("function") or {}).get("name"), {})
@@ -180,7 +184,7 @@ class ChatDecoder(Decoder):
     def _grow_call(self, part: Part, call: Json) -> None:
         function = call.get("function") or {}
         if not part.name and function.get("name"):
-            part.name = self.real_name(text_of(function["name"]))
+            self.name_call(part, text_of(function["name"]))
         if extra := call.get("extra_content"):
             part.data["extra_content"] = extra
         if (arguments := function.get("arguments")) is not None:

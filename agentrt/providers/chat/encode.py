@@ -47,7 +47,8 @@ def _reasoning(request: Request, target: Target) -> Json:
     if style == "openrouter":
         return {"reasoning": {"effort": effort} if effort else {"enabled": thinking}}
     if style == "effort":
-        return {"reasoning_effort": effort or ("medium" if thinking else "none")}
+        on = "default" if target.name.startswith("qwen/qwen3") else target.quirks.thinking_effort  # Groq's Qwen.
+        return {"reasoning_effort": effort or (on if thinking else "none")}
     fields: Json = {"reasoning_effort": effort} if effort else {}
     if thinking is not None and style == "thinking":
         fields["thinking"] = {"type": "enabled" if thinking else "disabled"}
@@ -124,6 +125,8 @@ def _reply(reply: Response, target: Target) -> Json:
             function = {"name": history.legal_name(piece.name), "arguments": dumps(piece.arguments).decode()}
             call = {"id": history.legal_id(piece.id, reply, target), "type": "function", "function": function, **extra}
             message.setdefault("tool_calls", []).append(call)
+    if reply.tool_calls and target.quirks.needs_reasoning:
+        message.setdefault("reasoning_content", "")
     if thinking := message.pop("thinking_parts", None):
         message["content"] = [*thinking, *([{"type": "text", "text": reply.text}] if reply.text else ())]
     return message

@@ -10,6 +10,7 @@ from agentrt.providers.http import HttpModel
 class Gemini(HttpModel):
     """`base_url` is all that stands before `/models/`."""
 
+    _dialect = "gemini"
     _default_host = "google"
     _encode = staticmethod(encode)
     _decoder = GeminiDecoder

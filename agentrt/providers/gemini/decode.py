@@ -37,6 +37,8 @@ class GeminiDecoder(Decoder):
             return
         candidate = candidates[0]
         for part in (candidate.get("content") or {}).get("parts") or ():
+            if self.finish == "stop" and (part.get("text") or part.keys() - {"text", "thoughtSignature"}):
+                self.finish = None  # A reply that goes on after `STOP` needs another end.
             if len(part) == 1 and "text" in part and self._text_part is not None:
                 self.text(text_of(part["text"]))
             else:

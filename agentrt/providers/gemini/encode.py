@@ -104,7 +104,9 @@ def _part(part: str | Media) -> Json:
 
 def _reply(reply: Response, target: Target) -> list[Json]:
     parts: list[Json] = []
-    unsigned, has_ids = not history.is_own(reply, target), _has_ids(reply, target)
+    kept, has_ids = history.echoed(reply, target), _has_ids(reply, target)
+    # A call of the final-answer tool goes back as text, and takes the turn's signature with it.
+    unsigned = not history.is_own(reply, target) or any(b.kind == "text" and "functionCall" in b.data for b in kept)
     for extra, piece in history.blocks(reply, target):
         if isinstance(piece, ToolCall):
             call = {"name": history.legal_name(piece.name), "args": piece.arguments}

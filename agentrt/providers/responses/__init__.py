@@ -8,6 +8,7 @@ from agentrt.providers.responses.encode import encode
 class OpenAIResponses(HttpModel):
     """`base_url` is all that stands before `/responses`."""
 
+    _dialect = "responses"
     _default_host = "openai"
     _encode = staticmethod(encode)
     _decoder = ResponsesDecoder

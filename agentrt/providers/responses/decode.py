@@ -18,7 +18,10 @@ class ResponsesDecoder(Decoder):
     def setup(self) -> None:
         self._open: dict[Any, Part] = {}
         self._streamed: set[Any] = set()
-        self._done = 0
+        self._done: set[Any] = set()
+        """The ids and places of the items that are complete."""
+        self._kinds: dict[Any, Any] = {}
+        self._has_cut_item = False
 
     def read_whole(self, body: Json) -> None:
         if "output" not in body and not body.get("error"):
@@ -53,17 +56,12 @@ class ResponsesDecoder(Decoder):
         if response.get("error") or status in ("failed", "cancelled"):
             raise ReportedError(response.get("error") or f"the response's status is {status}")
         for position, item in enumerate(response.get("output") or ()):
-            if position >= self._done:  # What the stream did not bring.
-                named = next(
-                    (
-                        key
-                        for key in (item.get("id"), item.get("call_id"))
-                        if key in self._streamed or key in self._open
-                    ),
-                    None,
-                )
-                self._end(named or position, item)
-        self.finish, self.ended = "stop", True
+            names = [name for name in (item.get("id"), item.get("call_id")) if name]
+            by_place = position in self._done and self._kinds.get(position) == item.get("type")
+            if not (by_place or self._done.intersection(names)):  # What the stream did not bring.
+                begun = [key for key in (*names, position) if key in self._streamed or key in self._open]
+                self._end(begun[0] if begun else position, item)
+        self.finish, self.ended = "length" if self._has_cut_item else "stop", True
         if status not in (None, "completed"):
             reason = (response.get("incomplete_details") or {}).get("reason")
             self.finish = _INCOMPLETE.get(reason, "length" if self.calls else "other")
@@ -74,7 +72,9 @@ class ResponsesDecoder(Decoder):
         return self.open_text({}) if item.get("type") == "message" else self.open_opaque({})
 
     def _end(self, key: Any, item: Json) -> None:
-        self._done += 1
+        self._done |= {key, item.get("id"), item.get("call_id")} - {None}
+        self._kinds[key] = item.get("type")
+        self._has_cut_item |= item.get("status") == "incomplete" and item.get("type") in ("function_call", "message")
         if key not in self._open:  # llama.cpp names a call by its `call_id` in one event and its `id` in another.
             key = next(
                 (k for k, part in self._open.items() if part.call_id and part.call_id == item.get("call_id")), key

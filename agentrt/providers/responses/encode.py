@@ -83,4 +83,6 @@ def _reply(reply: Response, target: Target) -> list[Json]:
             items.append({**extra, "type": "message", "role": "assistant", "content": piece})
     while items and items[-1].get("type") == "reasoning":  # Refused without the item that followed it.
         items.pop()
+    if target.quirks.calls_last:
+        items.sort(key=lambda item: item.get("type") == "function_call")
     return items

@@ -1,0 +1,35 @@
+"""The keywords of a run, for type checkers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeAlias, TypedDict
+
+from agentrt.core.config import ConfigChanges
+from agentrt.core.conversation import Conversation
+from agentrt.core.policy import PayloadCapture, PolicyChanges
+from agentrt.core.request import Model
+from agentrt.core.tool import Deps, Tool
+
+Capture: TypeAlias = PayloadCapture | Mapping[str, bool] | None
+
+
+class RunOptions(TypedDict, Generic[Deps], total=False):
+    deps: Deps
+    tenant: str | None
+    config: ConfigChanges | None
+    policy: PolicyChanges | None
+    model: Model | str | None
+    tools: Sequence[Tool | Callable[..., Any]] | None
+
+
+class StartOptions(RunOptions[Deps], total=False):
+    conversation: Conversation | None
+
+
+class StreamResumeOptions(RunOptions[Deps], total=False):
+    capture: Capture
+
+
+class StreamOptions(StartOptions[Deps], StreamResumeOptions[Deps], total=False):
+    pass

@@ -1,0 +1,96 @@
+"""The layer. Only a whole, usable reply is stored, and a cache that fails is a miss."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+
+from attrs import evolve
+
+from agentrt.core import imports, log
+from agentrt.core.caching import ResponseCache
+from agentrt.core.context import CallNext, RunContext
+from agentrt.core.events import CacheHit
+from agentrt.core.fields import checked, instance
+from agentrt.core.messages import Response, ToolCall, new_call_id
+from agentrt.core.request import TURN, Request
+from agentrt.core.schema.validate import Invalid
+from agentrt.core.usage import Usage
+from agentrt.middleware.cache.key import cache_key
+
+CACHE_TIMEOUT_S = 5
+_LONGEST_WAIT_S = 300  # The first request may be held up by its own reader, for any length of time.
+
+# By event loop, cache and key, so that agents which share a cache share its calls too.
+_in_flight: dict[tuple[object, int, str], asyncio.Event] = {}
+
+
+class Cache:
+    """Follows the request's `cache_policy`, or else the run's `RunPolicy.cache`."""
+
+    def __init__(self, cache: ResponseCache) -> None:
+        self._cache: ResponseCache = checked("cache", instance(ResponseCache, "a ResponseCache"), cache)
+
+    async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
+        policy = request.cache_policy or ctx.policy.cache
+        if request.purpose != TURN or not policy.response_cache_enabled:
+            return await call_next(request)
+        key, mine = cache_key(request, ctx.tenant), asyncio.Event()
+        flight = asyncio.get_running_loop(), id(self._cache), key
+        try:
+            if (first := _in_flight.setdefault(flight, mine)) is not mine:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(first.wait(), _LONGEST_WAIT_S)
+            if (hit := await self._read(key, ctx)) is not None:
+                ctx.emit(CacheHit, request.model.name)
+                return hit
+            response = await call_next(request)
+            if await _is_worth_keeping(request, response):
+                await self._write(key, response, policy.ttl_s, ctx)
+            return response
+        finally:
+            if first is mine:
+                _in_flight.pop(flight).set()
+
+    async def _read(self, key: str, ctx: RunContext) -> Response | None:
+        codec = await imports.load("agentrt.core.codec")
+        try:
+            async with asyncio.timeout(CACHE_TIMEOUT_S):
+                value = await self._cache.get(key)
+            if value is None:
+                return None
+            stored: Response = codec.load_entry(value)
+            if not _is_whole(stored):
+                return None
+            calls = tuple([ToolCall(new_call_id(), call.name, call.arguments) for call in stored.tool_calls])
+            return evolve(stored, tool_calls=calls)
+        except Exception as error:
+            log.warn("cache_failed", error, run_id=ctx.run_id)
+            return None
+
+    async def _write(self, key: str, response: Response, ttl_s: float | None, ctx: RunContext) -> None:
+        codec = await imports.load("agentrt.core.codec")
+        # The prompt's size is kept, since compaction goes by it.
+        stored = evolve(response, usage=Usage(input_tokens=response.usage.input_tokens), request_id=None)
+        try:
+            async with asyncio.timeout(CACHE_TIMEOUT_S):
+                await self._cache.set(key, codec.dump_entry(stored).encode(), ttl_s)
+        except Exception as error:
+            log.warn("cache_failed", error, run_id=ctx.run_id)
+
+
+def _is_whole(response: Response) -> bool:
+    if response.tool_calls:
+        return response.finish == "tool_calls" and all(call.malformed is None for call in response.tool_calls)
+    return response.finish == "stop" and bool(response.text.strip())
+
+
+async def _is_worth_keeping(request: Request, response: Response) -> bool:
+    if not _is_whole(response):
+        return False
+    if request.response_format is not None and not response.tool_calls:
+        try:
+            await request.response_format.parse(response.text)
+        except Invalid:
+            return False
+    return True

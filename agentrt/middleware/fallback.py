@@ -1,0 +1,92 @@
+"""Asking other models when one fails, with a breaker that spares runs the wait for a model that is down."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable
+
+from attrs import define, evolve
+
+from agentrt.core.context import CallNext, RunContext
+from agentrt.core.errors import ContextOverflow, ModelError
+from agentrt.core.events import FallbackUsed
+from agentrt.core.messages import Response
+from agentrt.core.policy import FallbackPolicy
+from agentrt.core.request import Model, Request
+
+_MOST_TRACKED = 1024
+
+
+@define
+class _Health:
+    failures: int = 0
+    next_probe: float = 0
+
+
+class Fallback:
+    """Follows `policy`, or else the run's `RunPolicy.fallback`.
+
+    After `failures` transient failures in a row a model goes to the back of the chain. One call tries it first again
+    every `probe_after_s`.
+    """
+
+    def __init__(self, policy: FallbackPolicy | None = None, *, failures: int = 3, probe_after_s: float = 30) -> None:
+        self._policy, self._failures, self._probe_after_s = policy, failures, probe_after_s
+        self._failing: dict[Hashable, _Health] = {}
+
+    async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
+        if (policy := self._policy or ctx.policy.fallback) is None:
+            return await call_next(request)
+        chain = [request.model, *(m for m in map(ctx.resolve_model, policy.models) if m is not request.model)]
+        waiting = deque((model, True) for model in chain)
+        failed: list[tuple[Model, ModelError]] = []
+        while waiting:
+            model, may_skip = waiting.popleft()
+            if may_skip and any(fresh for _, fresh in waiting) and self._is_down(model):
+                waiting.append((model, False))
+                ctx.emit(FallbackUsed, model.name, waiting[0][0].name, None, None)
+                continue
+            try:
+                response = await call_next(request if model is request.model else evolve(request, model=model))
+            except ModelError as error:
+                self._note(model, transient=error.retryable)
+                failed.append((model, error))
+                if waiting:
+                    ctx.emit(FallbackUsed, model.name, waiting[0][0].name, type(error).__name__, error.status)
+            else:
+                self._note(model, transient=False)
+                return response
+        raise _together(failed) from failed[-1][1]
+
+    def _is_down(self, model: Model) -> bool:
+        health = self._failing.get(model.account) if self._failing else None
+        if health is None or health.failures < self._failures:
+            return False
+        if (now := asyncio.get_running_loop().time()) < health.next_probe:
+            return True
+        health.next_probe = now + self._probe_after_s  # This call is the probe, and others go on skipping.
+        return False
+
+    def _note(self, model: Model, *, transient: bool) -> None:
+        health = self._failing.pop(model.account, None) if self._failing else None
+        if transient:
+            health = self._failing[model.account] = health or _Health()
+            health.failures += 1
+            health.next_probe = asyncio.get_running_loop().time() + self._probe_after_s
+            if len(self._failing) > _MOST_TRACKED:
+                del self._failing[next(iter(self._failing))]
+
+
+def _together(failed: list[tuple[Model, ModelError]]) -> ModelError:
+    errors = [error for _, error in failed]
+    message = "every model failed: " + "; ".join(f"[{model.name}] {error}" for model, error in failed)
+    if all(isinstance(error, ContextOverflow) for error in errors):
+        together: ModelError = ContextOverflow(message, status=errors[-1].status)
+    else:
+        retryable, refused = any(e.retryable for e in errors), any(e.prompt_refused for e in errors)
+        together = ModelError(
+            message, retryable=retryable, status=errors[-1].status, prompt_refused=refused and not retryable
+        )
+    together.causes = tuple(errors)
+    return together

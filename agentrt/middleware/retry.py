@@ -1,0 +1,50 @@
+"""Asking the same model again after a failure that may pass."""
+
+from __future__ import annotations
+
+import random
+
+import anyio
+
+from agentrt.core.context import CallNext, RunContext
+from agentrt.core.errors import ModelError
+from agentrt.core.events import RetryScheduled
+from agentrt.core.messages import Response
+from agentrt.core.policy import RetryPolicy
+from agentrt.core.request import Request
+
+LONGEST_WAIT_S = 60
+
+
+class Retry:
+    """Follows `policy`, or else the run's `RunPolicy.retry`."""
+
+    def __init__(self, policy: RetryPolicy | None = None) -> None:
+        self._policy = policy
+
+    async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
+        policy = self._policy or ctx.policy.retry
+        backoff, failures = policy.initial_backoff_s, 0
+        while True:
+            try:
+                return await call_next(request)
+            except ModelError as error:
+                failures += 1
+                backoff = min(backoff, policy.max_backoff_s)
+                wait = _wait(error, policy, backoff, ctx) if failures < policy.max_attempts else None
+                if wait is None:
+                    raise
+                ctx.emit(RetryScheduled, request.model.name, failures, wait, type(error).__name__, error.status)
+            await anyio.sleep(wait)
+            backoff *= policy.multiplier
+
+
+def _wait(error: ModelError, policy: RetryPolicy, backoff: float, ctx: RunContext) -> float | None:
+    """How long to wait before the next try, or `None` to give up on this model."""
+    rule = policy.retry_on
+    if not (error.retryable if rule is None else rule(error) if callable(rule) else error.status in rule):
+        return None
+    if (asked := error.retry_after_s) is None:
+        return backoff * random.uniform(0.5, 1) if policy.jitter else backoff
+    too_long = asked > LONGEST_WAIT_S or (ctx.deadline is not None and anyio.current_time() + asked >= ctx.deadline)
+    return None if too_long else asked
