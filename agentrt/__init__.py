@@ -2,7 +2,7 @@
 
 from agentrt.agent import Agent
 from agentrt.core.caching import CachePolicy, ResponseCache
-from agentrt.core.config import AgentConfig
+from agentrt.core.config import COMPACT_FRACTION, AgentConfig
 from agentrt.core.context import RunContext
 from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Record
@@ -32,6 +32,7 @@ from agentrt.core.policy import (
     RunPolicy,
     UnknownToolPolicy,
 )
+from agentrt.core.prices import Prices
 from agentrt.core.request import Effort, Request
 from agentrt.core.result import RunResult
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
@@ -41,6 +42,7 @@ from agentrt.runtime.handle import RunHandle
 from agentrt.tools.function import tool
 
 __all__ = [
+    "COMPACT_FRACTION",
     "PDF",
     "Agent",
     "AgentConfig",
@@ -62,6 +64,7 @@ __all__ = [
     "ModelError",
     "Note",
     "PayloadCapture",
+    "Prices",
     "Record",
     "Request",
     "Response",

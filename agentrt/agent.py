@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, Generic, Self, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
 from agentrt import assembly, overrides
+from agentrt.agent_file import agent_keywords
 from agentrt.core.caching import ResponseCache
 from agentrt.core.config import AgentConfig
 from agentrt.core.context import Guard, Layer, Meter, RunContext, ToolLayer
@@ -20,6 +23,7 @@ from agentrt.core.entries import RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import Event
 from agentrt.core.fields import check_keys, checked, group, instance, optional, text
+from agentrt.core.files import naming
 from agentrt.core.formats import format_for
 from agentrt.core.messages import Prompt, UserMessage
 from agentrt.core.options import Capture, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
@@ -27,6 +31,7 @@ from agentrt.core.policy import PayloadCapture, RunPolicy
 from agentrt.core.request import Model
 from agentrt.core.result import Output, RunResult
 from agentrt.core.tool import Deps, Tool
+from agentrt.guards.date import Clock, date_line, system_clock
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.bus import Bus, Subscription
 from agentrt.runtime.handle import RunHandle
@@ -61,11 +66,12 @@ class Agent(Generic[Deps, Output]):
         subscribers: Iterable[Callable[[Event], object]] = (),
         observers: Iterable[Callable[[Event], object]] = (),
         cache: ResponseCache | None = None,
+        clock: Clock | None = system_clock,
         name: str | None = None,
     ) -> None:
         _functions("instructions", [] if isinstance(instructions, str | None) else [instructions], 1)
         _functions("output_validator", [] if output_validator is None else [output_validator], 2)
-        layers = assembly.layers(_functions("middleware", middleware, 3), cache, output_validator)
+        layers = assembly.layers(_functions("middleware", middleware, 3), cache)
         if stack is not None:
             layers = _functions("stack", _functions("stack", [stack], 1)[0](layers), 3)
         observers = _functions("observers", observers, 1)
@@ -76,6 +82,7 @@ class Agent(Generic[Deps, Output]):
         ]
         if not all(is_async(meter.reserve) and is_async(meter.settle) for meter in extra_meters):
             raise ConfigError("a meter's reserve and settle must be async")
+        self._clock: Clock | None = None if clock is None else _functions("clock", [clock], 0)[0]
         self._models = assembly.Models()
         blueprint = Blueprint(
             name=checked("name", optional(text), name),
@@ -84,15 +91,24 @@ class Agent(Generic[Deps, Output]):
             config=checked("config", group(AgentConfig), {} if config is None else config),
             policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
             output_format=None if output_type is None else format_for(output_type),
+            output_validator=output_validator,
             layers=tuple(layers),
-            guards=tuple(assembly.guards(_functions("guards", guards, 1))),
+            guards=tuple(assembly.guards(_functions("guards", guards, 1), clock)),
             meters=partial(assembly.meters, extra_meters),
-            system=partial(assembly.system_prompt, instructions),
+            system_prompt="",
+            instructions=partial(assembly.instructions_for, instructions),
             dispatch=partial(dispatch, _functions("tool_middleware", tool_middleware, 3)),
             resolve_model=self._models.resolve,
             bus=Bus(observers, _functions("subscribers", subscribers, 1)),
         )
         self._blueprint = assembly.complete(blueprint)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **keywords: Any) -> Agent[Any, Any]:
+        """An agent from a file's `model`, `name`, `[config]` and `[policy]`, with other keywords such as `tools`."""
+        keywords = agent_keywords(Path(path), keywords)
+        with naming(path):
+            return cls(**keywords)
 
     @property
     def name(self) -> str | None:
@@ -229,8 +245,18 @@ class Agent(Generic[Deps, Output]):
                 raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
             blueprint = overrides.apply(self._blueprint, own)
             run_id = last.run_id if resumed else new_id()
+            today = last.date_line if resumed else None
+            if self._clock is not None and not resumed:
+                today = date_line(self._clock, blueprint.config.zone())
             start = RunStart(
-                run_id, time.time(), conversation.tenant, resumed, overrides.to_store(own), deps is not None, live=own
+                run_id,
+                time.time(),
+                conversation.tenant,
+                resumed,
+                overrides.to_store(own),
+                deps is not None,
+                today,
+                live=own,
             )
             reader = Reader(capture or blueprint.policy.capture) if streamed else None
             run = Run(blueprint, conversation, writer, start, deps, reader)

@@ -5,59 +5,87 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeAlias
 
+from attrs import evolve
+
+from agentrt.core.budget import DOLLARS, OUTPUT_TOKENS, unpriced
 from agentrt.core.caching import ResponseCache
 from agentrt.core.context import Guard, Layer, Meter, RunContext
 from agentrt.core.errors import ConfigError, nearest_first
 from agentrt.core.fields import checked, text
 from agentrt.core.policy import Rewrite
 from agentrt.core.request import Model
+from agentrt.guards.boredom import boredom
+from agentrt.guards.budget_cut import budget_cut
+from agentrt.guards.date import Clock, date_change
+from agentrt.guards.loop_guard import loop_guard
+from agentrt.guards.step_review import step_review
 from agentrt.guards.turn_ceiling import turn_ceiling
-from agentrt.middleware import Cache, EmptyReplyRecovery, Fallback, OutputValidation, Retry
-from agentrt.middleware.output import OutputValidator
+from agentrt.middleware import Cache, Compaction, EmptyReplyRecovery, Fallback, OutputValidation, Retry
 from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.budgets import RunBudget
 from agentrt.runtime.limits import CallLimit
+from agentrt.tools import plan
+from agentrt.tools.binding import as_tools
 
 Instructions: TypeAlias = str | Callable[[RunContext], str | None] | Callable[[RunContext], Awaitable[str | None]]
 
 _MOST_NAMES = 256
 
 
-def layers(middleware: list[Layer], cache: ResponseCache | None, validator: OutputValidator | None) -> list[Layer]:
+def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
     """Outermost first. The built-in layers read each run's own settings, so one stack serves every run."""
     caching = [] if cache is None else [Cache(cache)]
-    return [*middleware, OutputValidation(validator), Fallback(), *caching, EmptyReplyRecovery(), Retry()]
+    return [Compaction(), *middleware, OutputValidation(), Fallback(), *caching, EmptyReplyRecovery(), Retry()]
 
 
 def meters(extra: list[Meter], ctx: RunContext) -> list[Meter]:
-    most = ctx.policy.limits.max_model_calls
-    return extra if most is None else [CallLimit(most, ctx.transcript.run.model_calls), *extra]
+    config, state, found = ctx.config, ctx.transcript.run, list[Meter]()
+    if (most := ctx.policy.limits.max_model_calls) is not None:
+        found.append(CallLimit(most, state.model_calls))
+    if config.max_output_tokens is not None:
+        found.append(RunBudget(ctx, OUTPUT_TOKENS, config.max_output_tokens, state.usage.output_tokens))
+    if config.max_cost_usd is not None:
+        found.append(RunBudget(ctx, DOLLARS, config.max_cost_usd, state.cost_usd or 0))
+    return found + extra
 
 
-def complete(blueprint: Blueprint) -> Blueprint:
-    """Check what only the settings together can show, before any model is called."""
-    policy, names = blueprint.policy, [tool.name for tool in blueprint.tools]
+def guards(extra: list[Guard], clock: Clock | None) -> list[Guard]:
+    """Those that end a run come first, so that no note is added to a run that is over."""
+    dates: list[Guard] = [] if clock is None else [partial(date_change, clock)]
+    return [budget_cut, turn_ceiling, loop_guard, *extra, boredom, step_review, *dates]
+
+
+def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprint:
+    """Add what the settings imply, and check what only all of them together can show, before any model is called."""
+    config, policy, tools = blueprint.config, blueprint.policy, blueprint.tools
+    if config.step_escalation:
+        tools = tools if any(tool is plan for tool in tools) else as_tools((*tools, plan))
+    names = [tool.name for tool in tools]
     if isinstance(rule := policy.unknown_tool, Rewrite) and rule.name not in names:
         known = ", ".join(nearest_first(rule.name, names)) or "none"
         raise ConfigError(f"unknown_tool rewrites to {rule.name!r}, which is not a tool; the tools are {known}")
-    for model in policy.fallback.models if policy.fallback else ():
-        blueprint.resolve_model(model)
-    return blueprint
+    if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
+        raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
+    summarisers = [layer.model for layer in blueprint.layers if isinstance(layer, Compaction) and layer.model]
+    others = map(blueprint.resolve_model, (*(policy.fallback.models if policy.fallback else ()), *summarisers))
+    for model in (blueprint.model, *others):
+        if config.max_cost_usd is not None and model.prices is None:
+            raise unpriced(model.name)
+    if earlier is not None and config.system_prompt_file == earlier.config.system_prompt_file is not None:
+        return evolve(blueprint, tools=tools)  # The file was read when the agent was built.
+    return evolve(blueprint, tools=tools, system_prompt=config.resolve_system_prompt() or "")
 
 
-def guards(extra: list[Guard]) -> list[Guard]:
-    return [turn_ceiling, *extra]
-
-
-async def system_prompt(instructions: Instructions | None, ctx: RunContext) -> tuple[str, str]:
-    """The part that every run shares comes first, so that a provider can cache it."""
+async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:
     added = instructions(ctx) if callable(instructions) else instructions
     if inspect.isawaitable(added):
         added = await added
     if not isinstance(added, str | None):
         raise ConfigError(f"instructions must give text or None, not {type(added).__name__}")
-    return ctx.config.system_prompt or "", added or ""
+    return added
 
 
 class Models:

@@ -28,7 +28,7 @@ def apply(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
         changes["tools"] = as_tools((*blueprint.tools, *overrides["tools"]))
     if "output_type" in overrides:
         changes["output_format"] = format_for(overrides["output_type"])
-    return assembly.complete(attrs.evolve(blueprint, **changes)) if changes else blueprint
+    return assembly.complete(attrs.evolve(blueprint, **changes), blueprint) if changes else blueprint
 
 
 def given(keywords: Mapping[str, Any]) -> dict[str, Any]:

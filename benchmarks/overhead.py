@@ -3,15 +3,16 @@
 import asyncio
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from itertools import count
 from statistics import median
 from typing import Any
 
-from agentrt import Agent, Request
+from agentrt import Agent, Request, Usage
 from agentrt.middleware import MemoryCache
 from agentrt.providers import OpenAIChat
-from agentrt.testing import ScriptedModel, call
+from agentrt.testing import Reply, ScriptedModel, call
 
 from report import figure, header, row
 from script import PROMPT, SYSTEM, WORD
@@ -51,6 +52,8 @@ async def main(port: str) -> None:
         "W1": (agent(served), lambda: PROMPT),
         "default": (agent(scripted()), lambda: PROMPT),
         "no layers": (agent(scripted(), stack=lambda _: []), lambda: PROMPT),
+        "no guards": (agent(scripted(), {"loop_guard": False, "boredom": False}, clock=None), lambda: PROMPT),
+        "all guards": (agent(scripted(), {"step_escalation": True}), lambda: PROMPT),
         "hit": (agent(served, cache=MemoryCache()), lambda: PROMPT),
         "miss": (agent(served, cache=MemoryCache()), lambda: f"{PROMPT} {next(numbers)}"),
     }
@@ -63,8 +66,33 @@ async def main(port: str) -> None:
     header("Overhead", "what", "CPU µs/turn", "share")
     show("W1", lambda s: s["W1"], "W1")
     show("the default stack, on the scripted model", lambda s: s["default"] - s["no layers"], "W1")
+    show("the default guards and the date line", lambda s: s["default"] - s["no guards"], "W1")
+    show("the same with step review", lambda s: s["all guards"] - s["no guards"], "W1")
     show("a cache miss", lambda s: s["miss"], "W1")
     show("a cache hit", lambda s: s["hit"], "miss")
+    await long_run()
+
+
+async def long_run(turns: int = 2000) -> None:
+    """CPU at the start and at the end of one run that compacts about every 30 turns."""
+    ratios = []
+    for _ in range(7):
+        marks: list[float] = []
+
+        def step(request: Request, marks: list[float] = marks) -> Any:
+            if request.purpose != "turn":
+                return "NONE" if request.purpose == "summary_check" else "A summary. " * 50
+            marks.append(time.process_time())
+            calls = [call("lookup", key=f"key {len(marks)}", size=2048)] if len(marks) <= turns else []
+            return Reply("Working.", calls, usage=Usage(input_tokens=270 * len(request.messages)))
+
+        model = ScriptedModel(step, context_window=32_000)
+        model.requests = deque(maxlen=0)
+        await agent(model, {"max_turns": turns + 1}).run(PROMPT)
+        ratios.append(((marks[500] - marks[0]) / 500 * 1e6, (marks[turns] - marks[turns - 500]) / 500 * 1e6))
+    first, last = (median(column) for column in zip(*ratios, strict=True))
+    row(f"{turns:,} turns with compaction: the first 500", figure(first), "")
+    row(f"{turns:,} turns with compaction: the last 500", figure(last), f"{last / first:.2f}x the first")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ async def an_async_observer(event): ...
 
 def test_the_exported_names():
     assert set(agentrt.__all__) == set(
-        """CachePolicy ResponseCache FallbackPolicy InvalidArgsPolicy RetryPolicy Rewrite RunLimits UnknownToolPolicy
+        """COMPACT_FRACTION Prices
+        CachePolicy ResponseCache FallbackPolicy InvalidArgsPolicy RetryPolicy Rewrite RunLimits UnknownToolPolicy
         EmptyResponse InvalidToolArgs LimitExceeded StructuredOutputError UnknownTool Effort Image PDF ResponseFormat
         Agent AgentConfig AgentError ConfigError ContextOverflow Conversation ConversationBusy FinishRun
         IncompleteRun ModelError Note PayloadCapture Record Request Response RunContext RunHandle RunPolicy RunResult

@@ -12,7 +12,7 @@ from attrs import evolve
 from local_model import demo
 
 from agentrt import Agent, AgentConfig, ContextOverflow, PayloadCapture, StopCause
-from agentrt.events import AttemptDiscarded, TextDelta, ToolCompleted
+from agentrt.events import AttemptDiscarded, HistoryCompacted, ModelCompleted, TextDelta, ToolCompleted
 from agentrt.providers import Anthropic, OpenAIChat, OpenAIResponses
 from tests.support.runs import read
 
@@ -95,3 +95,30 @@ async def test_typed_output_beside_tools(llama):
         local(llama), tools=demo.TOOLS, config={"system_prompt": demo.SYSTEM, "max_turns": 6}, output_type=Balance
     )
     assert (await agent.run(demo.PROMPT)).output == Balance(317.42)
+
+
+@pytest.mark.parametrize("window", [4096, None])
+async def test_results_of_several_windows_are_compacted_and_overflow_without_it(llama, window):
+    read_pages = []
+
+    async def read_page(number: int) -> str:
+        """Read one page of the report."""
+        read_pages.append(number)
+        filler = " ".join(f"Row {number}.{row} is in order." for row in range(130))
+        following = f"Now call read_page with number {number + 1}." if number < 8 else "The end. The total is 7431."
+        return f"Page {number} of 8. {filler} {following}"
+
+    agent = Agent(local(llama, context_window=window), tools=[read_page], config={"compact_validate": False})
+    prompt = "Read the report with read_page, one page at a time from number 1 to number 8. Then tell me the total."
+    if window is None:
+        with pytest.raises(ContextOverflow, match="compact_at_tokens"):
+            await agent.run(prompt)
+        return
+    events, result = await read(agent.stream(prompt))
+    print(
+        read_pages,
+        result.text,
+        [(e.purpose, e.usage, e.finish, round(e.duration_s)) for e in events.of(ModelCompleted)],
+    )
+    assert result.stop_cause is StopCause.COMPLETED and "7431" in result.output and events.of(HistoryCompacted)
+    assert set(read_pages) >= set(range(1, 9)) and not any(event.error for event in events.of(ModelCompleted))

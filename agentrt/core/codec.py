@@ -16,10 +16,12 @@ import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from agentrt.core import entries, events, messages
+from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.jsonio import dumps_exact
 from agentrt.core.media import PDF, Image
+from agentrt.core.plan import Plan
 from agentrt.core.render import to_plain
 from agentrt.core.request import Model, Request, Sink
 from agentrt.core.tool import Tool
@@ -41,6 +43,8 @@ _ENTRIES: dict[str, type] = {
     "wrap_up": entries.WrapUpStart,
     "record": entries.Record,
     "fork": entries.Fork,
+    "compacted": Compacted,
+    "plan": Plan,
 }
 _MEDIA: dict[str, type] = {"image": Image, "pdf": PDF}
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}

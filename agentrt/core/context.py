@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, overload, runtime_checkable
 
 from attrs import define
@@ -12,14 +13,15 @@ from attrs import define
 from agentrt.core.config import AgentConfig
 from agentrt.core.entries import Entry, Spend
 from agentrt.core.errors import LimitExceeded
+from agentrt.core.estimate import prompt_tokens
 from agentrt.core.events import Event
 from agentrt.core.messages import Note, Prompt, Response, ToolCall, ToolResult
 from agentrt.core.policy import RunPolicy
 from agentrt.core.request import Model, Request
-from agentrt.core.tool import Deps
+from agentrt.core.tool import Deps, Tool
 from agentrt.core.transcript import Transcript
 from agentrt.core.usage import Usage
-from agentrt.core.verdicts import Verdict
+from agentrt.core.verdicts import StopCause, Verdict
 
 P = ParamSpec("P")
 
@@ -32,6 +34,8 @@ class RunContext(ABC, Generic[Deps]):
     policy: RunPolicy
     transcript: Transcript
     conversation_id: str
+    tools: tuple[Tool, ...]
+    output_validator: OutputValidator | None
     deadline: float | None
     """When `max_wall_clock_s` runs out, on the event loop's clock."""
 
@@ -79,7 +83,7 @@ class RunContext(ABC, Generic[Deps]):
         return f"RunContext(run_id={self.run_id!r})"
 
 
-@define
+@define(eq=False)
 class Claim:
     """An attempt that is about to be sent."""
 
@@ -87,6 +91,15 @@ class Claim:
     ctx: RunContext
     max_tokens: int | None
     """The cap that will be sent. A meter may lower it."""
+    limited_by: StopCause | None = None
+    """The budget that lowered the cap. If the cap cuts the reply, the run ends for this cause."""
+    implicit_cap: bool = False
+    """The request had no cap, so a reply that is cut by this one may be asked for again with a larger."""
+
+    @cached_property
+    def input_tokens(self) -> int:
+        """A generous estimate."""
+        return prompt_tokens(self.request, self.ctx.transcript, generous=True)
 
 
 @runtime_checkable
@@ -104,4 +117,5 @@ CallNext: TypeAlias = Callable[[Request], Awaitable[Response]]
 Layer: TypeAlias = Callable[[Request, RunContext, CallNext], Awaitable[Response]]
 CallTool: TypeAlias = Callable[[ToolCall], Awaitable[ToolResult]]
 ToolLayer: TypeAlias = Callable[[ToolCall, RunContext, CallTool], Awaitable[ToolResult]]
+OutputValidator: TypeAlias = Callable[[Any, RunContext], object]
 Guard: TypeAlias = Callable[[RunContext], Awaitable[Note | Verdict | None]]

@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
+from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError
 from agentrt.core.messages import Message, transient
+from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 
@@ -25,6 +27,7 @@ class RunStart:
     overrides: dict[str, Any] = field(factory=dict, repr=False)
     """The per-run keywords as JSON. One that has no JSON form is `None`, and must be given again to resume."""
     has_deps: bool = False
+    date_line: str | None = None
     live: Mapping[str, Any] | None = transient()
     """The per-run keywords as they were given."""
 
@@ -59,6 +62,7 @@ class Spend:
     time: float
     seq: int
     estimated: bool = False
+    cost_usd: float | None = None
 
 
 @frozen
@@ -90,4 +94,4 @@ class Fork:
     source: str
 
 
-Entry: TypeAlias = Message | RunStart | RunEnd | ToolStart | Spend | WrapUpStart | Record | Fork
+Entry: TypeAlias = Message | RunStart | RunEnd | ToolStart | Spend | WrapUpStart | Record | Fork | Compacted | Plan

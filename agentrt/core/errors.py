@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,8 @@ class ModelError(AgentError):
         super().__init__(message)
         self.retryable = retryable
         self.status = status
-        self.retry_after_s = retry_after_s
+        usable = isinstance(retry_after_s, int | float) and 0 <= retry_after_s < float("inf")
+        self.retry_after_s = retry_after_s if usable else None
         self.prompt_refused = prompt_refused
         """The request's content was refused, so the same content would be refused again."""
         self.usage = usage
@@ -54,6 +56,8 @@ class ContextOverflow(ModelError):
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message, status=status, prompt_refused=True)
+        self.context_window: int | None = None
+        """That of the model which overflowed, if it is known."""
 
 
 class LimitExceeded(AgentError):
@@ -96,3 +100,9 @@ def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
 
     wanted = str(wrong)[:100].lower()
     return sorted(names, key=lambda name: -SequenceMatcher(None, wanted, name.lower()).ratio())
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task is being cancelled, as opposed to having awaited something that was."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0

@@ -1,13 +1,20 @@
 """Token counts guessed from size, for when a provider has not said."""
 
+import math
+
 from agentrt.core.jsonio import dumps
+from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
+from agentrt.core.transcript import Transcript
 
-BYTES_PER_TOKEN = 3
+BYTES_PER_TOKEN = 4
 _TOKENS_PER_ITEM = 8
-_TOKENS_PER_MEDIA = 1600
+_TOKENS_PER_IMAGE = 1600
+_PDF_BYTES_PER_TOKEN = 40
+_TOOL_PREAMBLE_TOKENS = 500  # The most that hosts add to a prompt to explain tools.
+_MARGIN = 1.5
 
 
 def text_tokens(text: str) -> int:
@@ -24,11 +31,33 @@ def request_tokens(request: Request) -> int:
     )
 
 
+def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = False) -> int:
+    """The size that the provider last reported, and an estimate of what was added since.
+
+    A `generous` estimate is for money, where too low is the worse mistake.
+    """
+    margin, anchored, added = _MARGIN if generous else 1, 0.0, 0
+    if (reported := transcript.reported_usage) is not None:
+        for message in reversed(request.messages):
+            added += message_tokens(message)
+            if isinstance(message, Response) and message.usage == reported:
+                anchored = reported.input_tokens + added * margin
+                break
+    if anchored and transcript.run.turns:
+        return math.ceil(anchored)
+    # A new run may have other tools and another system prompt than the one that the report is from.
+    whole = request_tokens(request)
+    preamble = _TOOL_PREAMBLE_TOKENS if generous and request.tools else 0
+    return math.ceil(max(anchored, whole) if anchored else whole * margin + preamble)
+
+
 def message_tokens(message: Message) -> int:
+    if "tokens" in message.memo:
+        return int(message.memo["tokens"])
     if isinstance(message, Response):
         tokens = reply_tokens(message)
     else:
-        tokens = text_tokens(message.text) + _TOKENS_PER_MEDIA * len(message.media)
+        tokens = text_tokens(message.text) + sum(map(_media_tokens, message.media))
     message.memo["tokens"] = _TOKENS_PER_ITEM + tokens
     return _TOKENS_PER_ITEM + tokens
 
@@ -36,6 +65,14 @@ def message_tokens(message: Message) -> int:
 def reply_tokens(reply: Response) -> int:
     calls = sum(_json_tokens([call.name, call.malformed or call.arguments]) for call in reply.tool_calls)
     return text_tokens(reply.text) + text_tokens(reply.reasoning) + calls
+
+
+def _media_tokens(media: Media) -> int:
+    return (
+        _TOKENS_PER_IMAGE
+        if isinstance(media, Image)
+        else 2 * _TOKENS_PER_IMAGE + len(media.data or b"") // _PDF_BYTES_PER_TOKEN
+    )
 
 
 def _tool_tokens(tool: Tool) -> int:

@@ -12,6 +12,7 @@ import attrs
 from attrs import field, frozen
 
 from agentrt.core.messages import Finish, Outcome, Response
+from agentrt.core.plan import Step
 from agentrt.core.policy import PayloadCapture
 from agentrt.core.request import Request
 from agentrt.core.usage import Usage
@@ -45,6 +46,7 @@ class RunCompleted(BaseEvent):
 
     stop_cause: StopCause
     usage: Usage
+    cost_usd: float | None
     turns: int
     text: str | None = _payload("model_io")
 
@@ -54,6 +56,7 @@ class RunFailed(BaseEvent):
     error: str
     """The exception's class."""
     usage: Usage
+    cost_usd: float | None
     turns: int
     message: str | None = _payload("model_io", "tool_io")
 
@@ -75,6 +78,7 @@ class ModelCompleted(BaseEvent):
     purpose: str
     usage: Usage
     estimated: bool
+    cost_usd: float | None
     duration_s: float
     finish: Finish | None = None
     request_id: str | None = None
@@ -178,6 +182,35 @@ class RateLimited(BaseEvent):
 
 
 @frozen(slots=False)
+class HistoryCompacted(BaseEvent):
+    tokens_before: int
+    tokens_after: int
+    """Both sizes are estimates."""
+    kept_turns: int
+    regenerated: bool
+    summary: str | None = _payload("model_io")
+
+
+@frozen(slots=False)
+class CompactionFailed(BaseEvent):
+    """No whole summary came, and nothing has changed."""
+
+
+@frozen(slots=False)
+class PlanUpdated(BaseEvent):
+    total: int
+    completed: int
+    steps: tuple[Step, ...] | None = _payload("tool_io")
+
+
+@frozen(slots=False)
+class StepReviewed(BaseEvent):
+    step_id: str
+    verdict: str | None
+    """`"accept"` or `"revise_plan"`; `None` if the review failed."""
+
+
+@frozen(slots=False)
 class NoteAdded(BaseEvent):
     source: str
     text: str | None = _payload("model_io")
@@ -221,6 +254,10 @@ Event: TypeAlias = (
     | ReplyReissued
     | OutputRejected
     | RateLimited
+    | HistoryCompacted
+    | CompactionFailed
+    | PlanUpdated
+    | StepReviewed
     | NoteAdded
     | WrapUpStarted
     | Custom

@@ -7,12 +7,15 @@ same checks and get the same messages.
 from __future__ import annotations
 
 import enum
-import math
+import json
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
+from agentrt.core import files
 from agentrt.core.errors import ConfigError, nearest_first
 
 Check = Callable[[Any], Any]
@@ -39,6 +42,41 @@ class Settings:
             )
         return attrs.evolve(self, **fields)  # type: ignore[misc]
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        from agentrt.core.settings_codec import converter
+
+        return converter.structure(data, cls)
+
+    @classmethod
+    def from_json(cls, content: str) -> Self:
+        return cls.from_dict(files.parse(content, "JSON"))
+
+    @classmethod
+    def from_toml(cls, content: str) -> Self:
+        return cls.from_dict(files.parse(content, "TOML"))
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read JSON if the name ends in `.json`, and otherwise TOML."""
+        data = files.read_settings(Path(path))
+        with files.naming(path):
+            return cls.from_dict(files.anchored(data, Path(path)))
+
+    def to_dict(self) -> dict[str, Any]:
+        from agentrt.core.settings_codec import converter
+
+        data: dict[str, Any] = converter.unstructure(self)
+        return data
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def to_toml(self) -> str:
+        from agentrt.core.settings_codec import to_toml
+
+        return to_toml(self.to_dict())
+
     def as_changes(self) -> Self | Mapping[str, Any]:
         """What this object means inside a per-run override: by default, the whole group."""
         return self
@@ -60,7 +98,12 @@ def checked(name: str, check: Check, value: Any) -> Any:
     try:
         return check(value)
     except ValueError as wanted:
-        shown = repr(value)[:80] if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+        items = value if isinstance(value, list | tuple) else [value]
+        shown = (
+            repr(value)[:80]
+            if all(isinstance(item, str | float | int | None) for item in items)
+            else f"a {type(value).__name__}"
+        )
         raise ConfigError(f"{name} must be {wanted}, not {shown}") from None
 
 
@@ -104,7 +147,7 @@ def integer(minimum: int) -> Check:
 
 def number(minimum: float, *, above: bool = False) -> Check:
     def check(value: Any) -> Any:
-        if type(value) not in (int, float) or not minimum <= value < math.inf or (above and value == minimum):
+        if type(value) not in (int, float) or not minimum <= value < 1e300 or (above and value == minimum):
             raise ValueError(f"a number above {minimum}" if above else f"a number, {minimum} or more")
         return value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from functools import lru_cache
 from typing import Any, Literal
@@ -11,7 +12,8 @@ from attrs import field, frozen
 from agentrt.core import imports
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import Settings, instance, setting, text
-from agentrt.core.jsonio import loads_exact, without_fence
+from agentrt.core.jsonio import dumps, loads_exact, without_fence
+from agentrt.core.render import to_plain, to_text
 from agentrt.core.schema.derive import object_schema, schema_of
 from agentrt.core.schema.hints import Field
 from agentrt.core.schema.validate import Invalid, Validator
@@ -20,12 +22,20 @@ _WRAPPER = "value"
 _KINDS = ("text", "json_object", "json_schema")
 
 
+def _schema(value: Any) -> Any:
+    try:  # A copy; or the JSON text as which TOML holds a schema.
+        schema = json.loads(value if isinstance(value, str) else json.dumps(value))
+    except (TypeError, ValueError, RecursionError):
+        schema = None
+    return instance(dict, "a JSON Schema")(schema)
+
+
 @frozen
 class ResponseFormat(Settings):
     """Build one with `text()`, `json_object()` or `json_schema()`."""
 
     kind: Literal["text", "json_object", "json_schema"] = setting(text)
-    schema: dict[str, Any] | None = setting(instance(dict, "a JSON Schema"), None, payload=True)
+    schema: dict[str, Any] | None = setting(_schema, None, payload=True)
     name: str = setting(text, "answer")
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
 
@@ -58,6 +68,12 @@ class ResponseFormat(Settings):
             return value
         structure = await imports.load("agentrt.core.schema.structure")
         return structure.structure(value[_WRAPPER] if self.memo["wrapped"] else value, output_type, "answer")
+
+    def render(self, value: Any) -> str:
+        """The answer that `parse` reads as `value`."""
+        if self.kind == "text":
+            return to_text(value)
+        return dumps(to_plain({_WRAPPER: value} if self.memo.get("wrapped") else value)).decode()
 
     @classmethod
     def text(cls) -> ResponseFormat:

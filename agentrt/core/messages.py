@@ -21,6 +21,9 @@ Outcome: TypeAlias = Literal["ok", "finished", "error", "rejected", "unknown"]
 NO_VALUE: Any = ...
 """Stands for a Python value that was not kept, where `None` could be the value."""
 
+DATE = "date"
+"""The `source` of a note that tells the model a new date."""
+
 _FINISHES = get_args(Finish)
 _ID_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _TO_ID_CHARACTERS = (_ID_CHARACTERS * 5)[:256]
@@ -179,6 +182,9 @@ class Response(_Message):
     """The provider paused the turn, and the next request continues it."""
     stopped_by: StopCause | None = None
     """The runtime, not the model, cut this reply short."""
+    from_cache: bool = field(default=False, kw_only=True)
+    implicit_cap: int | None = field(default=None, eq=False, repr=False, kw_only=True, metadata={"transient": True})
+    """The cap that cut this reply, if a budget set it only because the request had none."""
     not_offered: tuple[str, ...] = ()
     """The ids of calls to tools that the request did not offer."""
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 from attrs import frozen
 
 from agentrt.core.caching import CachePolicy
 from agentrt.core.errors import ModelError
-from agentrt.core.fields import Settings, flag, group, integer, member, number, settable, setting, text
+from agentrt.core.fields import Settings, flag, group, integer, member, number, setting, text
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.request import Model
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class RunLimits(Settings):
     """Hard limits, checked before the work. Passing one raises `LimitExceeded`."""
 
@@ -25,10 +26,14 @@ class RunLimits(Settings):
     max_tool_concurrency: int = setting(integer(1), 16)
     max_depth: int = setting(integer(0), 8)
 
+    def __new__(cls, **limits: Any) -> Self:
+        self = super().__new__(cls, **limits)
+        vars(self)["_given"] = tuple(limits)
+        return self
+
     def as_changes(self) -> Mapping[str, Any]:
-        """Only the limits that were set, so that an override never lifts a cap by accident."""
-        values = {name: (getattr(self, name), field.default) for name, field in settable(RunLimits).items()}
-        return {name: value for name, (value, default) in values.items() if value != default}
+        """Only the limits that were given, so that an override never lifts a cap by accident."""
+        return {name: getattr(self, name) for name in vars(self)["_given"]}
 
 
 class UnknownToolPolicy(enum.Enum):
@@ -50,10 +55,10 @@ class InvalidArgsPolicy(enum.Enum):
 
 
 def _retry_on(value: Any) -> Any:
-    if callable(value) and not isinstance(value, type):
+    if callable(value) and not isinstance(value, type) and not inspect.iscoroutinefunction(value):
         return value
     if not isinstance(value, list | tuple | set | frozenset) or any(type(status) is not int for status in value):
-        raise ValueError("a function of the ModelError, or a list of HTTP statuses")
+        raise ValueError("a sync function of the ModelError, or a list of HTTP statuses")
     return tuple(sorted(value))
 
 
@@ -87,7 +92,10 @@ class PayloadCapture(Settings):
 
 
 def _unknown_tool(value: Any) -> Any:
-    return group(Rewrite)(value) if isinstance(value, Rewrite | Mapping) else member(UnknownToolPolicy)(value)
+    try:
+        return group(Rewrite)(value) if isinstance(value, Rewrite | Mapping) else member(UnknownToolPolicy)(value)
+    except ValueError as wanted:
+        raise ValueError(f"{wanted}, or a Rewrite") from None
 
 
 @frozen(kw_only=True)

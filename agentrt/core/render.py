@@ -62,6 +62,8 @@ def _open(value: Any, parents: tuple[int, ...], media: list[Media] | None) -> An
             return f"<{len(value):,} bytes of binary data>"
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
     if hasattr(value, "model_dump"):
         return to_plain(value.model_dump(mode="json", by_alias=True), parents, media)
     if dataclasses.is_dataclass(value):

@@ -12,6 +12,7 @@ from attrs import field, frozen
 from agentrt.core.caching import CachePolicy
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.messages import Message, Response
+from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
 
 TURN = "turn"
@@ -47,6 +48,10 @@ class Model(Protocol):
     """Subclass this, set `name` and write `complete`."""
 
     name: str
+    context_window: int | None = None
+    prices: Pricing | None = None
+    least_max_tokens: int = 1
+    """The lowest cap that it accepts."""
 
     @property
     def identity(self) -> str:
@@ -86,6 +91,8 @@ class Request:
     """If set, it wins over the run's."""
     purpose: str = TURN
     """`"turn"`, or what a side call is for."""
+    refresh_cache: bool = False
+    """Ask the model even if the cache has a reply, and store the new one."""
     hold_deltas: bool = False
     """Stream nothing: the reader gets the reply only after every layer has passed it."""
     stable_system: int | None = None

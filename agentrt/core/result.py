@@ -22,6 +22,8 @@ class RunResult(Generic[Output]):
     text: str = field(repr=False)
     """The answer or, if there is none, the last thing that the model said. It may be incomplete."""
     usage: Usage
+    cost_usd: float | None
+    """`None` if a model that was used has no prices."""
     conversation: Conversation
     _answer: tuple[Output, ...] = field(repr=False, alias="answer")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from attrs import evolve, field, frozen
 from typing_extensions import TypeVar
@@ -11,6 +11,9 @@ from typing_extensions import TypeVar
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag
 from agentrt.core.messages import transient
+
+if TYPE_CHECKING:
+    from agentrt.core.context import RunContext
 
 Deps = TypeVar("Deps", default=Any)
 
@@ -26,6 +29,7 @@ class Tool:
     timeout_s: float | None = field(default=None, kw_only=True)
     sequential: bool = field(default=False, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
+    verifies: bool = field(default=False, kw_only=True)
     hints: Mapping[str, Any] | None = transient()
     """The Python type of each argument, when the schema was derived from them."""
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
@@ -41,7 +45,7 @@ class Tool:
             raise ConfigError(f"tool {self.name}: fn must be callable")
         if self.timeout_s is not None and not (type(self.timeout_s) in (int, float) and self.timeout_s > 0):
             raise ConfigError(f"tool {self.name}: timeout_s must be a positive number, not {self.timeout_s!r}")
-        for name in ("sequential", "idempotent"):
+        for name in ("sequential", "idempotent", "verifies"):
             checked(f"tool {self.name}: {name}", flag, getattr(self, name))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -62,6 +66,8 @@ class ToolContext(Generic[Deps]):
     call_id: str
     idempotency_key: str
     """The same each time that this call runs, and different for every other call."""
+    run: RunContext[Deps]
+    """What layers and guards get. Use it only from an async tool."""
     _emit: Callable[[str, Any], None] = field(repr=False, alias="emit")
 
     def emit(self, name: str, data: Any = None) -> None:

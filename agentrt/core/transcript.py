@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
-from attrs import define
+from attrs import define, field
 
+from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, Fork, RunEnd, RunStart, Spend, WrapUpStart
-from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
+from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
+from agentrt.core.plan import Plan
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
 from agentrt.core.view import OpenCall, View
@@ -32,6 +34,11 @@ class RunState:
     start: RunStart
     position: int = 0
     """Where the run starts in the transcript."""
+    first_plan: Plan = field(factory=Plan)
+    """The plan as the run found it."""
+    date_told: str | None = None
+    cost_usd: float | None = None
+    unpriced: bool = False
     end: RunEnd | None = None
     forked: bool = False
     superseded: bool = False
@@ -60,6 +67,10 @@ class RunState:
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Spend):
             self.usage += entry.usage
+            if entry.cost_usd is None:
+                self.unpriced |= entry.usage != NO_USAGE
+            else:
+                self.cost_usd = (self.cost_usd or 0) + entry.cost_usd
             self.model_calls, self.last_seen = self.model_calls + 1, entry.time
             self.attempts, self.seq = max(self.attempts, entry.attempt), entry.seq
         elif isinstance(entry, Response):
@@ -77,6 +88,8 @@ class RunState:
                 self.outcome, self.whole, self.paused_text = None, False, ""
         elif isinstance(entry, Note):
             self.paused_text = ""
+            if entry.source == DATE:
+                self.date_told = entry.text
         elif isinstance(entry, WrapUpStart):
             self.wrap_up = entry.cause
         elif isinstance(entry, RunEnd):
@@ -85,6 +98,11 @@ class RunState:
             self._resume(entry)
         elif isinstance(entry, Fork):
             self.forked = True
+
+    @property
+    def known_cost_usd(self) -> float | None:
+        """`None` unless every attempt that used tokens had a price."""
+        return None if self.unpriced else self.cost_usd
 
     def _resume(self, start: RunStart) -> None:
         if self.wrap_up is not None and start.overrides != self.start.overrides:
@@ -130,6 +148,9 @@ class Transcript(Sequence[Entry]):
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.run = RunState(RunStart("", 0.0))
+        self.plan = Plan()
+        self.reported_usage: Usage | None = None
+        """The usage of the newest reply, unless a compaction has come since."""
         self.call_ids: set[str] = set()
         self._entries: list[Entry] = []
         self._view = View()
@@ -143,6 +164,11 @@ class Transcript(Sequence[Entry]):
         return self._view.messages()
 
     @property
+    def hidden_messages(self) -> list[Message]:
+        """What compactions have taken out of the prompt or shortened, oldest first."""
+        return self._view.hidden
+
+    @property
     def awaits_answer(self) -> bool:
         return self._view.awaits_answer()
 
@@ -151,9 +177,9 @@ class Transcript(Sequence[Entry]):
         """The newest reply's calls that have no result yet."""
         return [call for call in self._view.calls.values() if call.result is None]
 
-    def fold(self, factory: Callable[[], F]) -> F:
-        """The object made by `factory`, after its `add` has seen each entry of the newest run exactly once."""
-        state, seen = self._folds.get(factory) or (factory(), self.run.position)
+    def fold(self, factory: Callable[..., F], *arguments: Any) -> F:
+        """The object made by `factory(*arguments)`, after its `add` has seen each entry of the newest run once."""
+        state, seen = self._folds.get(factory) or (factory(*arguments), self.run.position)
         for entry in self._entries[seen:]:
             state.add(entry)
         self._folds[factory] = state, len(self._entries)
@@ -163,16 +189,21 @@ class Transcript(Sequence[Entry]):
         self._entries.append(entry)
         self._view.add(entry)
         if isinstance(entry, RunStart) and not entry.resumed:
-            self.run, self._folds = RunState(entry, len(self._entries) - 1), {}
+            self.run, self._folds = RunState(entry, len(self._entries) - 1, self.plan, entry.date_line), {}
             return
         wrapping = self.run.wrap_up
         self.run.add(entry)
         if wrapping is not None and self.run.wrap_up is None:
             self._view.add(_GOING_ON)
-        if isinstance(entry, Response) and entry.tool_calls:
+        if isinstance(entry, Response):
+            self.reported_usage = entry.usage if entry.usage.input_tokens else self.reported_usage
             self.call_ids.update([call.id for call in entry.tool_calls])
-            if self.run.outcome is not None:
+            if entry.tool_calls and self.run.outcome is not None:
                 self._view.close_calls()  # The calls of a refused reply, or of a wrap-up, never run.
+        elif isinstance(entry, Compacted):
+            self.reported_usage = None
+        elif isinstance(entry, Plan):
+            self.plan = entry
 
     def __len__(self) -> int:
         return len(self._entries)

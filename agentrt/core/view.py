@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from attrs import define, evolve
 
+from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, RunEnd, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.render import clip
@@ -38,6 +39,7 @@ class OpenCall:
 class View:
     def __init__(self) -> None:
         self.calls: dict[str, OpenCall] = {}
+        self.hidden: list[Message] = []
         self._messages: list[Message] = []
         self._after_calls: list[Message] = []
         self._unfinished = 0
@@ -68,6 +70,8 @@ class View:
             if self._ended is None and self._in_run and isinstance(entry, UserMessage):
                 self._own_prompts.append(entry)
             (self._after_calls if self.calls else self._messages).append(entry)
+        elif isinstance(entry, Compacted):
+            self._compact(entry)
         elif isinstance(entry, WrapUpStart):
             self.close_calls()
         elif isinstance(entry, RunEnd):
@@ -79,6 +83,14 @@ class View:
         self._messages += (call.result_so_far() for call in self.calls.values())
         self._messages += self._after_calls
         self.calls, self._after_calls = {}, []
+
+    def _compact(self, compacted: Compacted) -> None:
+        before, self._messages = self._messages, compacted.apply(self._messages)
+        shown = set(map(id, self._messages))
+        for message in before:
+            if id(message) not in shown and not isinstance(message, Note):
+                self.hidden.append(message)
+                message.memo.clear()  # Its wire form will not be needed again.
 
     def _end_pause(self) -> None:
         """A paused turn that will not be continued keeps only its text, since hosts refuse its unfinished blocks."""

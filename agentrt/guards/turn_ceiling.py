@@ -1,8 +1,8 @@
 """`max_turns`."""
 
 from agentrt.core.context import RunContext
-from agentrt.core.verdicts import Stop, StopCause, Verdict
+from agentrt.core.verdicts import StopCause, Verdict
 
 
 async def turn_ceiling(ctx: RunContext) -> Verdict | None:
-    return Stop(StopCause.MAX_TURNS) if ctx.transcript.run.turns >= ctx.config.max_turns else None
+    return ctx.config.ending(StopCause.MAX_TURNS) if ctx.transcript.run.turns >= ctx.config.max_turns else None

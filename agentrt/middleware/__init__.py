@@ -5,6 +5,7 @@ from agentrt.core.context import CallNext, CallTool, Claim, Guard, Layer, Meter,
 from agentrt.core.entries import Spend
 from agentrt.middleware.cache.layer import Cache
 from agentrt.middleware.cache.memory import MemoryCache
+from agentrt.middleware.compaction.layer import Compaction
 from agentrt.middleware.empty import EmptyReplyRecovery
 from agentrt.middleware.fallback import Fallback
 from agentrt.middleware.output import OutputValidation
@@ -16,6 +17,7 @@ __all__ = [
     "CallNext",
     "CallTool",
     "Claim",
+    "Compaction",
     "EmptyReplyRecovery",
     "Fallback",
     "Guard",

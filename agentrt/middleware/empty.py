@@ -5,8 +5,9 @@ from __future__ import annotations
 from attrs import evolve
 
 from agentrt.core.context import CallNext, RunContext
-from agentrt.core.errors import EmptyResponse
+from agentrt.core.errors import EmptyResponse, ModelError
 from agentrt.core.events import ReplyReissued
+from agentrt.core.fields import checked, flag, integer, optional
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
 
@@ -17,10 +18,13 @@ class EmptyReplyRecovery:
     """Asks again when a model spent its whole cap thinking. Unset options follow the run's `RunPolicy`."""
 
     def __init__(self, *, retries: int | None = None, error_on_empty: bool | None = None) -> None:
-        self._retries, self._error_on_empty = retries, error_on_empty
+        self._retries: int | None = checked("retries", optional(integer(0)), retries)
+        self._error_on_empty: bool | None = checked("error_on_empty", optional(flag), error_on_empty)
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         response = await call_next(request)
+        if response.implicit_cap is not None:
+            response = await _with_larger_caps(response, request, ctx, call_next)
         if not _is_empty(response):
             return response
         cap = request.max_tokens
@@ -36,6 +40,21 @@ class EmptyReplyRecovery:
         if strict and request.purpose == TURN and _is_empty(response) and not explained:
             raise EmptyResponse(f"{request.model.name} gave no text and no tool call (finish: {response.finish})")
         return response
+
+
+async def _with_larger_caps(response: Response, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
+    """Nobody asked for the cap that a budget put on this request, so it doubles for as long as the budget allows."""
+    cap, produced = response.implicit_cap or 0, -1
+    while response.finish == "length" and response.stopped_by is None and response.usage.output_tokens > produced:
+        cap, produced = 2 * cap, response.usage.output_tokens
+        ctx.emit(ReplyReissued, request.model.name, cap)
+        try:
+            response = await call_next(evolve(request, max_tokens=cap))
+        except ModelError as error:
+            if error.status not in (400, 422):
+                raise
+            break  # The model's own maximum is lower.
+    return response
 
 
 def _is_empty(response: Response) -> bool:

@@ -11,9 +11,10 @@ from attrs import define, evolve
 from agentrt.core.context import CallNext, RunContext
 from agentrt.core.errors import ContextOverflow, ModelError
 from agentrt.core.events import FallbackUsed
+from agentrt.core.fields import checked, group, integer, optional, positive
 from agentrt.core.messages import Response
 from agentrt.core.policy import FallbackPolicy
-from agentrt.core.request import Model, Request
+from agentrt.core.request import TURN, Model, Request
 
 _MOST_TRACKED = 1024
 
@@ -32,7 +33,9 @@ class Fallback:
     """
 
     def __init__(self, policy: FallbackPolicy | None = None, *, failures: int = 3, probe_after_s: float = 30) -> None:
-        self._policy, self._failures, self._probe_after_s = policy, failures, probe_after_s
+        self._policy: FallbackPolicy | None = checked("policy", optional(group(FallbackPolicy)), policy)
+        self._failures: int = checked("failures", integer(1), failures)
+        self._probe_after_s: float = checked("probe_after_s", positive, probe_after_s)
         self._failing: dict[Hashable, _Health] = {}
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
@@ -51,11 +54,15 @@ class Fallback:
                 response = await call_next(request if model is request.model else evolve(request, model=model))
             except ModelError as error:
                 self._note(model, transient=error.retryable)
+                windows = request.model.context_window or model.context_window
+                if isinstance(error, ContextOverflow) and request.purpose == TURN and ctx.config.compact_at(windows):
+                    raise  # Compaction can mend it.
                 failed.append((model, error))
                 if waiting:
                     ctx.emit(FallbackUsed, model.name, waiting[0][0].name, type(error).__name__, error.status)
             else:
-                self._note(model, transient=False)
+                if not response.from_cache:
+                    self._note(model, transient=False)
                 return response
         raise _together(failed) from failed[-1][1]
 

@@ -3,77 +3,108 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import Any
 
 from attrs import evolve
 
 from agentrt.core.caching import CachePolicy
-from agentrt.core.context import CallNext, RunContext
+from agentrt.core.context import CallNext, OutputValidator, RunContext
+from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError, StructuredOutputError
 from agentrt.core.events import OutputRejected
+from agentrt.core.fields import checked, function, integer, optional
+from agentrt.core.formats import ResponseFormat
 from agentrt.core.jsonio import without_fence
 from agentrt.core.messages import Note, Response
 from agentrt.core.request import TURN, Request
 from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import ToolError
 
-OutputValidator = Callable[[Any, RunContext], Any]
+_REJECTED = "output_rejected"
+_TEXT = ResponseFormat.text()
+_UNCACHED = CachePolicy(response_cache_enabled=False)
 
-_UNCACHED = CachePolicy(response_cache_enabled=False)  # Or answers that a validator rejects would be replayed for ever.
+
+class _Rejections:
+    count = 0
+
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, RunStart):
+            self.count = 0
+        elif isinstance(entry, Record) and entry.name == _REJECTED:
+            self.count += 1
 
 
 class OutputValidation:
-    """Checks the answer against the request's response format, and then with `validator`."""
+    """Checks the answer against the request's format, and then with `validator` or else the agent's own."""
 
     def __init__(self, validator: OutputValidator | None = None, *, retries: int = 2) -> None:
-        self._validator, self._retries = validator, retries
+        self._validator: OutputValidator | None = checked("validator", optional(function), validator)
+        self._retries: int = checked("retries", integer(0), retries)
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
-        form = request.response_format
-        structured = form is not None and form.kind != "text"
-        if request.purpose != TURN or not (structured or self._validator):
+        form, validator = request.response_format or _TEXT, self._validator or ctx.output_validator
+        if request.purpose != TURN or (form.kind == "text" and validator is None):
             return await call_next(request)
-        rejections = 0
+        note = None
         while True:
             response = await call_next(request)
             text = ctx.transcript.run.paused_text + response.text
-            if response.finish != "stop" or response.tool_calls or not text.strip():
-                return response  # Not an answer; the run's stop cause will say so.
+            if response.finish != "stop" or response.tool_calls or response.paused or not text.strip():
+                if note is not None and response.tool_calls:
+                    await ctx.append(note)  # The model goes on working, so it must remember why.
+                return response
             try:
-                value = await self._validated(text if form is None else await form.parse(text), ctx)
+                accepted = await _accepted(text, form, validator, ctx)
             except Invalid as reason:
-                rejections += 1
-                ctx.emit(OutputRejected, rejections, str(reason))
-                if rejections > self._retries:
-                    raise StructuredOutputError(
-                        f"the answer was still invalid after {rejections} tries: {reason}"
-                    ) from None
-                note = Note(f"That answer is invalid: {reason}\nGive the whole answer again, corrected.", "output")
-                if ctx.transcript.run.paused_text:
-                    await ctx.append(note)  # This ends the paused turn, whose text is no part of the next answer.
+                if response.from_cache and not request.refresh_cache:  # Or a rejected answer would be served for ever.
+                    request = evolve(request, refresh_cache=True)
+                    continue
+                note = await self._reject(str(reason), ctx)
                 request = evolve(request, messages=(*request.messages, response, note), cache_policy=_UNCACHED)
                 continue
-            if structured and (bare := without_fence(response.text)) != response.text.strip():
-                response = evolve(response, text=bare)
-            response.memo["output"] = value  # Lost if an outer layer changes the reply, as it should be.
-            return response
+            if accepted == text:
+                return response
+            await _end_pause(ctx, Note("Give the whole answer.", "output"))
+            return evolve(response, text=accepted)
 
-    async def _validated(self, value: Any, ctx: RunContext) -> Any:
-        if self._validator is None:
-            return value
-        try:
-            verdict = self._validator(value, ctx)
-            verdict = await verdict if inspect.isawaitable(verdict) else verdict
-        except (ValueError, ToolError) as error:
-            raise Invalid(str(error)) from None
-        if type(verdict) is type(value):
-            return verdict
-        if verdict is None or verdict is True:
-            return value
-        if verdict is False:
-            raise Invalid("it did not pass the application's check")
+    async def _reject(self, reason: str, ctx: RunContext) -> Note:
+        await ctx.append(Record(_REJECTED))
+        count = ctx.transcript.fold(_Rejections).count
+        ctx.emit(OutputRejected, count, reason)
+        if count > self._retries:
+            raise StructuredOutputError(f"the answer was still invalid after {count} tries: {reason}") from None
+        note = Note(f"Your answer is invalid: {reason}\nGive the whole answer again, corrected.", "output")
+        await _end_pause(ctx, note)
+        return note
+
+
+async def _end_pause(ctx: RunContext, note: Note) -> None:
+    """A note ends a paused turn, whose text is then no part of the answer."""
+    if ctx.transcript.run.paused_text:
+        await ctx.append(note)
+
+
+async def _accepted(text: str, form: ResponseFormat, validator: OutputValidator | None, ctx: RunContext) -> str:
+    """The answer's text, or that of the validator's replacement: the transcript holds what the caller gets."""
+    value = await form.parse(text)
+    if form.kind != "text" and text.lstrip().startswith("```"):
+        text = without_fence(text)
+    if validator is None:
+        return text
+    as_given = form.render(value)
+    try:
+        verdict = validator(value, ctx)
+        verdict = await verdict if inspect.isawaitable(verdict) else verdict
+    except (ValueError, ToolError) as error:
+        raise Invalid(str(error)) from None
+    if verdict is False:
+        raise Invalid("it did not pass the application's check")
+    if (replacement := form.render(value if verdict is None or verdict is True else verdict)) == as_given:
+        return text
+    try:
+        await form.parse(replacement)
+    except Invalid as reason:
         raise ConfigError(
-            f"output_validator returned {type(verdict).__name__} for {type(value).__name__}; "
-            "return None or a value of the same type, or raise ValueError with the reason"
-        )
+            f"output_validator returned an invalid output ({reason}); to reject, raise ValueError"
+        ) from None
+    return replacement

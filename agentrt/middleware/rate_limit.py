@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import weakref
 from collections import deque
 from collections.abc import Hashable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -11,12 +10,13 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from attrs import define
 
 from agentrt.core.context import CallNext, RunContext
-from agentrt.core.errors import ModelError
+from agentrt.core.errors import LimitExceeded, ModelError
 from agentrt.core.estimate import request_tokens
 from agentrt.core.events import RateLimited
 from agentrt.core.fields import checked, integer, optional
 from agentrt.core.messages import Response
 from agentrt.core.request import Request
+from agentrt.core.verdicts import Verdict
 from agentrt.middleware.retry import LONGEST_WAIT_S
 
 _WINDOW_S = 61  # A minute, and a second for requests that reach the provider late.
@@ -42,6 +42,7 @@ class RateLimiter:
         loop, account = asyncio.get_running_loop(), request.model.account
         lane = self._lanes.get(account) or self._lanes.setdefault(account, _Lane(self._requests, self._tokens))
         if loop not in lane.gates:
+            lane.gates = {other: gate for other, gate in lane.gates.items() if not other.is_closed()}
             lane.gates[loop] = _Gate(asyncio.Semaphore(self._concurrency) if self._concurrency else nullcontext())
         gate, began = lane.gates[loop], loop.time()
         tokens = request_tokens(request) + (request.max_tokens or _ASSUMED_OUTPUT_TOKENS) if self._tokens else 0
@@ -49,15 +50,22 @@ class RateLimiter:
             use = await gate.enter(lane, tokens)
             if (waited := loop.time() - began) > 0.001:
                 ctx.emit(RateLimited, request.model.name, waited)
+            used = tokens
             try:
                 response = await call_next(request)
+                used = response.usage.input_tokens + response.usage.output_tokens
             except ModelError as error:
-                if error.status == 429 and error.retry_after_s:
-                    lane.not_before = max(lane.not_before, loop.time() + min(error.retry_after_s, LONGEST_WAIT_S))
+                # A longer wait is not kept to: runs fail over instead of queueing behind it.
+                if error.status == 429 and 0 < (error.retry_after_s or 0) <= LONGEST_WAIT_S:
+                    lane.not_before = max(lane.not_before, loop.time() + (error.retry_after_s or 0))
                 raise
-            if self._tokens:
-                lane.correct(use, response.usage.input_tokens + response.usage.output_tokens)
-                gate.corrected.set()
+            except (LimitExceeded, Verdict):  # It was never sent.
+                used = 0
+                raise
+            finally:
+                if self._tokens:
+                    lane.correct(use, used)
+                    gate.corrected.set()
             return response
 
 
@@ -76,7 +84,7 @@ class _Lane:
         self._uses: deque[_Use] = deque()
         self._tokens = 0
         self.not_before = -float("inf")
-        self.gates: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Gate] = weakref.WeakKeyDictionary()
+        self.gates: dict[asyncio.AbstractEventLoop, _Gate] = {}
 
     def wait_for(self, tokens: int, now: float) -> float:
         while self._uses and self._uses[0].time + _WINDOW_S <= now:

@@ -9,6 +9,7 @@ import anyio
 from agentrt.core.context import CallNext, RunContext
 from agentrt.core.errors import ModelError
 from agentrt.core.events import RetryScheduled
+from agentrt.core.fields import checked, group, optional
 from agentrt.core.messages import Response
 from agentrt.core.policy import RetryPolicy
 from agentrt.core.request import Request
@@ -20,7 +21,7 @@ class Retry:
     """Follows `policy`, or else the run's `RunPolicy.retry`."""
 
     def __init__(self, policy: RetryPolicy | None = None) -> None:
-        self._policy = policy
+        self._policy: RetryPolicy | None = checked("policy", optional(group(RetryPolicy)), policy)
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         policy = self._policy or ctx.policy.retry
@@ -44,7 +45,10 @@ def _wait(error: ModelError, policy: RetryPolicy, backoff: float, ctx: RunContex
     rule = policy.retry_on
     if not (error.retryable if rule is None else rule(error) if callable(rule) else error.status in rule):
         return None
-    if (asked := error.retry_after_s) is None:
-        return backoff * random.uniform(0.5, 1) if policy.jitter else backoff
-    too_long = asked > LONGEST_WAIT_S or (ctx.deadline is not None and anyio.current_time() + asked >= ctx.deadline)
-    return None if too_long else asked
+    asked = error.retry_after_s
+    wait = backoff * (random.uniform(0.5, 1) if policy.jitter else 1) if asked is None else asked
+    late = ctx.deadline is not None and anyio.current_time() + wait >= ctx.deadline
+    if (asked or 0) > LONGEST_WAIT_S or (late and (asked is not None or ctx.policy.fallback is not None)):
+        return None
+    most = ctx.policy.limits.max_model_calls
+    return 0 if most is not None and ctx.transcript.run.model_calls >= most else wait  # No use waiting to be refused.

@@ -185,7 +185,7 @@ class Decoder(ABC):
         self.conclude()
         if self._splitter is not None:
             self._split(*self._splitter.flush())
-        if self.answer is not None and not self._text:
+        if self.answer is not None and not self._text and self.finish in ("stop", "tool_calls", None):
             self._text_with_surrogates("{}")
         elif self.answer is None and (withheld := "".join(self._withheld or ())):
             self._text_with_surrogates(withheld)

@@ -52,7 +52,8 @@ class Headers:
             name = endpoint.quirks.key_header or key_header
             auth = {name: credential} if name else {"authorization": f"Bearer {credential}"}
         checked = self._build(auth)
-        self.shaping = sorted((name, value) for name, value in self._own.items() if name not in _AUTH_HEADERS)
+        chosen = {**client.headers, "?": str(client.params), **self._own} if client else self._own
+        self.shaping = sorted((name, value) for name, value in chosen.items() if name not in _AUTH_HEADERS)
         """The user's headers that could change a reply."""
         self.fingerprint = hash((*checked.raw, id(credential) if callable(credential) else 0, client and id(client)))
         self.fixed = None if callable(credential) else checked

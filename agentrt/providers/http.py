@@ -17,12 +17,15 @@ from agentrt.core.fields import checked, instance
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Response
+from agentrt.core.prices import Pricing, pricing
 from agentrt.core.request import Model, Request, Sink
 from agentrt.providers import answers, pool
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.endpoint import locate
 from agentrt.providers.headers import Credential, Headers
 from agentrt.providers.history import Target
+from agentrt.providers.hosts import HOSTS
+from agentrt.providers.listed_prices import listed_prices
 from agentrt.providers.reading import Reading
 from agentrt.providers.watchdog import Watchdog
 
@@ -35,6 +38,8 @@ _LONGEST_ERROR = 1200
 class ModelOptions(TypedDict, total=False):
     base_url: str | None
     api_key: Credential | None
+    context_window: int | None
+    prices: Pricing | None
     stream: bool | None
     first_token_timeout_s: float
     idle_timeout_s: float
@@ -47,6 +52,8 @@ class ModelOptions(TypedDict, total=False):
 _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
     "base_url": (instance(str | httpx.URL, "a URL"), None),
     "api_key": (instance(str | Callable, "text or an async function"), None),
+    "context_window": (fields.integer(1), None),
+    "prices": (pricing, None),
     "stream": (fields.flag, None),
     "first_token_timeout_s": (fields.positive, 300),
     "idle_timeout_s": (fields.positive, 120),
@@ -84,6 +91,12 @@ class HttpModel(Model):
         endpoint = locate(name, host, given["base_url"], self._default_host, self._dialect)
         base = endpoint.url
         self.name, self.host, self.base_url = name, endpoint.host, str(base.copy_with(query=None)).rstrip("/")
+        is_listed = endpoint.host is not None and not HOSTS[endpoint.host].local
+        self.context_window = given["context_window"]
+        self.prices = given["prices"] or (listed_prices(endpoint.host or "", name) if is_listed else None)
+        self.least_max_tokens = 16 if self._dialect == "responses" and is_listed else 1
+        self.spec = f"{endpoint.host}:{name}" if endpoint.host and given["base_url"] is None else name
+        """The name under which settings are saved."""
         self._stream: bool | None = given["stream"]
         self._first_token_s, self._idle_s = given["first_token_timeout_s"], given["idle_timeout_s"]
         self._client = given["http_client"]

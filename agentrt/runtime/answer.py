@@ -18,8 +18,6 @@ async def answer_of(run: Run, cause: StopCause) -> tuple[Any, ...]:
         return ()
     if state.finished_by is not None and state.finished_by.value is not NO_VALUE:
         return (state.finished_by.value,)
-    if state.finished_by is None and state.reply is not None and "output" in state.reply.memo:
-        return (state.reply.memo["output"],)
     if form is None or form.kind == "text":
         return (state.text,)
     if cause is StopCause.NO_OUTPUT:

@@ -12,10 +12,11 @@ from attrs import evolve
 from agentrt.core import log
 from agentrt.core.context import Claim, Meter
 from agentrt.core.entries import Spend
-from agentrt.core.errors import ConfigError, ModelError
-from agentrt.core.estimate import reply_tokens, request_tokens
+from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
+from agentrt.core.estimate import prompt_tokens, reply_tokens, request_tokens
 from agentrt.core.events import ModelCompleted, ModelStarted
 from agentrt.core.messages import Response
+from agentrt.core.prices import cost_of
 from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.runtime.deltas import AttemptSink
@@ -28,6 +29,7 @@ async def attempt(run: Run, request: Request) -> Response:
     request = run.note_request(request)
     await run.checkpoint()
     run.check_deadline()
+    _check_window(run, request)
     await run.writer.flush()
     claim = Claim(request, run, request.max_tokens)
     reserved: list[Meter] = []
@@ -45,6 +47,18 @@ async def attempt(run: Run, request: Request) -> Response:
                 await _uninterrupted(_settle(reserved, claim, None if sending is None else sending.spend))
         finally:
             run.attempting.remove(task)
+
+
+def _check_window(run: Run, request: Request) -> None:
+    """Some servers cut a long prompt silently, so one that will not fit is not sent."""
+    if (window := request.model.context_window) is not None and (
+        size := prompt_tokens(request, run.transcript)
+    ) >= window:
+        overflow = ContextOverflow(
+            f"the prompt is about {size:,} tokens, and the window of {request.model.name} is {window:,}."
+        )
+        overflow.context_window, overflow.prompt_refused = window, request.purpose == TURN
+        raise overflow
 
 
 async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
@@ -72,6 +86,7 @@ class _Sending:
         self._request = (
             request if claim.max_tokens == request.max_tokens else evolve(request, max_tokens=claim.max_tokens)
         )
+        self._claim = claim
         self._run, self._began = run, time.monotonic()
         self._sink: AttemptSink = run.deltas.open(request)
         self.spend: Spend | None = None
@@ -98,6 +113,13 @@ class _Sending:
             finish = "length"  # Some hosts report a cut reply as complete.
         if usage is not reported or finish != response.finish or not response.model:
             response = evolve(response, usage=usage, finish=finish, model=response.model or request.model.name)
+        if finish == "length" and self._claim.limited_by is not None:
+            response = evolve(response, stopped_by=self._claim.limited_by)
+        elif finish == "length" and self._claim.implicit_cap:
+            response = evolve(response, implicit_cap=cap)
+        offered = self._run.offered_tools()
+        if strays := tuple([call.id for call in response.tool_calls if call.name not in offered]):
+            response = evolve(response, not_offered=strays)
         self._sink.close(response)
         self._record(usage, usage != reported, finish=finish, request_id=response.request_id, response=response)
         return response
@@ -115,6 +137,8 @@ class _Sending:
             usage = self._estimated(reported, reported.output_tokens)
         if isinstance(error, ModelError) and self._request.purpose != TURN:
             error.prompt_refused = False  # It was not the conversation's prompt.
+        if isinstance(error, ContextOverflow):
+            error.context_window = self._request.model.context_window
         self._record(usage, usage != reported, error=type(error).__name__, status=status, message=str(error))
         if isinstance(error, Exception):  # Text that a cancellation cut short may yet be kept.
             run.deltas.discard(sink)
@@ -136,6 +160,9 @@ class _Sending:
     def _record(self, usage: Usage, estimated: bool, **outcome: Any) -> None:
         run, request, number = self._run, self._request, self._sink.attempt
         name, duration = request.model.name, time.monotonic() - self._began
-        self.spend = Spend(number, name, request.purpose, usage, time.time(), run.seq + 1, estimated)
+        cost = cost_of(request.model.prices, usage)
+        self.spend = Spend(number, name, request.purpose, usage, time.time(), run.seq + 1, estimated, cost)
         run.writer.stage(self.spend)
-        run.emit(ModelCompleted, number, name, request.purpose, usage, estimated, duration, request=request, **outcome)
+        run.emit(
+            ModelCompleted, number, name, request.purpose, usage, estimated, cost, duration, request=request, **outcome
+        )

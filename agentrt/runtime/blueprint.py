@@ -8,7 +8,7 @@ from typing import Any
 from attrs import frozen
 
 from agentrt.core.config import AgentConfig
-from agentrt.core.context import Guard, Layer, Meter, RunContext
+from agentrt.core.context import Guard, Layer, Meter, OutputValidator, RunContext
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.policy import RunPolicy
 from agentrt.core.request import Model
@@ -25,11 +25,12 @@ class Blueprint:
     policy: RunPolicy
     output_format: ResponseFormat | None
     """From `output_type`. It wins over the policy's default."""
+    output_validator: OutputValidator | None
     layers: tuple[Layer, ...]
     guards: tuple[Guard, ...]
     meters: Callable[[RunContext], list[Meter]]
-    system: Callable[[RunContext], Awaitable[tuple[str, str]]]
-    """Gives the part of the system prompt that every run shares, and the rest."""
+    system_prompt: str
+    instructions: Callable[[RunContext], Awaitable[str | None]]
     dispatch: Callable[[RunContext, Mapping[str, Tool]], Awaitable[None]]
     resolve_model: Callable[[Any], Model]
     bus: Bus

@@ -145,13 +145,13 @@ class RunHandle(Generic[Output]):
 
     def _report(self, cause: StopCause, error: BaseException | None, answer: tuple[Any, ...]) -> None:
         run, state = self._run, self._run.transcript.run
-        result = RunResult(self.id, cause, state.text, state.usage, self.conversation, answer)
+        result = RunResult(self.id, cause, state.text, state.usage, state.known_cost_usd, self.conversation, answer)
         if error is None:
-            run.emit(RunCompleted, cause, state.usage, state.turns, state.text)
+            run.emit(RunCompleted, cause, state.usage, state.known_cost_usd, state.turns, state.text)
         else:
             if isinstance(error, AgentError):
                 error.partial = result
-            run.emit(RunFailed, type(error).__name__, state.usage, state.turns, str(error))
+            run.emit(RunFailed, type(error).__name__, state.usage, state.known_cost_usd, state.turns, str(error))
             capture = run.policy.capture
             log.warn("run_failed", error, capture=capture.model_io and capture.tool_io, run_id=self.id)
         run.ended, self._outcome = True, result if error is None else error

@@ -41,7 +41,7 @@ class Run(RunContext):
         self.blueprint, self.writer, self.reader = blueprint, writer, reader
         self.run_id, self.deps, self.tenant = start.run_id, deps, start.tenant
         self.parent_run_id: str | None = None
-        self.config, self.policy = blueprint.config, blueprint.policy
+        self.config, self.policy, self.tools = blueprint.config, blueprint.policy, blueprint.tools
         self.conversation_id, self.transcript = conversation.id, writer.transcript
         writer.stage(start)
         self.seq, self.attempts = self.transcript.run.seq, self.transcript.run.attempts
@@ -49,6 +49,7 @@ class Run(RunContext):
         seconds = self.policy.limits.max_wall_clock_s
         self.deadline = None if seconds is None else self.began + seconds
         self.response_format = blueprint.output_format or self.policy.default_response_format
+        self.output_validator = blueprint.output_validator
         self.meters = blueprint.meters(self)
         self.deltas = Deltas(self)
         self.steering: list[UserMessage] = []
@@ -100,7 +101,14 @@ class Run(RunContext):
         if purpose == TURN:
             raise ConfigError(f"a side call needs a purpose other than {TURN!r}")
         target = self.blueprint.model if model is None else self.resolve_model(model)
-        request = Request(target, system, (UserMessage.of(prompt),), max_tokens=max_tokens, purpose=purpose)
+        request = Request(
+            target,
+            system,
+            (UserMessage.of(prompt),),
+            max_tokens=max_tokens,
+            cache_prompt=self.config.cache_prompt,
+            purpose=purpose,
+        )
         if (depth := _side_call_depth.get()) >= _MAX_SIDE_CALL_DEPTH:
             raise ConfigError("side calls nest without end: a layer that makes them must check request.purpose")
         token = _side_call_depth.set(depth + 1)
@@ -141,8 +149,11 @@ class Run(RunContext):
 
     async def _next_request(self) -> Request:
         if self._system is None:
-            stable, rest = await self.blueprint.system(self)
-            self._system = "\n\n".join(filter(None, (stable, rest))) or None, len(stable)
+            stable, own = self.blueprint.system_prompt, await self.blueprint.instructions(self)
+            self._system = (
+                "\n\n".join(filter(None, (stable, own, self.transcript.run.start.date_line))) or None,
+                len(stable),
+            )
         return Request(
             self.blueprint.model,
             self._system[0],

@@ -13,6 +13,7 @@ from attrs import field, frozen
 from agentrt.core.errors import ConfigError
 from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Finish, Response, ToolCall, new_call_id
+from agentrt.core.prices import Pricing
 from agentrt.core.request import Model, Request, Sink
 from agentrt.core.usage import Usage
 
@@ -49,8 +50,15 @@ Script: TypeAlias = Callable[[Request], Step | Awaitable[Step]]
 class ScriptedModel(Model):
     """Answers each request with the script's next step, or with what a function of the request gives."""
 
-    def __init__(self, script: Iterable[Step | Script] | Script, *, name: str = "scripted") -> None:
-        self.name = name
+    def __init__(
+        self,
+        script: Iterable[Step | Script] | Script,
+        *,
+        name: str = "scripted",
+        context_window: int | None = None,
+        prices: Pricing | None = None,
+    ) -> None:
+        self.name, self.context_window, self.prices = name, context_window, prices
         self.requests: list[Request] = []
         self._function = script if callable(script) else None
         self._steps = deque(() if callable(script) else [script] if isinstance(script, str) else script)

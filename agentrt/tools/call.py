@@ -17,7 +17,7 @@ from attrs import evolve
 from agentrt.core import log
 from agentrt.core.context import CallTool, RunContext, ToolLayer
 from agentrt.core.entries import ToolStart
-from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, nearest_first
+from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, is_cancellation, nearest_first
 from agentrt.core.events import ToolCompleted, ToolStarted
 from agentrt.core.media import Media
 from agentrt.core.messages import Outcome, ToolCall, ToolResult
@@ -48,6 +48,8 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
     if result.exception is not None or result.call_id != state.call.id or result.name != state.call.name:
         result = evolve(result, exception=None, call_id=state.call.id, name=state.call.name)
     await ctx.append(result)
+    if execution.failure is not None:  # After the result, so that a resumed run asks the model again.
+        raise execution.failure
 
 
 def target_name(state: OpenCall, tools: Mapping[str, Tool], ctx: RunContext) -> str:
@@ -55,12 +57,6 @@ def target_name(state: OpenCall, tools: Mapping[str, Tool], ctx: RunContext) -> 
     return (
         rule.name if isinstance(rule, Rewrite) and not (state.offered and state.call.name in tools) else state.call.name
     )
-
-
-def is_cancellation(error: BaseException) -> bool:
-    """Whether this task is being cancelled, as opposed to having awaited something that was."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
 async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call: ToolCall) -> ToolResult:
@@ -80,6 +76,7 @@ class _Execution:
         if ctx.policy.invalid_args is InvalidArgsPolicy.NORMALIZE and (tool := self._tool()) is not None:
             self.call = repaired(self.call, tool)
         self.began: float | None = None
+        self.failure: Exception | None = None
 
     def lost(self) -> ToolResult | None:
         """The result of a call that an earlier try started, unless it is safe to run again."""
@@ -99,7 +96,7 @@ class _Execution:
             arguments = await binding_of(tool).arguments(call.arguments)
         except Invalid as error:
             if self._ctx.policy.invalid_args is InvalidArgsPolicy.FAIL:
-                raise InvalidToolArgs(f"invalid arguments for {tool.name}: {error}") from None
+                self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")
             return ToolResult.rejected(call, f"Invalid arguments for {tool.name}: {error}")
         self._ctx.check_deadline()
         await self._ctx.append(ToolStart(self._state.call.id, time.time()))
@@ -112,7 +109,7 @@ class _Execution:
 
     def _unknown_tool(self) -> ToolResult:
         if self._ctx.policy.unknown_tool is UnknownToolPolicy.FAIL:
-            raise UnknownTool(f"the model called {self.call.name[:100]!r}, and there is no such tool")
+            self.failure = UnknownTool(f"the model called {self.call.name[:100]!r}, and there is no such tool")
         names = nearest_first(self.call.name, self._tools.keys() - {self.call.name})
         hint = f"The tools are: {', '.join(names)}." if names else "No tools are available."
         return ToolResult.rejected(self.call, f"There is no tool named {self.call.name[:100]!r}. {hint}")
@@ -152,7 +149,7 @@ class _Execution:
             elif not loop.is_closed():
                 loop.call_soon_threadsafe(ctx.emit, name, data)
 
-        return ToolContext(ctx.deps, ctx.tenant, call_id, f"{ctx.conversation_id}-{ctx.run_id}-{call_id}", emit)
+        return ToolContext(ctx.deps, ctx.tenant, call_id, f"{ctx.conversation_id}-{ctx.run_id}-{call_id}", ctx, emit)
 
     def _announce_start(self) -> None:
         if self.began is None:

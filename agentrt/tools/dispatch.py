@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 
 from agentrt.core.context import RunContext, ToolLayer
-from agentrt.core.errors import LimitExceeded
+from agentrt.core.errors import LimitExceeded, is_cancellation
 from agentrt.core.tool import Tool
 from agentrt.core.view import OpenCall
-from agentrt.tools.call import is_cancellation, run_call, target_name
+from agentrt.tools.call import run_call, target_name
 
 
 async def dispatch(layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]) -> None:

@@ -23,6 +23,7 @@ class ToolOptions(TypedDict, total=False):
     timeout_s: float | None
     sequential: bool
     idempotent: bool
+    verifies: bool
 
 
 @overload

@@ -156,3 +156,27 @@ async def test_the_memory_cache_is_bounded_in_bytes_and_forgets_the_least_used()
     await cache.set("huge", b"x" * 3000)
     assert [bool(await cache.get(key)) for key in ("a", "b", "c", "huge")] == [True, False, True, False]
     assert 2000 < cache.size_bytes <= 3000
+
+
+async def test_a_cached_answer_that_a_validator_rejects_is_replaced():
+    model = ScriptedModel(["bad", "good", "good"])
+    agent = Agent(model, cache=MemoryCache(), output_validator=lambda text, _: text == "good")
+    assert [(await agent.run("go")).output for _ in range(4)] == ["good"] * 4 and len(model.requests) == 3
+
+
+async def test_a_hit_never_runs_a_tool_that_an_inner_layer_hides():
+    model = ScriptedModel(
+        lambda request: request.messages[-1].text if request.messages[1:] else call("echo", value="ran")
+    )
+    agent = Agent(model, tools=[echo], cache=MemoryCache(), stack=lambda layers: [*layers, changing(tools=())])
+    assert all(["no tool named" in (await agent.run("go")).output for _ in range(2)])
+
+
+async def test_a_hit_says_nothing_about_a_models_health():
+    down = ScriptedModel(["cached", *[ModelError("busy", retryable=True)] * 3])
+    policy = {"fallback": {"models": [ScriptedModel(lambda _: "x", name="spare")]}, "retry": {"max_attempts": 1}}
+    agent = Agent(down, cache=MemoryCache(), policy=policy)
+    for n in range(6):
+        await agent.run("same")
+        await agent.run(str(n))
+    assert len(down.requests) == 4

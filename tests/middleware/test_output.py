@@ -22,6 +22,7 @@ from agentrt import (
     StructuredOutputError,
 )
 from agentrt.events import OutputRejected, ReplyReissued
+from agentrt.middleware import OutputValidation
 from agentrt.providers import Anthropic
 from agentrt.testing import Reply, ScriptedModel, call
 from tests.support.dialects import DIALECTS, reply
@@ -121,7 +122,7 @@ async def test_a_validator_rejects_accepts_or_replaces():
     agent = Agent(model, output_type=City, output_validator=validator)
     assert [(await agent.run("go")).output for _ in range(2)] == [City("Oslo"), City("Bergen")]
     assert "No such city." in model.requests[1].messages[-1].text
-    with pytest.raises(ConfigError, match="returned str for City"):
+    with pytest.raises(ConfigError, match="returned an invalid output"):
         await agent.run("go")
 
 
@@ -200,3 +201,33 @@ async def test_an_empty_reply_can_be_an_error(empty):
     with pytest.raises(EmptyResponse) as caught:
         await Agent(ScriptedModel(lambda _: empty), policy={"error_on_empty_response": True}).run("go")
     await continued(caught.value.partial.conversation)
+
+
+@pytest.mark.parametrize("said", [False, True])
+async def test_a_validators_verdict_is_never_a_boolean_answer(said):
+    verdicts = iter([False, True])
+    model = ScriptedModel([json.dumps(not said), json.dumps(said)])
+    assert (await Agent(model, output_type=bool, output_validator=lambda *_: next(verdicts)).run("go")).output is said
+
+
+async def test_a_replacement_is_what_streams_and_what_is_stored():
+    agent = Agent(ScriptedModel(["[9]"]), output_type=list[int], output_validator=lambda value, _: [min(value[0], 5)])
+    events, result = await read(agent.stream("go"))
+    again = await agent.resume(Conversation.from_json(result.conversation.to_json()))
+    assert result.output == again.output == json.loads(events.text)["value"] == [5]
+
+
+async def test_tool_calls_between_invalid_answers_do_not_restart_the_count():
+    model = ScriptedModel(["{}", call("echo", value="x")] * 3)
+    with pytest.raises(StructuredOutputError):
+        await Agent(model, tools=[echo], output_type=City).run("go")
+    assert "'name' is a required" in model.requests[2].messages[1].text
+
+
+async def test_a_replaced_layer_keeps_the_validator_and_a_stack_without_one_is_refused():
+    model, options = ScriptedModel(lambda _: "x"), {"output_validator": lambda *_: False}
+    with pytest.raises(StructuredOutputError):
+        await Agent(model, stack=lambda _: [OutputValidation(retries=5)], **options).run("go")
+    assert len(model.requests) == 6
+    with pytest.raises(ConfigError, match="would never run"):
+        Agent(model, stack=lambda _: [], **options)

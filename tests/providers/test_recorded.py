@@ -60,7 +60,10 @@ async def test_a_record_decodes_as_expected_however_it_is_split(dialect, record)
 async def test_what_must_be_echoed_is_in_the_next_request(dialect, record):
     sent, expect = [], record["expect"]
     http = client([record["body"].encode()], headers=record["headers"], sent=sent)
-    agent = Agent(dialect("m", base_url="http://127.0.0.1/v1", http_client=http), config={"max_turns": 1})
+    agent = Agent(
+        dialect("m", base_url="http://127.0.0.1/v1", http_client=http),
+        config={"max_turns": 1, "force_final_answer": False},
+    )
     first = await agent.run("go")
     await agent.run("more", conversation=type(first.conversation).from_json(first.conversation.to_json()))
     echoed = set(strings(json.loads(sent[-1].content)))

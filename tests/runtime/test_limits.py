@@ -127,8 +127,8 @@ async def test_an_override_of_one_limit_keeps_the_others():
 )
 async def test_a_wrong_call_can_fail_the_run(policy, made, error):
     with pytest.raises(error) as caught:
-        await Agent(ScriptedModel([made]), tools=[wait], policy=policy).run("go")
-    await continued(caught.value.partial.conversation)
+        await (agent := Agent(ScriptedModel([made, "x"]), tools=[wait], policy=policy)).run("go")
+    assert (await agent.resume(caught.value.partial.conversation)).output == "x"
 
 
 async def test_a_rewritten_call_is_validated_and_middleware_sees_the_real_tool():
@@ -195,3 +195,17 @@ async def test_normalize_repairs_only_what_loses_nothing(written, repaired):
 def test_a_wrong_policy_fails_when_built(build, message):
     with pytest.raises(ConfigError, match=message):
         build()
+
+
+async def test_an_override_may_set_a_limit_to_its_default():
+    seen = []
+    agent = Agent(
+        ScriptedModel(["x"]), policy={"limits": {"max_depth": 20}}, guards=[lambda ctx: seen.append(ctx.policy)]
+    )
+    await agent.run("go", policy={"limits": RunLimits(max_depth=8)})
+    assert seen[0].limits.max_depth == 8
+
+
+async def test_a_backoff_past_the_deadline_fails_over_at_once():
+    policy = {"retry": {"initial_backoff_s": 30}, "fallback": FallbackPolicy([ScriptedModel(["x"])])}
+    assert (await limited(ScriptedModel([BUSY]), max_wall_clock_s=5).run("go", policy=policy)).output == "x"

@@ -71,7 +71,7 @@ async def test_a_blank_reply_is_not_completed_and_is_not_replayed():
 
 async def test_max_turns_stops_a_run_and_counts_each_run_afresh():
     model = forever()
-    agent = Agent(model, tools=[add], config=AgentConfig(max_turns=3))
+    agent = Agent(model, tools=[add], config=AgentConfig(max_turns=3, force_final_answer=False))
     result = await agent.run("go")
     assert (result.stop_cause, result.text, len(model.requests)) == (StopCause.MAX_TURNS, "Working.", 3)
     await agent.run("more", conversation=result.conversation, config={"max_turns": 2})

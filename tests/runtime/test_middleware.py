@@ -147,7 +147,7 @@ class Cap:
 
 async def test_meters_see_every_attempt_and_can_lower_or_stop_it():
     outer, inner = Cap(9), Cap(2)
-    model = ScriptedModel([Reply("x" * 30, error=ModelError("cut")), call("missing")])
+    model = ScriptedModel([Reply("x" * 40, error=ModelError("cut")), call("missing")])
     events, result = await read(Agent(model, middleware=[second_try], meters=[outer, inner]).stream("go"))
     assert result.stop_cause is StopCause.COST_BUDGET
     assert outer.settled == [(10, True), (5, False), None]

@@ -28,7 +28,7 @@ def client(chunks, status=200, headers=None, sent=None):
 async def decode(dialect, chunks, **response):
     """The first reply that a run gets from these bytes, and the run's events."""
     model = dialect("m", base_url="http://127.0.0.1/v1", http_client=client(chunks, **response))
-    agent = Agent(model, config={"max_turns": 1}, stack=lambda _: [])
+    agent = Agent(model, config={"max_turns": 1, "force_final_answer": False}, stack=lambda _: [])
     async with agent.stream("go", capture=PayloadCapture(True, True)) as run:
         events = await EventRecorder().read(run)
         await run.result()

@@ -31,8 +31,8 @@ def full_validator(schema: Schema) -> Explain:
         registry: Registry[Any] = Registry()  # It has no way to retrieve anything.
         resolver = registry.resolver_with_root(Resource.from_contents(schema, default_specification=DRAFT202012))
         for part in subschemas(schema):
-            if "$ref" in part:
-                resolver.lookup(part["$ref"])
+            for keyword in part.keys() & {"$ref", "$dynamicRef"}:
+                resolver.lookup(part[keyword])
     except jsonschema.SchemaError as error:
         raise ConfigError(f"the schema is invalid at {error.json_path}: {error.message}") from None
     except Unresolvable as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from contextlib import suppress
 
 from attrs import evolve
@@ -10,6 +11,7 @@ from attrs import evolve
 from agentrt.core import imports, log
 from agentrt.core.caching import ResponseCache
 from agentrt.core.context import CallNext, RunContext
+from agentrt.core.errors import ConfigError, is_cancellation
 from agentrt.core.events import CacheHit
 from agentrt.core.fields import checked, instance
 from agentrt.core.messages import Response, ToolCall, new_call_id
@@ -30,6 +32,8 @@ class Cache:
 
     def __init__(self, cache: ResponseCache) -> None:
         self._cache: ResponseCache = checked("cache", instance(ResponseCache, "a ResponseCache"), cache)
+        if isinstance(cache, type) or not all(map(inspect.iscoroutinefunction, (cache.get, cache.set))):
+            raise ConfigError("cache must be an object, not a class, and its get and set must be async")
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         policy = request.cache_policy or ctx.policy.cache
@@ -41,7 +45,8 @@ class Cache:
             if (first := _in_flight.setdefault(flight, mine)) is not mine:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(first.wait(), _LONGEST_WAIT_S)
-            if (hit := await self._read(key, ctx)) is not None:
+            if not request.refresh_cache and (hit := await self._read(key, ctx)) is not None:
+                ctx.check_deadline()
                 ctx.emit(CacheHit, request.model.name)
                 return hit
             response = await call_next(request)
@@ -63,8 +68,10 @@ class Cache:
             if not _is_whole(stored):
                 return None
             calls = tuple([ToolCall(new_call_id(), call.name, call.arguments) for call in stored.tool_calls])
-            return evolve(stored, tool_calls=calls)
-        except Exception as error:
+            return evolve(stored, tool_calls=calls, from_cache=True)
+        except (Exception, asyncio.CancelledError) as error:
+            if is_cancellation(error):
+                raise
             log.warn("cache_failed", error, run_id=ctx.run_id)
             return None
 
@@ -75,11 +82,15 @@ class Cache:
         try:
             async with asyncio.timeout(CACHE_TIMEOUT_S):
                 await self._cache.set(key, codec.dump_entry(stored).encode(), ttl_s)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if is_cancellation(error):
+                raise
             log.warn("cache_failed", error, run_id=ctx.run_id)
 
 
 def _is_whole(response: Response) -> bool:
+    if response.paused or response.not_offered:
+        return False
     if response.tool_calls:
         return response.finish == "tool_calls" and all(call.malformed is None for call in response.tool_calls)
     return response.finish == "stop" and bool(response.text.strip())

@@ -1,0 +1,34 @@
+"""An agent's model and settings, from a TOML or JSON file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agentrt.core.errors import ConfigError
+from agentrt.core.fields import check_keys, checked, text
+from agentrt.core.files import anchored, naming, read_settings
+
+KEYS = ("model", "name", "config", "policy")
+
+
+def agent_keywords(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `Agent` from the file, with the `given` ones in place of its own."""
+    data = read_settings(path)
+    with naming(path):
+        check_keys("the file", data, KEYS, "Settings go under [config] or [policy].")
+        keywords = {**data, "config": anchored(data.get("config"), path), **given}
+        if "model" not in keywords:
+            raise ConfigError('it names no model; add model = "host:model"')
+        if isinstance(table := keywords["model"], dict):
+            keywords["model"] = _model(dict(table))
+    return keywords
+
+
+def _model(table: dict[str, Any]) -> Any:
+    from agentrt import providers
+
+    if "api_key" in table:
+        raise ConfigError("model.api_key: a key does not belong in a file; use the host's environment variable")
+    return providers.model(checked("model.name", text, table.pop("name", None)), **table)

@@ -1,0 +1,80 @@
+"""Fitting an attempt into a budget. A run's own budgets and a tenant's follow this one rule."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable
+
+from attrs import frozen
+
+from agentrt.core.context import Claim
+from agentrt.core.entries import Spend
+from agentrt.core.errors import ConfigError
+from agentrt.core.prices import cost_of
+from agentrt.core.request import TURN
+from agentrt.core.usage import Usage
+from agentrt.core.verdicts import StopCause
+
+FIRST_CAP = 8192
+"""Under a budget every request needs a cap. This is the one for a request that has none."""
+WRAP_UP_TOKENS = 1024
+_WRAP_UP_NOTE_TOKENS = 64
+_BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
+
+
+@frozen
+class Unit:
+    """What a budget counts."""
+
+    cause: StopCause
+    at_most: Callable[[Claim, int, int], float]
+    """The most that a claim can use with so many more input tokens, and so many output tokens."""
+    used: Callable[[Spend], float]
+
+
+def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
+    model, tokens = claim.request.model, claim.input_tokens + more_input
+    if model.prices is None:
+        raise unpriced(model.name)
+    cases = Usage(tokens, output_tokens=output), Usage(tokens, cache_write_tokens=tokens, output_tokens=output)
+    return max(cost_of(model.prices, usage) or 0 for usage in cases)
+
+
+def unpriced(name: str) -> ConfigError:
+    return ConfigError(
+        f"a cap in money such as max_cost_usd needs the prices of {name}: "
+        "pass prices=Prices(...) to that model, or install the `prices` extra if it is a listed one"
+    )
+
+
+OUTPUT_TOKENS = Unit(
+    StopCause.OUTPUT_TOKEN_BUDGET, lambda _, __, output: output, lambda spend: spend.usage.output_tokens
+)
+DOLLARS = Unit(StopCause.COST_BUDGET, _most_dollars, lambda spend: spend.cost_usd or 0)
+
+
+def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, *, own_run: bool) -> float | None:
+    """Lower the claim's cap to what is left, and give the amount to reserve.
+
+    Gives `None` if only others' open reservations are in the way. Raises a verdict if nothing fits.
+    """
+    ctx, request = claim.ctx, claim.request
+    wrap_up = ctx.transcript.run.wrap_up if request.purpose == TURN else None
+    left, wanted = total - spent, claim.max_tokens or FIRST_CAP
+    if wrap_up in _BUDGET_CAUSES:
+        wanted = min(wanted, WRAP_UP_TOKENS)
+    if ctx.config.force_final_answer and not (own_run and wrap_up is not None):
+        left -= min(total / 4, unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS))
+    cap = wanted
+    if unit.at_most(claim, 0, wanted) > left:
+        cap = bisect_right(range(wanted), left, key=lambda tokens: unit.at_most(claim, 0, tokens)) - 1
+        if cap < request.model.least_max_tokens:
+            raise ctx.config.ending(unit.cause)
+    amount = unit.at_most(claim, 0, cap)
+    if reserved and amount + reserved > left:
+        return None
+    claim.implicit_cap = request.max_tokens is None
+    if cap < (claim.max_tokens or FIRST_CAP):
+        claim.limited_by = unit.cause
+    claim.max_tokens = cap
+    return amount

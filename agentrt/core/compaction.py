@@ -1,0 +1,52 @@
+"""A compaction: the entry, and what it makes of a list of messages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import evolve, field, frozen
+
+from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
+from agentrt.core.render import clip
+
+SUMMARY = "summary"
+"""The `source` of the note that holds a summary."""
+
+
+@frozen
+class Compacted:
+    """From here on, the prompt shows a summary in place of the older turns. The transcript keeps them."""
+
+    summary: str | None = field(repr=False)
+    """The whole text of the summary's note; `None` if results are only shortened."""
+    kept_turns: int
+    longest_result: int | None = None
+    """A kept result with more characters shows only its head and tail."""
+
+    def apply(self, messages: Sequence[Message]) -> list[Message]:
+        cut = cut_position(messages, self.kept_turns)
+        kept = [self._shortened(message) for message in messages[cut:]]
+        if self.summary is None:
+            return [*messages[:cut], *kept]
+        users = [position for position, message in enumerate(messages) if isinstance(message, UserMessage)]
+        pinned = [messages[position] for position in dict.fromkeys(users[:1] + users[-1:]) if position < cut]
+        return [*pinned[:1], Note(self.summary, SUMMARY), *pinned[1:], *kept]
+
+    def _shortened(self, message: Message) -> Message:
+        limit = self.longest_result
+        if limit is None or not isinstance(message, ToolResult) or (len(message.text) <= limit and not message.media):
+            return message
+        return evolve(
+            message, content=clip(message.text, limit) + "\n[An attachment was left out.]" * len(message.media)
+        )
+
+
+def cut_position(messages: Sequence[Message], kept_turns: int) -> int:
+    """Where the last `kept_turns` turns begin. It is never between a call and its result."""
+    replies = [position for position, message in enumerate(messages) if isinstance(message, Response)]
+    if not replies:
+        return 0
+    if kept_turns:
+        return replies[-min(kept_turns, len(replies))]
+    last = messages[replies[-1]]
+    return replies[-1] + 1 + (len(last.tool_calls) if isinstance(last, Response) else 0)

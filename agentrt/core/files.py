@@ -1,0 +1,72 @@
+"""The files that users write: settings and prompts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from agentrt.core.errors import ConfigError
+
+MAX_FILE_CHARACTERS = 2**24
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the file's name before any `ConfigError`."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    with naming(path):
+        try:
+            with path.expanduser().open(encoding="utf-8-sig") as file:
+                content = file.read(MAX_FILE_CHARACTERS + 1)
+        except UnicodeDecodeError:
+            raise ConfigError("it is not UTF-8; save it again with that encoding") from None
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ConfigError(f"it cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        if len(content) > MAX_FILE_CHARACTERS:
+            raise ConfigError(f"it is longer than the limit of {MAX_FILE_CHARACTERS:,} characters")
+        return content
+
+
+def parse(content: str, language: str) -> dict[str, Any]:
+    """`language` is "JSON" or "TOML"."""
+    import tomllib
+
+    try:
+        content = content.removeprefix("\ufeff")
+        data = json.loads(content, object_pairs_hook=_once_each) if language == "JSON" else tomllib.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"it is not valid {language}: {error}") from None
+    if not isinstance(data, dict):
+        raise ConfigError(f"it must hold an object, not {type(data).__name__}")
+    return data
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    content = read_text(path)
+    with naming(path):
+        return parse(content, "JSON" if path.suffix.lower() == ".json" else "TOML")
+
+
+def anchored(config: Any, path: Path) -> Any:
+    """`config` with its prompt file taken as relative to the settings file at `path`."""
+    if not isinstance(config, dict) or not isinstance(name := config.get("system_prompt_file"), str) or name[:1] in "~":
+        return config
+    return {**config, "system_prompt_file": str(path.expanduser().absolute().parent / name)}
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} appears twice")
+        found[key] = value
+    return found

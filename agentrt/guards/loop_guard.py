@@ -1,0 +1,40 @@
+"""`loop_guard`: after a compaction, an agent that has lost its conclusions starts the same work over."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from agentrt.core.compaction import Compacted
+from agentrt.core.context import RunContext
+from agentrt.core.entries import Entry, RunEnd, WrapUpStart
+from agentrt.core.messages import Response, ToolCall, ToolResult
+from agentrt.core.verdicts import StopCause, Verdict
+from agentrt.guards.repeats import signature
+
+WATCHED_CALLS = 12
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self.tripped = False
+        self._room = self._turn = 0
+        self._calls: dict[str, ToolCall] = {}
+        self._first_seen: dict[Hashable, int] = {}
+
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, Compacted):
+            self._room, self._calls, self._first_seen = WATCHED_CALLS, {}, {}
+        elif isinstance(entry, Response):
+            self._turn += 1
+            self._calls = {call.id: call for call in entry.tool_calls[: self._room]}
+            self._room -= len(self._calls)
+        elif isinstance(entry, ToolResult) and (call := self._calls.get(entry.call_id)):
+            self.tripped |= self._first_seen.setdefault(signature(call, entry), self._turn) < self._turn
+        elif isinstance(entry, WrapUpStart | RunEnd) and entry.cause is StopCause.LOOP:
+            self.tripped = False
+
+
+async def loop_guard(ctx: RunContext) -> Verdict | None:
+    if ctx.config.loop_guard and ctx.transcript.hidden_messages and ctx.transcript.fold(_Watch).tripped:
+        return ctx.config.ending(StopCause.LOOP)
+    return None

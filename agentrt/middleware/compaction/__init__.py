@@ -1,0 +1,1 @@
+"""Keeping a long run inside its context window."""
