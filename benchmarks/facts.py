@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from agentrt import Agent, AgentConfig, Conversation, providers
+from agentrt import Agent, AgentConfig, Conversation, IncompleteRun, providers
 from agentrt.events import HistoryCompacted, ModelCompleted, ToolCompleted
 from agentrt.middleware import Compaction
 from agentrt.providers import Model
@@ -106,7 +106,11 @@ async def ask(model: Model, saved: str, fact: Fact, tally: Counter[str], *, with
     config = AgentConfig(system_prompt=SYSTEM, max_turns=3, max_tokens=WINDOW // 8)
     agent = Agent(model, tools=[recall] if with_recall else [], config=config, clock=None, observers=[events])
     result = await agent.run(fact.question, conversation=Conversation.from_json(saved))
-    score(tally, fact, result.output or "")
+    try:
+        answer = result.output
+    except IncompleteRun:  # A cut or blank answer is a miss.
+        answer = ""
+    score(tally, fact, answer)
     meter(tally, events, "turn")
     tally["recalls"] += len(events.of(ToolCompleted))
 
