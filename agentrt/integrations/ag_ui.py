@@ -1,0 +1,56 @@
+"""A run as an AG-UI stream."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from agentrt import RunHandle
+from agentrt.events import Event
+from agentrt.integrations._ag_ui_events import Json, Translator
+from agentrt.integrations._ag_ui_input import AGUIInput
+from agentrt.integrations._wire import frame
+from agentrt.integrations.asgi import Show, SSEResponse
+
+if TYPE_CHECKING:
+    from agentrt.stores import DetachedRun
+
+__all__ = ["AGUIInput", "AGUIResponse"]
+
+# A client refuses a stream that starts in mid run, so an id says only whether it has had the end.
+_END = "end"
+_IDS = {"RUN_STARTED": "start", "RUN_FINISHED": _END, "RUN_ERROR": _END}
+
+
+class AGUIResponse(SSEResponse):
+    """An `SSEResponse` in AG-UI's events, as the answer to `request`. A reconnect replays the run."""
+
+    def __init__(
+        self,
+        run: RunHandle[Any] | DetachedRun,
+        request: AGUIInput,
+        *,
+        after: int = 0,
+        show: Iterable[Show] = (),
+        keep_alive_s: float = 15,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(run, after=after, show=show, keep_alive_s=keep_alive_s, headers=headers)
+        self._translator = Translator(request)
+
+    def _position(self, last_id: str) -> int | None:
+        return None if last_id == _END else self._after
+
+    def _encode(self, event: Event) -> str:
+        return _frames(self._translator.feed(event)) if event.run_id == self._run.id else ""
+
+    def _encode_end(self) -> str:
+        return _frames(self._translator.end())
+
+    def _encode_failure(self, error: str, message: str | None) -> str:
+        return _frames(self._translator.fail(error, message))
+
+
+def _frames(events: Iterable[Json]) -> str:
+    return "".join(frame(json.dumps(event, separators=(",", ":")), _IDS.get(event["type"])) for event in events)
