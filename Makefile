@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --cache-dir .cache/pip
 
-.PHONY: demo test lint bench lock
+.PHONY: demo service test lint bench lock
 
 demo: .venv/demo.installed
 	@PYTHONPATH=docs/examples $(BIN)/python -m local_model.demo $(MODEL)
+
+service: .venv/service.installed
+	@PYTHONPATH=docs/examples $(BIN)/python -m service $(MODEL) $(ARGS)
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest $(ARGS)

@@ -1,6 +1,7 @@
 """An asyncio agent runtime: one small loop, typed events, and middleware round each model call."""
 
 from agentrt.agent import Agent
+from agentrt.core.approvals import Answer, Approve, Deny, PendingCall
 from agentrt.core.caching import CachePolicy, ResponseCache
 from agentrt.core.config import COMPACT_FRACTION, AgentConfig
 from agentrt.core.context import RunContext
@@ -16,6 +17,7 @@ from agentrt.core.errors import (
     InvalidToolArgs,
     LimitExceeded,
     ModelError,
+    StoreError,
     StructuredOutputError,
     UnknownTool,
 )
@@ -47,11 +49,14 @@ __all__ = [
     "Agent",
     "AgentConfig",
     "AgentError",
+    "Answer",
+    "Approve",
     "CachePolicy",
     "ConfigError",
     "ContextOverflow",
     "Conversation",
     "ConversationBusy",
+    "Deny",
     "Effort",
     "EmptyResponse",
     "FallbackPolicy",
@@ -64,6 +69,7 @@ __all__ = [
     "ModelError",
     "Note",
     "PayloadCapture",
+    "PendingCall",
     "Prices",
     "Record",
     "Request",
@@ -79,6 +85,7 @@ __all__ = [
     "RunResult",
     "Stop",
     "StopCause",
+    "StoreError",
     "StructuredOutputError",
     "Tool",
     "ToolCall",

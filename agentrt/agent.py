@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import inspect
 import os
-import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,30 +12,28 @@ from typing import Any, Generic, Self, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
-from agentrt import assembly, overrides
+from agentrt import assembly
 from agentrt.agent_file import agent_keywords
 from agentrt.core.caching import ResponseCache
 from agentrt.core.config import AgentConfig
 from agentrt.core.context import Guard, Layer, Meter, RunContext, ToolLayer
-from agentrt.core.conversation import Conversation, new_id
-from agentrt.core.entries import RunStart
+from agentrt.core.conversation import Conversation
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import Event
 from agentrt.core.fields import check_keys, checked, group, instance, optional, text
 from agentrt.core.files import naming
 from agentrt.core.formats import format_for
 from agentrt.core.messages import Prompt, UserMessage
-from agentrt.core.options import Capture, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
+from agentrt.core.options import Capture, ResumeOptions, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
 from agentrt.core.policy import PayloadCapture, RunPolicy
 from agentrt.core.request import Model
 from agentrt.core.result import Output, RunResult
 from agentrt.core.tool import Deps, Tool
-from agentrt.guards.date import Clock, date_line, system_clock
+from agentrt.guards.date import Clock, system_clock
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.bus import Bus, Subscription
 from agentrt.runtime.handle import RunHandle
-from agentrt.runtime.reader import Reader
-from agentrt.runtime.run import Run
+from agentrt.start import Start
 from agentrt.tools.binding import as_tools
 from agentrt.tools.dispatch import dispatch
 from agentrt.tools.function import is_async
@@ -106,7 +103,7 @@ class Agent(Generic[Deps, Output]):
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **keywords: Any) -> Agent[Any, Any]:
         """An agent from a file's `model`, `name`, `[config]` and `[policy]`, with other keywords such as `tools`."""
-        keywords = agent_keywords(Path(path), keywords)
+        keywords = agent_keywords(Path(checked("path", instance(str | os.PathLike, "a path"), path)), keywords)
         with naming(path):
             return cls(**keywords)
 
@@ -153,10 +150,10 @@ class Agent(Generic[Deps, Output]):
 
     @overload
     async def resume(
-        self, conversation: Conversation, *, output_type: TypeForm[T], **options: Unpack[RunOptions[Deps]]
+        self, conversation: Conversation, *, output_type: TypeForm[T], **options: Unpack[ResumeOptions[Deps]]
     ) -> RunResult[T]: ...
     @overload
-    async def resume(self, conversation: Conversation, **options: Unpack[RunOptions[Deps]]) -> RunResult[Output]: ...
+    async def resume(self, conversation: Conversation, **options: Unpack[ResumeOptions[Deps]]) -> RunResult[Output]: ...
     async def resume(self, conversation: Conversation, **options: Any) -> RunResult[Any]:
         """Go on with the conversation's last run: the same id, overrides and totals."""
         async with self._handle(None, conversation, options) as run:
@@ -218,54 +215,13 @@ class Agent(Generic[Deps, Output]):
         streamed: bool = False,
     ) -> RunHandle[Any]:
         capture = options.pop("capture", None) if streamed else None
-        check_keys("a run", options, _RUN_KEYWORDS, "A setting goes in config= or policy=.")
+        keywords = _RUN_KEYWORDS if prompt else (*_RUN_KEYWORDS, "approvals")
+        check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
         if conversation is None and prompt is not None:
             conversation = Conversation()
         conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)
-        return RunHandle(partial(self._prepare, prompt, conversation, options, streamed, _capture(capture)))
-
-    async def _prepare(
-        self,
-        prompt: UserMessage | None,
-        conversation: Conversation,
-        options: Mapping[str, Any],
-        streamed: bool,
-        capture: PayloadCapture | None,
-    ) -> tuple[Run, Conversation]:
-        """Take the conversation, and append nothing until every keyword has been checked."""
-        own, deps = overrides.given(options), options.get("deps")
-        writer = await conversation._open(checked("tenant", optional(text), options.get("tenant")))
-        try:
-            state = writer.transcript.run
-            last, goes_on = state.start, prompt is None and bool(state.start.run_id) and not state.superseded
-            resumed = goes_on and not state.forked
-            if goes_on:
-                own = overrides.resumed(last, own, "deps" in options)
-            if prompt is None and not resumed and not writer.transcript.awaits_answer:
-                raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
-            blueprint = overrides.apply(self._blueprint, own)
-            run_id = last.run_id if resumed else new_id()
-            today = last.date_line if resumed else None
-            if self._clock is not None and not resumed:
-                today = date_line(self._clock, blueprint.config.zone())
-            start = RunStart(
-                run_id,
-                time.time(),
-                conversation.tenant,
-                resumed,
-                overrides.to_store(own),
-                deps is not None,
-                today,
-                live=own,
-            )
-            reader = Reader(capture or blueprint.policy.capture) if streamed else None
-            run = Run(blueprint, conversation, writer, start, deps, reader)
-            if prompt is not None:
-                writer.stage(prompt)
-        except BaseException:
-            await writer.close()
-            raise
-        return run, conversation
+        start = Start(self._blueprint, self._clock, prompt, conversation, options, streamed, _capture(capture))
+        return RunHandle(conversation, start.open)
 
 
 def _capture(capture: Capture) -> PayloadCapture | None:

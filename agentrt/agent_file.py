@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from agentrt.core.config import AgentConfig
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys, checked, text
 from agentrt.core.files import anchored, naming, read_settings
+from agentrt.core.policy import RunPolicy
 
 KEYS = ("model", "name", "config", "policy")
 
@@ -19,6 +21,9 @@ def agent_keywords(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     with naming(path):
         check_keys("the file", data, KEYS, "Settings go under [config] or [policy].")
         keywords = {**data, "config": anchored(data.get("config"), path), **given}
+        for key, kind in (("config", AgentConfig), ("policy", RunPolicy)):
+            if isinstance(given.get(key), Mapping) and key in data:  # As for a run: a cap is not dropped by accident.
+                keywords[key] = kind.from_dict(anchored(data[key], path)).merged(given[key])
         if "model" not in keywords:
             raise ConfigError('it names no model; add model = "host:model"')
         if isinstance(table := keywords["model"], dict):
@@ -28,7 +33,9 @@ def agent_keywords(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _model(table: dict[str, Any]) -> Any:
     from agentrt import providers
+    from agentrt.providers.http import ModelOptions
 
     if "api_key" in table:
         raise ConfigError("model.api_key: a key does not belong in a file; use the host's environment variable")
+    check_keys("model", table, ("name", *ModelOptions.__annotations__))
     return providers.model(checked("model.name", text, table.pop("name", None)), **table)

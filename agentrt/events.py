@@ -1,6 +1,8 @@
 """The events of a run, and their JSON form."""
 
 from agentrt.core.events import (
+    ApprovalAnswered,
+    ApprovalRequested,
     AttemptDiscarded,
     CacheHit,
     CompactionFailed,
@@ -30,6 +32,8 @@ from agentrt.core.events import (
 )
 
 __all__ = [
+    "ApprovalAnswered",
+    "ApprovalRequested",
     "AttemptDiscarded",
     "CacheHit",
     "CompactionFailed",

@@ -67,3 +67,19 @@ def llama():
             yield server
     except local_model.Unavailable as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.databases import postgres_server
+
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def address(request, tmp_path):
+    """Where a new, empty store is."""
+    return (
+        str(tmp_path / "store.db") if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    )

@@ -16,7 +16,7 @@ async def an_async_observer(event): ...
 
 def test_the_exported_names():
     assert set(agentrt.__all__) == set(
-        """COMPACT_FRACTION Prices
+        """COMPACT_FRACTION Prices Answer Approve Deny PendingCall StoreError
         CachePolicy ResponseCache FallbackPolicy InvalidArgsPolicy RetryPolicy Rewrite RunLimits UnknownToolPolicy
         EmptyResponse InvalidToolArgs LimitExceeded StructuredOutputError UnknownTool Effort Image PDF ResponseFormat
         Agent AgentConfig AgentError ConfigError ContextOverflow Conversation ConversationBusy FinishRun

@@ -115,10 +115,5 @@ async def test_results_of_several_windows_are_compacted_and_overflow_without_it(
             await agent.run(prompt)
         return
     events, result = await read(agent.stream(prompt))
-    print(
-        read_pages,
-        result.text,
-        [(e.purpose, e.usage, e.finish, round(e.duration_s)) for e in events.of(ModelCompleted)],
-    )
     assert result.stop_cause is StopCause.COMPLETED and "7431" in result.output and events.of(HistoryCompacted)
     assert set(read_pages) >= set(range(1, 9)) and not any(event.error for event in events.of(ModelCompleted))

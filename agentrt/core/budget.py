@@ -19,6 +19,7 @@ FIRST_CAP = 8192
 """Under a budget every request needs a cap. This is the one for a request that has none."""
 WRAP_UP_TOKENS = 1024
 _WRAP_UP_NOTE_TOKENS = 64
+_ROOM_TO_ANSWER = 1.05
 _BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
 
 
@@ -65,10 +66,14 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, *
         wanted = min(wanted, WRAP_UP_TOKENS)
     if ctx.config.force_final_answer and not (own_run and wrap_up is not None):
         left -= min(total / 4, unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS))
+        if request.purpose == TURN and ctx.transcript.run.turns and (reported := ctx.transcript.reported_usage):
+            # If the prompt grows as it just did, the wrap-up must still be able to pay for reading it.
+            growth = max(0, claim.input_tokens - reported.input_tokens) + _WRAP_UP_NOTE_TOKENS
+            left = min(left, total - spent - unit.at_most(claim, growth, 0) * _ROOM_TO_ANSWER)
     cap = wanted
     if unit.at_most(claim, 0, wanted) > left:
         cap = bisect_right(range(wanted), left, key=lambda tokens: unit.at_most(claim, 0, tokens)) - 1
-        if cap < request.model.least_max_tokens:
+        if cap < max(request.model.least_max_tokens, request.least_max_tokens):
             raise ctx.config.ending(unit.cause)
     amount = unit.at_most(claim, 0, cap)
     if reserved and amount + reserved > left:

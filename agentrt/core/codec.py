@@ -16,6 +16,7 @@ import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from agentrt.core import entries, events, messages
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError
 from agentrt.core.formats import ResponseFormat
@@ -45,6 +46,8 @@ _ENTRIES: dict[str, type] = {
     "fork": entries.Fork,
     "compacted": Compacted,
     "plan": Plan,
+    "approval_request": ApprovalRequest,
+    "approval_decision": ApprovalDecision,
 }
 _MEDIA: dict[str, type] = {"image": Image, "pdf": PDF}
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}

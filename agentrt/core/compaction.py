@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from attrs import evolve, field, frozen
 
-from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
+from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.render import clip
 
 SUMMARY = "summary"
@@ -30,7 +30,8 @@ class Compacted:
             return [*messages[:cut], *kept]
         users = [position for position, message in enumerate(messages) if isinstance(message, UserMessage)]
         pinned = [messages[position] for position in dict.fromkeys(users[:1] + users[-1:]) if position < cut]
-        return [*pinned[:1], Note(self.summary, SUMMARY), *pinned[1:], *kept]
+        dates = [message for message in messages[:cut] if isinstance(message, Note) and message.source == DATE]
+        return [*pinned[:1], Note(self.summary, SUMMARY), *dates[-1:], *pinned[1:], *kept]
 
     def _shortened(self, message: Message) -> Message:
         limit = self.longest_result

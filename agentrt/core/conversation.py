@@ -9,11 +9,13 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
+from agentrt.core.approvals import PendingCall
 from agentrt.core.entries import Entry, Fork, RunStart
 from agentrt.core.errors import ConfigError, ConversationBusy
 from agentrt.core.media import Media
 from agentrt.core.messages import Prompt, Response, UserMessage
 from agentrt.core.transcript import Transcript
+from agentrt.core.writer import Writer
 
 Role = Literal["user", "assistant"]
 
@@ -34,26 +36,10 @@ class ChatMessage:
     """The answer was cut short or cancelled."""
 
 
-class Writer:
-    """The right to append to a conversation, until `close`."""
-
-    def __init__(self, transcript: Transcript, lock: threading.Lock) -> None:
-        self.transcript = transcript
-        self._lock = lock
-
-    def stage(self, entry: Entry) -> None:
-        """Add an entry now. The next `flush` makes it durable."""
-        self.transcript._add(entry)
-
-    async def flush(self) -> None:
-        """Return once everything staged is durable."""
-
-    async def close(self) -> None:
-        self._lock.release()
-
-
 class Conversation:
     """A conversation kept in memory."""
+
+    _durable = False
 
     def __init__(self, id: str | None = None, *, tenant: str | None = None) -> None:  # noqa: A002
         self.id = id or new_id()
@@ -73,15 +59,16 @@ class Conversation:
         shown = (_chat_message(str(position), entry) for position, entry in enumerate(await self.transcript()))
         return [message for message in shown if message is not None]
 
+    async def pending(self) -> tuple[PendingCall, ...]:
+        """The calls that wait for an approval."""
+        return (await self.transcript()).pending
+
     async def append(self, content: Prompt, *, role: Role = "user") -> ChatMessage:
         """Add a message without running the agent."""
         entry = _entry(role, content)
         writer = await self._open(None)
-        try:
-            writer.stage(entry)
-            await writer.flush()
-        finally:
-            await writer.close()
+        writer.stage(entry)
+        await writer.close()
         message = _chat_message(str(len(writer.transcript) - 1), entry)
         assert message is not None
         return message
@@ -97,12 +84,9 @@ class Conversation:
                 entries.pop()  # The run that the dropped prompt started.
         fork = self._sibling()
         writer = await fork._open(None)
-        try:
-            for entry in (*entries, Fork(self.id)):
-                writer.stage(entry)
-            await writer.flush()
-        finally:
-            await writer.close()
+        for entry in (*entries, Fork(self.id)):
+            writer.stage(entry)
+        await writer.close()
         return fork
 
     def to_json(self) -> str:
@@ -143,8 +127,11 @@ class Conversation:
             self.tenant = tenant  # The first run says whose conversation this is.
         self._check_tenant(tenant)
         if not self._lock.acquire(blocking=False):
-            raise ConversationBusy(f"conversation {self.id} already has a run in progress")
-        return Writer(self._transcript, self._lock)
+            raise self._busy()
+        return Writer(self._transcript, self._lock.release)
+
+    def _busy(self) -> ConversationBusy:
+        return ConversationBusy(f"conversation {self.id!r} already has a run in progress")
 
     def _check_tenant(self, tenant: str | None) -> None:
         if tenant is not None and tenant != self.tenant:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError
 from agentrt.core.messages import Message, transient
@@ -28,6 +29,8 @@ class RunStart:
     """The per-run keywords as JSON. One that has no JSON form is `None`, and must be given again to resume."""
     has_deps: bool = False
     date_line: str | None = None
+    ceilings: str = ""
+    """The ceilings in force, as text to compare."""
     live: Mapping[str, Any] | None = transient()
     """The per-run keywords as they were given."""
 
@@ -94,4 +97,17 @@ class Fork:
     source: str
 
 
-Entry: TypeAlias = Message | RunStart | RunEnd | ToolStart | Spend | WrapUpStart | Record | Fork | Compacted | Plan
+Entry: TypeAlias = (
+    Message
+    | RunStart
+    | RunEnd
+    | ToolStart
+    | Spend
+    | WrapUpStart
+    | Record
+    | Fork
+    | Compacted
+    | Plan
+    | ApprovalRequest
+    | ApprovalDecision
+)

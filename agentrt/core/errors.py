@@ -95,6 +95,14 @@ class ConversationBusy(AgentError):
     """Another run holds the conversation."""
 
 
+class StoreError(AgentError):
+    """A store cannot be opened, read or written. Whatever it had acknowledged is kept."""
+
+
+class EventsUnavailable(StoreError):
+    """There is no such run, or the events that were asked for have expired or were never kept."""
+
+
 def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
     from difflib import SequenceMatcher
 

@@ -13,7 +13,8 @@ BYTES_PER_TOKEN = 4
 _TOKENS_PER_ITEM = 8
 _TOKENS_PER_IMAGE = 1600
 _PDF_BYTES_PER_TOKEN = 40
-_TOOL_PREAMBLE_TOKENS = 500  # The most that hosts add to a prompt to explain tools.
+_TEMPLATE_TOKENS = 100
+_TOOL_PREAMBLE_TOKENS = 600  # The most that hosts add to a prompt to explain tools.
 _MARGIN = 1.5
 
 
@@ -24,8 +25,10 @@ def text_tokens(text: str) -> int:
 
 def request_tokens(request: Request) -> int:
     """The whole request: system prompt, tool schemas and messages."""
+    form = request.response_format
     return (
         text_tokens(request.system or "")
+        + (_json_tokens(form.schema) if form and form.schema else 0)
         + sum([tool.memo.get("tokens") or _tool_tokens(tool) for tool in request.tools])
         + sum([message.memo.get("tokens") or message_tokens(message) for message in request.messages])
     )
@@ -47,7 +50,9 @@ def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = 
         return math.ceil(anchored)
     # A new run may have other tools and another system prompt than the one that the report is from.
     whole = request_tokens(request)
-    preamble = _TOOL_PREAMBLE_TOKENS if generous and request.tools else 0
+    if anchored:  # Most hosts drop old reasoning, and the report already holds whatever they keep.
+        whole -= sum(text_tokens(message.reasoning) for message in request.messages if isinstance(message, Response))
+    preamble = generous * (_TEMPLATE_TOKENS + _TOOL_PREAMBLE_TOKENS * bool(request.tools or request.response_format))
     return math.ceil(max(anchored, whole) if anchored else whole * margin + preamble)
 
 

@@ -6,7 +6,7 @@ A field made with `_payload` holds what a user, model or tool wrote. It is `None
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 from attrs import field, frozen
@@ -211,6 +211,22 @@ class StepReviewed(BaseEvent):
 
 
 @frozen(slots=False)
+class ApprovalRequested(BaseEvent):
+    approval_id: str
+    call_id: str
+    name: str
+    arguments: dict[str, Any] | None = _payload("tool_io")
+
+
+@frozen(slots=False)
+class ApprovalAnswered(BaseEvent):
+    approval_id: str
+    call_id: str
+    decision: Literal["approve", "deny", "answer"]
+    by: str | None
+
+
+@frozen(slots=False)
 class NoteAdded(BaseEvent):
     source: str
     text: str | None = _payload("model_io")
@@ -258,6 +274,8 @@ Event: TypeAlias = (
     | CompactionFailed
     | PlanUpdated
     | StepReviewed
+    | ApprovalRequested
+    | ApprovalAnswered
     | NoteAdded
     | WrapUpStarted
     | Custom

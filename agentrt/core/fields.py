@@ -94,11 +94,11 @@ def check_keys(owner: str, keys: Iterable[object], known: Collection[str], hint:
             raise ConfigError(f"{owner} has no setting {key!r}; did you mean {nearest!r}?{rest} {hint}".strip())
 
 
-def checked(name: str, check: Check, value: Any) -> Any:
+def checked(name: str, check: Check, value: Any, *, payload: bool = False) -> Any:
     try:
         return check(value)
     except ValueError as wanted:
-        items = value if isinstance(value, list | tuple) else [value]
+        items = value if isinstance(value, list | tuple) and not payload else [value]
         shown = (
             repr(value)[:80]
             if all(isinstance(item, str | float | int | None) for item in items)
@@ -112,7 +112,7 @@ def setting(check: Check, default: Any = attrs.NOTHING, *, payload: bool = False
     check = optional(check) if default is None else check
 
     def convert(value: Any, owner: Any, field: Any) -> Any:
-        return checked(f"{type(owner).__name__}.{field.name}", check, value)
+        return checked(f"{type(owner).__name__}.{field.name}", check, value, payload=payload)
 
     converter = attrs.Converter(convert, takes_self=True, takes_field=True)
     return attrs.field(default=default, converter=converter, repr=not payload)
@@ -138,6 +138,8 @@ function = instance(Callable, "a function")
 
 def integer(minimum: int) -> Check:
     def check(value: Any) -> int:
+        if type(value) is float and value.is_integer():  # As spreadsheets and some JSON writers give it.
+            value = int(value)
         if type(value) is not int or value < minimum:
             raise ValueError(f"a whole number, {minimum} or more")
         return value

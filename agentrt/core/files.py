@@ -36,12 +36,14 @@ def read_text(path: Path) -> str:
         return content
 
 
-def parse(content: str, language: str) -> dict[str, Any]:
+def parse(content: str | bytes, language: str) -> dict[str, Any]:
     """`language` is "JSON" or "TOML"."""
     import tomllib
 
+    if not isinstance(content, str | bytes):
+        raise ConfigError(f"expected {language} text, not {type(content).__name__}; for a path use from_file")
     try:
-        content = content.removeprefix("\ufeff")
+        content = content.removeprefix("\ufeff") if isinstance(content, str) else content.decode("utf-8-sig")
         data = json.loads(content, object_pairs_hook=_once_each) if language == "JSON" else tomllib.loads(content)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"it is not valid {language}: {error}") from None

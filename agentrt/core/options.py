@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypedDict
 
+from agentrt.core.approvals import Approval
 from agentrt.core.config import ConfigChanges
 from agentrt.core.conversation import Conversation
 from agentrt.core.policy import PayloadCapture, PolicyChanges
@@ -27,9 +28,17 @@ class StartOptions(RunOptions[Deps], total=False):
     conversation: Conversation | None
 
 
-class StreamResumeOptions(RunOptions[Deps], total=False):
+class ResumeOptions(RunOptions[Deps], total=False):
+    approvals: Mapping[str, Approval] | None
+
+
+class _Streaming(TypedDict, total=False):
     capture: Capture
 
 
-class StreamOptions(StartOptions[Deps], StreamResumeOptions[Deps], total=False):
+class StreamResumeOptions(ResumeOptions[Deps], _Streaming, total=False):
+    pass
+
+
+class StreamOptions(StartOptions[Deps], _Streaming, total=False):
     pass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, SupportsFloat, TypeAlias
 
 from attrs import frozen
 
@@ -46,7 +46,7 @@ def pricing(value: Any) -> Any:
 def cost_of(prices: Pricing | None, usage: Usage) -> float | None:
     if prices is None:
         return None
-    cost = 0.0 if usage == NO_USAGE else float(prices(usage))
-    if not 0 <= cost < math.inf:
+    cost = 0.0 if usage == NO_USAGE else prices(usage)
+    if not isinstance(cost, SupportsFloat) or not 0 <= (cost := float(cost)) < math.inf:
         raise ConfigError(f"a model's prices function gave {cost}, which is not an amount of dollars")
     return cost

@@ -91,6 +91,8 @@ class Request:
     """If set, it wins over the run's."""
     purpose: str = TURN
     """`"turn"`, or what a side call is for."""
+    least_max_tokens: int = 1
+    """A budget that cannot allow this cap stops the request instead of lowering it further."""
     refresh_cache: bool = False
     """Ask the model even if the cache has a reply, and store the new one."""
     hold_deltas: bool = False

@@ -7,6 +7,7 @@ from typing import Generic
 from attrs import field, frozen
 from typing_extensions import TypeVar
 
+from agentrt.core.approvals import PendingCall
 from agentrt.core.conversation import Conversation
 from agentrt.core.errors import IncompleteRun
 from agentrt.core.usage import Usage
@@ -25,6 +26,8 @@ class RunResult(Generic[Output]):
     cost_usd: float | None
     """`None` if a model that was used has no prices."""
     conversation: Conversation
+    pending: tuple[PendingCall, ...]
+    """The calls that wait for an approval."""
     _answer: tuple[Output, ...] = field(repr=False, alias="answer")
 
     @property

@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 from typing_extensions import TypeVar
 
 from agentrt.core.errors import ConfigError
-from agentrt.core.fields import checked, flag
+from agentrt.core.fields import checked, flag, instance
 from agentrt.core.messages import transient
 
 if TYPE_CHECKING:
@@ -30,6 +30,9 @@ class Tool:
     sequential: bool = field(default=False, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
     verifies: bool = field(default=False, kw_only=True)
+    needs_approval: bool | Callable[[dict[str, Any], ToolContext], object] = field(
+        default=False, kw_only=True, eq=False
+    )
     hints: Mapping[str, Any] | None = transient()
     """The Python type of each argument, when the schema was derived from them."""
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
@@ -45,6 +48,11 @@ class Tool:
             raise ConfigError(f"tool {self.name}: fn must be callable")
         if self.timeout_s is not None and not (type(self.timeout_s) in (int, float) and self.timeout_s > 0):
             raise ConfigError(f"tool {self.name}: timeout_s must be a positive number, not {self.timeout_s!r}")
+        checked(
+            f"tool {self.name}: needs_approval",
+            instance(bool | Callable, "true, false or a function"),
+            self.needs_approval,
+        )
         for name in ("sequential", "idempotent", "verifies"):
             checked(f"tool {self.name}: {name}", flag, getattr(self, name))
 

@@ -5,11 +5,13 @@ Everything derived from it is folded as entries arrive, so a turn's work does no
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
-from attrs import define, field
+from attrs import define
 
+from agentrt.core.approvals import PendingCall
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, Fork, RunEnd, RunStart, Spend, WrapUpStart
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
@@ -34,8 +36,6 @@ class RunState:
     start: RunStart
     position: int = 0
     """Where the run starts in the transcript."""
-    first_plan: Plan = field(factory=Plan)
-    """The plan as the run found it."""
     date_told: str | None = None
     cost_usd: float | None = None
     unpriced: bool = False
@@ -105,7 +105,8 @@ class RunState:
         return None if self.unpriced else self.cost_usd
 
     def _resume(self, start: RunStart) -> None:
-        if self.wrap_up is not None and start.overrides != self.start.overrides:
+        gave_up = self.end is not None and not self.whole and self.wrap_up is not StopCause.LOOP
+        if self.wrap_up is not None and (start.ceilings != self.start.ceilings or gave_up):
             self.wrap_up, self.whole = None, False  # The limit may have been raised, so the guards decide again.
         if not self.whole:
             self.outcome = self.reply = None
@@ -155,6 +156,7 @@ class Transcript(Sequence[Entry]):
         self._entries: list[Entry] = []
         self._view = View()
         self._folds: dict[object, tuple[Any, int]] = {}
+        self._whole_folds: dict[object, tuple[Any, int]] = {}
         for entry in entries:
             self._add(entry)
 
@@ -177,19 +179,29 @@ class Transcript(Sequence[Entry]):
         """The newest reply's calls that have no result yet."""
         return [call for call in self._view.calls.values() if call.result is None]
 
-    def fold(self, factory: Callable[..., F], *arguments: Any) -> F:
-        """The object made by `factory(*arguments)`, after its `add` has seen each entry of the newest run once."""
-        state, seen = self._folds.get(factory) or (factory(*arguments), self.run.position)
+    @property
+    def pending(self) -> tuple[PendingCall, ...]:
+        """The calls that wait for an approval. A fork has none: an approval is used once."""
+        calls = () if self.run.forked else self.open_calls
+        return tuple(copy.deepcopy(request) for call in calls for request in call.pending)
+
+    def fold(self, factory: Callable[[], F], *, whole: bool = False) -> F:
+        """The object made by `factory`, after its `add` has seen each entry of the newest run once.
+
+        With `whole`, it sees those of the whole conversation.
+        """
+        folds = self._whole_folds if whole else self._folds
+        state, seen = folds.get(factory) or (factory(), 0 if whole else self.run.position)
         for entry in self._entries[seen:]:
             state.add(entry)
-        self._folds[factory] = state, len(self._entries)
+        folds[factory] = state, len(self._entries)
         return state
 
     def _add(self, entry: Entry) -> None:
         self._entries.append(entry)
         self._view.add(entry)
         if isinstance(entry, RunStart) and not entry.resumed:
-            self.run, self._folds = RunState(entry, len(self._entries) - 1, self.plan, entry.date_line), {}
+            self.run, self._folds = RunState(entry, len(self._entries) - 1, entry.date_line), {}
             return
         wrapping = self.run.wrap_up
         self.run.add(entry)

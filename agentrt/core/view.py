@@ -5,8 +5,9 @@ It is valid to send at any point: every call is followed by its result, in call 
 
 from __future__ import annotations
 
-from attrs import define, evolve
+from attrs import define, evolve, field
 
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, RunEnd, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
@@ -27,13 +28,20 @@ class OpenCall:
     offered: bool
     started: bool = False
     result: ToolResult | None = None
+    requests: list[PendingCall] = field(factory=list)
+    decisions: dict[str, ApprovalDecision] = field(factory=dict)
+
+    @property
+    def pending(self) -> list[PendingCall]:
+        return [request for request in self.requests if request.id not in self.decisions]
 
     def result_so_far(self) -> ToolResult:
         if self.result is not None:
             return self.result
         if self.started:
             return ToolResult.unknown(self.call)
-        return ToolResult.rejected(self.call, "The tool was not run: the run ended first.")
+        why = "it was denied, as the user went on without approving it" if self.pending else "the run ended first"
+        return ToolResult.rejected(self.call, f"The tool was not run: {why}.")
 
 
 class View:
@@ -70,6 +78,13 @@ class View:
             if self._ended is None and self._in_run and isinstance(entry, UserMessage):
                 self._own_prompts.append(entry)
             (self._after_calls if self.calls else self._messages).append(entry)
+        elif isinstance(entry, ApprovalRequest):
+            if entry.call_id in self.calls:
+                self.calls[entry.call_id].requests.append(entry.call)
+        elif isinstance(entry, ApprovalDecision):
+            for call in self.calls.values():
+                if any(request.id == entry.id for request in call.requests):
+                    call.decisions[entry.id] = entry
         elif isinstance(entry, Compacted):
             self._compact(entry)
         elif isinstance(entry, WrapUpStart):

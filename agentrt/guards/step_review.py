@@ -10,7 +10,7 @@ from collections import deque
 from typing import NamedTuple
 
 from agentrt.core.context import RunContext
-from agentrt.core.entries import Entry, Record
+from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ModelError
 from agentrt.core.events import StepReviewed
 from agentrt.core.messages import Note, Outcome, Response, ToolCall, ToolResult
@@ -46,10 +46,10 @@ class _Completed(NamedTuple):
 
 
 class _Spans:
-    def __init__(self, first_plan: Plan) -> None:
+    def __init__(self) -> None:
         self.completed: deque[_Completed] = deque()
         self.reviews, self.reviewed_this_turn = 0, False
-        self._steps = {step.id: step for step in first_plan.steps}
+        self._steps: dict[str, Step] = {}
         self._spans: dict[str, list[tuple[ToolCall, Outcome | None]]] = {}
         self._reply = Response()
         self._calls: dict[str, ToolCall] = {}
@@ -63,6 +63,8 @@ class _Spans:
             for step in self._steps.values():
                 if step.status == "in_progress":
                     self._spans.setdefault(step.id, []).append((call, outcome))
+        elif isinstance(entry, RunStart) and not entry.resumed:
+            self.reviews, self.reviewed_this_turn, self.completed = 0, False, deque()
         elif isinstance(entry, Plan):
             self._add_plan(entry)
         elif isinstance(entry, Record) and entry.name == _NAME:
@@ -82,7 +84,7 @@ class _Spans:
 async def step_review(ctx: RunContext) -> None:
     if not ctx.config.step_escalation:
         return
-    spans = ctx.transcript.fold(_Spans, ctx.transcript.run.first_plan)
+    spans = ctx.transcript.fold(_Spans, whole=True)
     if spans.reviewed_this_turn or spans.reviews >= _MOST_REVIEWS:
         return
     if (doubtful := next((done for done in spans.completed if _is_ambiguous(done, ctx)), None)) is None:

@@ -15,6 +15,7 @@ from agentrt import AgentError, ConfigError, ConversationBusy, RunHandle, StoreE
 from agentrt.events import Event, to_json
 from agentrt.integrations._shown import Show, checked, shown
 from agentrt.integrations._wire import Disconnected, Message, Receive, Send, Wire, frame, until_disconnect
+from agentrt.stores import EventsUnavailable
 
 if TYPE_CHECKING:
     from agentrt.stores import DetachedRun
@@ -29,7 +30,7 @@ else:
 __all__ = ["SSEResponse", "Show", "status_of"]
 
 _LOG = logging.getLogger("agentrt")
-_STATUSES = {ConversationBusy: 409, ConfigError: 400, StoreError: 503}
+_STATUSES = {ConversationBusy: 409, ConfigError: 400, EventsUnavailable: 404, StoreError: 503}
 
 
 def status_of(error: BaseException) -> int:

@@ -10,6 +10,7 @@ from agentrt.core.events import ReplyReissued
 from agentrt.core.fields import checked, flag, integer, optional
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
+from agentrt.core.verdicts import Verdict
 
 _MOST_GROWTH = 4
 
@@ -49,7 +50,9 @@ async def _with_larger_caps(response: Response, request: Request, ctx: RunContex
         cap, produced = 2 * cap, response.usage.output_tokens
         ctx.emit(ReplyReissued, request.model.name, cap)
         try:
-            response = await call_next(evolve(request, max_tokens=cap))
+            response = await call_next(evolve(request, max_tokens=cap, least_max_tokens=cap // 2 + 1))
+        except Verdict as verdict:  # The budget allows no longer reply than this one.
+            return evolve(response, stopped_by=verdict.cause)
         except ModelError as error:
             if error.status not in (400, 422):
                 raise

@@ -94,6 +94,9 @@ class Deltas:
             self._sinks.append(sink)
         return sink
 
+    def shown(self) -> list[int]:
+        return [sink.attempt for sink in self._sinks if sink.shown]
+
     def discard(self, sink: AttemptSink) -> None:
         if sink in self._sinks:
             self._sinks.remove(sink)

@@ -6,25 +6,24 @@ The handle holds no cancel scope or task group in its user's task, so it is safe
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Generic, Self
 
 import anyio
 
 from agentrt.core import log
 from agentrt.core.conversation import Conversation
-from agentrt.core.entries import RunEnd
-from agentrt.core.errors import AgentError, ConfigError, LimitExceeded, ModelError
-from agentrt.core.events import Event, RunCompleted, RunFailed, RunStarted
-from agentrt.core.messages import Prompt, Response, UserMessage
+from agentrt.core.errors import AgentError, ConfigError, LimitExceeded
+from agentrt.core.events import Event
+from agentrt.core.messages import Prompt, UserMessage
 from agentrt.core.result import Output, RunResult
 from agentrt.core.verdicts import StopCause
+from agentrt.core.writer import DetachedRun, Progress
 from agentrt.runtime.answer import answer_of
+from agentrt.runtime.ending import CLEAN_UP_TIMEOUT_S, settle_loose_ends, stage_end, terminal_event
 from agentrt.runtime.loop import drive
 from agentrt.runtime.run import Run
-
-CLEAN_UP_TIMEOUT_S = 10
 
 
 class RunHandle(Generic[Output]):
@@ -33,22 +32,39 @@ class RunHandle(Generic[Output]):
     id: str
     conversation: Conversation
 
-    def __init__(self, prepare: Callable[[], Awaitable[tuple[Run, Conversation]]]) -> None:
-        self._prepare: Callable[[], Awaitable[tuple[Run, Conversation]]] | None = prepare
+    def __init__(self, conversation: Conversation, prepare: Callable[[], Awaitable[Run]]) -> None:
+        self.conversation = conversation
+        self._prepare: Callable[[], Awaitable[Run]] | None = prepare
         self._task: asyncio.Task[None] | None = None
         self._done = asyncio.Event()
-        self._interruptible = self._closing = False
+        self._interruptible = self._closing = self._suspended = False
+        self._suspended_by: BaseException | None = None
         self._outcome: RunResult[Output] | BaseException = asyncio.CancelledError()
 
     async def __aenter__(self) -> Self:
         prepare, self._prepare = self._prepare, None
         if prepare is None:
             raise ConfigError("a run can be entered only once")
-        self._run, self.conversation = await prepare()
-        self.id = self._run.run_id
+        run = self._run = await prepare()
+        self.id, run.writer.live = run.run_id, self
+        try:
+            await run.writer.flush()  # In a store, this takes the lease.
+        except BaseException:
+            with anyio.move_on_after(CLEAN_UP_TIMEOUT_S, shield=True), suppress(AgentError):
+                await run.writer.close()
+            raise
         self._task = asyncio.create_task(self._execute(), name=f"agentrt run {self.id}")
         self._task.add_done_callback(self._on_done)
         return self
+
+    async def detach(self) -> DetachedRun:
+        """In place of `async with`: start the run, and leave it to its store, which keeps its events."""
+        if not self.conversation._durable:
+            raise ConfigError(
+                "a detached run needs a conversation from a store: pass conversation=store.conversation(...)"
+            )
+        await self.__aenter__()
+        return self._run.writer.detach()
 
     async def __aexit__(self, *_: object) -> None:
         run = self._live()
@@ -106,55 +122,71 @@ class RunHandle(Generic[Output]):
         if self._run.reader is not None:
             self._run.reader.finish()
 
+    def _suspend(self, error: BaseException | None = None) -> None:
+        if not (self._closing or self._run.cancelled):
+            self._suspended, self._suspended_by = True, error
+            if self._interruptible and self._task is not None:
+                self._task.cancel()
+            self._run.cancelled = True
+
+    def _progress(self) -> Progress:
+        run = self._run
+        return Progress(run.seq, run.attempts, (*run.lost_attempts, *run.deltas.shown()))
+
+    def _take_events(self) -> list[Event]:
+        return [] if self._run.reader is None else self._run.reader.take()
+
+    async def _ended(self) -> None:
+        await self._done.wait()
+
     async def _execute(self) -> None:
         run, error, answer = self._run, None, tuple[Any, ...]()
         try:
             self._interruptible = True
-            run.emit(RunStarted, run.blueprint.name, run.conversation_id, run.tenant, run.transcript.run.start.resumed)
+            run.announce_start()
             cause = await _drive_until_deadline(run)
             answer = await answer_of(run, cause)
         except asyncio.CancelledError:
-            cause = StopCause.CANCELLED
+            cause, error = StopCause.CANCELLED if self._suspended_by is None else StopCause.FAILED, self._suspended_by
+            # Nobody asked for it, so the event loop is shutting down. A stored run is left for another process.
+            self._suspended |= not run.cancelled and self.conversation._durable
         except BaseException as failure:
             cause, error = StopCause.FAILED, failure
         self._interruptible, self._closing = False, True
         try:
-            await self._close(cause, error)
+            terminal = await self._close(cause, error)
         except BaseException as failure:
             answer, cause, error = (), StopCause.FAILED, failure if error is None else error
-        self._report(cause, error, answer)
+            terminal = terminal_event(run, cause, error)
+        run.publish(terminal)
+        self._keep_outcome(cause, error, answer)
 
-    async def _close(self, cause: StopCause, error: BaseException | None) -> None:
-        run = self._run
+    async def _close(self, cause: StopCause, error: BaseException | None) -> Event:
+        run, recorded = self._run, None
+        interrupted = self._suspended and cause in (StopCause.CANCELLED, StopCause.FAILED)
         try:
-            run.cancelled = True
-            if strays := {task for task in run.attempting if task is not None}:  # Left in the background by a layer.
-                for task in strays:
-                    task.cancel()
-                await asyncio.wait(strays, timeout=CLEAN_UP_TIMEOUT_S)
-            if cause is StopCause.CANCELLED and (seen := run.deltas.interrupted()):
-                run.writer.stage(Response(seen, finish="other", model=run.blueprint.model.name, stopped_by=cause))
-            run.deltas.discard_all()
-            run.take_steering()
-            refused = isinstance(error, ModelError) and error.prompt_refused
-            kind = None if error is None else type(error).__name__
-            elapsed = asyncio.get_running_loop().time() - run.began
-            await run.append(RunEnd(cause, time.time(), run.seq + 1, run.attempts, elapsed, kind, refused))
+            await settle_loose_ends(run, keep_seen_text=cause is StopCause.CANCELLED and not interrupted)
+            if not interrupted:
+                stage_end(run, cause, error)
+            terminal = terminal_event(run, cause, error)
+            recorded = None if interrupted or run.reader is None else run.reader.visible(terminal)
         finally:
-            await run.writer.close()
+            run.ended = True
+            await run.writer.close(recorded)
+        return terminal
 
-    def _report(self, cause: StopCause, error: BaseException | None, answer: tuple[Any, ...]) -> None:
+    def _keep_outcome(self, cause: StopCause, error: BaseException | None, answer: tuple[Any, ...]) -> None:
         run, state = self._run, self._run.transcript.run
-        result = RunResult(self.id, cause, state.text, state.usage, state.known_cost_usd, self.conversation, answer)
-        if error is None:
-            run.emit(RunCompleted, cause, state.usage, state.known_cost_usd, state.turns, state.text)
-        else:
-            if isinstance(error, AgentError):
-                error.partial = result
-            run.emit(RunFailed, type(error).__name__, state.usage, state.known_cost_usd, state.turns, str(error))
+        pending = run.transcript.pending
+        result = RunResult(
+            self.id, cause, state.text, state.usage, state.known_cost_usd, self.conversation, pending, answer
+        )
+        self._outcome = result if error is None else error
+        if isinstance(error, AgentError):
+            error.partial = result
+        if error is not None:
             capture = run.policy.capture
             log.warn("run_failed", error, capture=capture.model_io and capture.tool_io, run_id=self.id)
-        run.ended, self._outcome = True, result if error is None else error
 
 
 async def _drive_until_deadline(run: Run) -> StopCause:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 
-from agentrt.core.events import Event, TextDelta
+from agentrt.core.events import Custom, Event, TextDelta, redacted
 from agentrt.core.policy import PayloadCapture
 
 BUFFER_EVENTS = 1024
@@ -23,6 +23,17 @@ class Reader:
         self._events.append(event)
         if self._waiter is not None:
             self._wake()
+
+    def visible(self, event: Event) -> Event:
+        return event if type(event) is Custom else redacted(event, self.capture)
+
+    def take(self) -> list[Event]:
+        """Everything in the buffer, at once."""
+        events = list(self._events)
+        self._events.clear()
+        self._iterated = True
+        self._room.set()
+        return events
 
     async def room(self) -> None:
         while len(self._events) >= BUFFER_EVENTS and not (self._abandoned or self._draining):

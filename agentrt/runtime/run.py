@@ -11,14 +11,16 @@ from typing import Any
 
 from attrs import evolve
 
+from agentrt.core.approvals import ApprovalDecision
 from agentrt.core.context import CallNext, Layer, RunContext
-from agentrt.core.conversation import Conversation, Writer
+from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError
-from agentrt.core.events import Custom, NoteAdded, redacted
+from agentrt.core.events import ApprovalAnswered, AttemptDiscarded, Custom, Event, NoteAdded, RunStarted
 from agentrt.core.messages import Note, Prompt, Response, UserMessage, new_call_id
 from agentrt.core.request import TURN, Model, Request
 from agentrt.core.tool import Tool
+from agentrt.core.writer import Progress, Writer
 from agentrt.runtime.attempt import attempt
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.deltas import Deltas
@@ -44,7 +46,11 @@ class Run(RunContext):
         self.config, self.policy, self.tools = blueprint.config, blueprint.policy, blueprint.tools
         self.conversation_id, self.transcript = conversation.id, writer.transcript
         writer.stage(start)
-        self.seq, self.attempts = self.transcript.run.seq, self.transcript.run.attempts
+        state, before = self.transcript.run, writer.progress if start.resumed else Progress()
+        self.seq, self.attempts = max(state.seq, before.seq), max(state.attempts, before.attempts)
+        self.lost_attempts = before.shown
+        """Those whose deltas were out when an earlier process died."""
+        self._opening: tuple[Entry, ...] = ()
         self.began = asyncio.get_running_loop().time() - self.transcript.run.elapsed_s
         seconds = self.policy.limits.max_wall_clock_s
         self.deadline = None if seconds is None else self.began + seconds
@@ -62,19 +68,34 @@ class Run(RunContext):
         for layer in reversed(blueprint.layers):
             self._stack = partial(self._enter, layer, self._stack)
 
+    def open_with(self, *entries: Entry) -> None:
+        self._opening = entries
+        for entry in entries:
+            self.writer.stage(entry)
+
+    def announce_start(self) -> None:
+        self.emit(RunStarted, self.blueprint.name, self.conversation_id, self.tenant, self.transcript.run.start.resumed)
+        lost, self.lost_attempts = self.lost_attempts, ()
+        for number in lost:
+            self.emit(AttemptDiscarded, number)
+        for entry in self._opening:
+            if isinstance(entry, ApprovalDecision):
+                call = next(state.call for state in self.transcript.open_calls if entry.id in state.decisions)
+                self.emit(ApprovalAnswered, entry.id, call.id, entry.decision, entry.by)
+
     def emit(self, event: Any, /, *args: Any, **kwargs: Any) -> None:
         if self.ended:
             return
         self.seq += 1
-        bus, reader = self.blueprint.bus, self.reader
-        if reader is None and not bus.listeners:
-            return
-        if isinstance(event, str):
-            event, args = Custom, (event, *args)
-        built = event(self.run_id, self.parent_run_id, self.seq, time.time(), *args, **kwargs)
-        if reader is not None:
-            reader.push(built if event is Custom else redacted(built, reader.capture))
-        bus.publish(built, self.policy.capture)
+        if self.reader is not None or self.blueprint.bus.listeners:
+            if isinstance(event, str):
+                event, args = Custom, (event, *args)
+            self.publish(event(self.run_id, self.parent_run_id, self.seq, time.time(), *args, **kwargs))
+
+    def publish(self, event: Event) -> None:
+        if self.reader is not None:
+            self.reader.push(self.reader.visible(event))
+        self.blueprint.bus.publish(event, self.policy.capture)
 
     async def append(self, *entries: Entry) -> None:
         if self.ended:

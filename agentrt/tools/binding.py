@@ -28,6 +28,11 @@ class Binding:
 
     def __init__(self, spec: Tool) -> None:
         self._fn, self._hints = spec.fn, spec.hints
+        if callable(spec.needs_approval):
+            try:
+                inspect.signature(spec.needs_approval).bind({}, None)
+            except TypeError:
+                raise ConfigError("needs_approval is called with the arguments and the context") from None
         self._is_async = is_async(spec.fn)
         self.validator = Validator(spec.schema, derived=spec.hints is not None)
         parameters = parameters_of(spec.fn)

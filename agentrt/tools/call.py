@@ -27,6 +27,7 @@ from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
 from agentrt.core.verdicts import Verdict
 from agentrt.core.view import OpenCall
+from agentrt.tools.approval import gate
 from agentrt.tools.binding import binding_of
 from agentrt.tools.repair import repaired
 
@@ -98,6 +99,10 @@ class _Execution:
             if self._ctx.policy.invalid_args is InvalidArgsPolicy.FAIL:
                 self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")
             return ToolResult.rejected(call, f"Invalid arguments for {tool.name}: {error}")
+        if (tool.needs_approval or self._state.requests) and (
+            instead := await gate(self._state, call, tool, self._ctx, self._context)
+        ):
+            return instead
         self._ctx.check_deadline()
         await self._ctx.append(ToolStart(self._state.call.id, time.time()))
         self._announce_start()
@@ -149,7 +154,7 @@ class _Execution:
             elif not loop.is_closed():
                 loop.call_soon_threadsafe(ctx.emit, name, data)
 
-        return ToolContext(ctx.deps, ctx.tenant, call_id, f"{ctx.conversation_id}-{ctx.run_id}-{call_id}", ctx, emit)
+        return ToolContext(ctx.deps, ctx.tenant, call_id, f"{ctx.run_id}-{call_id}", ctx, emit)
 
     def _announce_start(self) -> None:
         if self.began is None:

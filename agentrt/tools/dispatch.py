@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from agentrt.core.context import RunContext, ToolLayer
 from agentrt.core.errors import LimitExceeded, is_cancellation
 from agentrt.core.tool import Tool
+from agentrt.core.verdicts import Stop, StopCause
 from agentrt.core.view import OpenCall
 from agentrt.tools.call import run_call, target_name
 
@@ -45,6 +46,7 @@ async def _run_together(
 ) -> None:
     slots = asyncio.Semaphore(ctx.policy.limits.max_tool_concurrency)
     failures: list[BaseException] = []
+    pauses: list[BaseException] = []
 
     async def run_one(call: OpenCall) -> None:
         async with slots:
@@ -55,10 +57,11 @@ async def _run_together(
                 except (Exception, asyncio.CancelledError) as error:
                     if is_cancellation(error):
                         raise
-                    failures.append(error)
+                    paused = isinstance(error, Stop) and error.cause is StopCause.AWAITING_APPROVAL
+                    (pauses if paused else failures).append(error)
 
     async with asyncio.TaskGroup() as group:
         for call in batch:
             group.create_task(run_one(call))
-    if failures:
-        raise failures[0]
+    if failures or pauses:
+        raise (failures + pauses)[0]

@@ -24,6 +24,7 @@ class ToolOptions(TypedDict, total=False):
     sequential: bool
     idempotent: bool
     verifies: bool
+    needs_approval: bool | Callable[[dict[str, Any], ToolContext], object]
 
 
 @overload

@@ -225,3 +225,17 @@ async def test_a_run_resumed_from_json_at_any_point_makes_the_same_guard_decisio
             whole.stop_cause,
             await notes(whole.conversation),
         )
+
+
+async def test_starting_over_after_every_compaction_is_a_loop():
+    big = tool(lambda: "x" * 9000, name="big")
+    model = ScriptedModel(
+        lambda r: (
+            Reply(calls=[call("big")], usage=Usage(1200 * len(r.messages) // 2 + 9))
+            if r.tools and r.tool_choice != "none"
+            else "NONE"
+        ),
+        context_window=4096,
+    )
+    result = await Agent(model, tools=[big]).run("go")
+    assert result.stop_cause is StopCause.LOOP and len(model.requests) < 20

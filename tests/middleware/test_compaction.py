@@ -136,6 +136,8 @@ async def test_a_new_summary_replaces_the_old_and_the_newest_prompt_and_the_plan
     ("side", "validate", "kept"),
     [
         (["FIRST"], False, "FIRST"),
+        (["FIRST", "Nothing is missing from it."], True, "FIRST"),
+        (["FIRST", "None of it has the id 7", "SECOND"], True, "SECOND"),
         (["FIRST", "None."], True, "FIRST"),
         (["FIRST", "- the id 7", "SECOND"], True, "SECOND"),
         (["FIRST", ModelError("no")], True, "FIRST"),
@@ -289,3 +291,26 @@ async def test_over_random_transcripts_and_cuts_the_prompt_is_valid_and_nothing_
     async with Server(reply(dialect, "Hi")) as server:
         await Agent(dialect("m", base_url=server.url)).run("next", conversation=copy)
     assert_accepted(dialect, server.bodies[0])
+
+
+async def test_a_prompt_that_overflowed_while_the_summariser_was_down_is_not_given_up():
+    conversation = (await work(Worker(12)))[1].conversation
+    model = Worker(0, side=[ModelError("down")], context_window=3000)
+    with pytest.raises(ContextOverflow, match="no summary"):
+        await work(model, "MINE " * 1500, conversation=conversation)
+    await work(model, "try again", conversation=conversation)
+    assert "MINE MINE" in "".join(message.text for request in model.requests for message in request.messages)
+
+
+async def test_a_chat_does_not_compact_in_vain_at_every_prompt():
+    model, conversation = Worker(0), Conversation()
+    for _ in range(30):
+        await work(model, conversation=conversation, system_prompt="word " * 800, compact_at_tokens=500)
+    assert 1 <= len(model.of("summary")) <= 5
+
+
+async def test_nothing_is_given_up_for_a_prompt_that_can_never_fit():
+    model = Worker(0, context_window=2000)
+    with pytest.raises(ContextOverflow):
+        await work(model, "word " * 9000, conversation=(await work(Worker(4)))[1].conversation)
+    assert not model.requests

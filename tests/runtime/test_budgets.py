@@ -64,7 +64,7 @@ async def test_resuming_with_a_higher_ceiling_goes_on_after_a_wrap_up():
     agent = Agent(model, tools=[work], config={"max_turns": 1})
     conversation = (await agent.run("go")).conversation
     assert (await agent.resume(conversation)).output == "So far."
-    events, result = await read(agent.stream_resume(conversation, config={"max_turns": 9}))
+    events, result = await read(Agent(model, tools=[work]).stream_resume(conversation))
     assert (result.stop_cause, result.output, len(events.of(ToolStarted))) == (StopCause.COMPLETED, "All.", 1)
 
 
@@ -98,7 +98,11 @@ async def test_a_reply_that_the_budget_cut_is_not_retried_or_cached():
 
 @pytest.mark.parametrize(
     ("budget", "expected", "cause"),
-    [(10**6, [8192, 16384, 32768], "COMPLETED"), (20_000, [8192, 11_808], "OUTPUT_TOKEN_BUDGET")],
+    [
+        (10**6, [8192, 16384, 32768], "COMPLETED"),
+        (20_000, [8192, 11_808], "OUTPUT_TOKEN_BUDGET"),
+        (12_000, [8192], "OUTPUT_TOKEN_BUDGET"),
+    ],
 )
 async def test_the_implicit_cap_doubles_while_the_budget_allows(budget, expected, cause):
     model = obeying(lambda _: 20_000)
@@ -207,3 +211,21 @@ async def test_no_budget_is_passed_over_random_usage_faults_fallbacks_and_resume
             result = error.partial
         assert result.usage.output_tokens <= config["max_output_tokens"]
         assert (result.cost_usd or 0) <= config["max_cost_usd"] + 1e-12
+
+
+@pytest.mark.parametrize("cents", range(15, 60, 3))
+async def test_large_results_do_not_eat_the_wrap_ups_money(cents):
+    async def work(n: int) -> str:
+        return "x" * 40_000
+
+    agent = Agent(obeying(lambda _: 50, prices=Prices(3, 15)), tools=[work], config={"max_cost_usd": cents / 100})
+    assert (await agent.run("go")).output == "So far."
+
+
+@pytest.mark.parametrize("budget", range(1000, 6000, 500))
+async def test_a_wrap_up_that_overflows_spends_nothing_on_a_summary(budget):
+    async def work(n: int) -> str:
+        return str(n) * 7000
+
+    agent = Agent(obeying(lambda _: 100, context_window=4096), tools=[work], config={"max_output_tokens": budget})
+    assert (await agent.run("go", config={"loop_guard": False})).output == "So far."

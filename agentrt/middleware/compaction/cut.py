@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from agentrt.core.compaction import SUMMARY, Compacted, cut_position
-from agentrt.core.estimate import message_tokens
+from agentrt.core.estimate import BYTES_PER_TOKEN, message_tokens
 from agentrt.core.messages import Message, Note, Response, ToolResult
 
 _SHORTEST_RESULT = 200
@@ -24,17 +24,26 @@ def choose(messages: Sequence[Message], keep_recent: int, room: float | None) ->
     plan = Compacted("", max(least, min(keep_recent, turns)))
     while room is not None and plan.kept_turns > least and _size(plan, messages) > room:
         plan = evolve(plan, kept_turns=plan.kept_turns - 1)
-    cut = cut_position(messages, plan.kept_turns)
-    longest = max(
-        (len(m.text) + len(m.media) * 4 * _SHORTEST_RESULT for m in messages[cut:] if m.role == "tool"), default=0
-    )
-    while room is not None and longest > _SHORTEST_RESULT and _size(plan, messages) > room:
-        longest = max(_SHORTEST_RESULT, longest * 4 // 5)
-        plan = evolve(plan, longest_result=longest)
+    plan, cut = _with_short_results(plan, messages, room), cut_position(messages, plan.kept_turns)
     still_shown = {id(message) for message in plan.apply(messages)}
     if any(id(m) not in still_shown and not (isinstance(m, Note) and m.source == SUMMARY) for m in messages[:cut]):
         return plan
     return None if plan.longest_result is None else evolve(plan, summary=None)
+
+
+def shorten_only(messages: Sequence[Message], room: float | None) -> Compacted | None:
+    """A compaction that needs no summary, if shortening every result makes enough room."""
+    plan = _with_short_results(Compacted(None, len(messages)), messages, room)
+    return plan if room is not None and plan.longest_result and _size(plan, messages) <= room else None
+
+
+def _with_short_results(plan: Compacted, messages: Sequence[Message], room: float | None) -> Compacted:
+    results = [message for message in messages[cut_position(messages, plan.kept_turns) :] if message.role == "tool"]
+    longest = max((len(result.text) + len(result.media) * 4 * _SHORTEST_RESULT for result in results), default=0)
+    while room is not None and longest > _SHORTEST_RESULT and _size(plan, messages) > room:
+        longest = max(_SHORTEST_RESULT, min(longest * 4 // 5, int(room * BYTES_PER_TOKEN)))
+        plan = evolve(plan, longest_result=longest)
+    return plan
 
 
 def _size(plan: Compacted, messages: Sequence[Message]) -> int:

@@ -13,7 +13,8 @@ from agentrt.core.estimate import prompt_tokens, request_tokens, text_tokens
 from agentrt.core.events import CompactionFailed, HistoryCompacted
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Model, Request
-from agentrt.middleware.compaction.cut import choose
+from agentrt.core.verdicts import StopCause
+from agentrt.middleware.compaction.cut import choose, shorten_only
 from agentrt.middleware.compaction.summary import INSTRUCTIONS, Summariser
 
 _MOST_SUMMARY_TOKENS = 4096
@@ -46,7 +47,11 @@ class Compaction:
                 hint = "To compact long prompts, set compact_at_tokens or give the model a context_window."
                 overflow.args = (f"{overflow} {hint}",)
                 raise
+            failures = ctx.transcript.fold(_Tries, whole=True).failures
             if (smaller := await self._compacted(request, ctx, overflow.context_window, overflowed=True)) is None:
+                if ctx.transcript.fold(_Tries, whole=True).failures > failures:
+                    overflow.args = (f"{overflow} Compaction got no summary, and will be tried again.",)
+                    overflow.prompt_refused = False
                 raise
         return await call_next(smaller)
 
@@ -63,6 +68,10 @@ class Compaction:
             room = min((guessed - fixed) / 2, guessed if room is None else room)
         if (plan := choose(request.messages, ctx.config.compact_keep_recent, room)) is None:
             return None
+        if window is not None and request_tokens(evolve(request, messages=plan.apply(request.messages))) >= window:
+            return None  # What must stay word for word does not fit, so giving up the rest would gain nothing.
+        if ctx.transcript.run.wrap_up in (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET):
+            plan = shorten_only(request.messages, room) or plan  # What is left of the budget is for the answer.
         summariser, summary = Summariser(ctx, model, self._instructions, budget), None
         if plan.summary is not None:
             # A piece shares its window with the summary so far, the summary under check, and the reply.
@@ -87,7 +96,7 @@ class Compaction:
 
 
 class _Tries:
-    """How the run's earlier compactions went."""
+    """How the conversation's earlier compactions went."""
 
     def __init__(self) -> None:
         self.turns_since = self.failures = 0
@@ -109,7 +118,7 @@ def _is_due(ctx: RunContext, threshold: int) -> bool:
     reported = ctx.transcript.reported_usage
     if reported is None or reported.input_tokens < threshold or ctx.transcript.run.wrap_up is not None:
         return False
-    tries = ctx.transcript.fold(_Tries)
+    tries = ctx.transcript.fold(_Tries, whole=True)
     if tries.failures:
         return bool(tries.turns_since >= 2 ** (tries.failures - 1))
     if tries.size_after is None or tries.size_after < threshold:

@@ -27,7 +27,7 @@ _CHECK = (
     "You check a summary against the conversation that it replaces. List each instruction from the user, exact value "
     "and conclusion that is in the conversation and missing from the summary. If nothing is missing, reply NONE."
 )
-_NOTHING_MISSING = r"\W*(none|nothing( is)? missing|no omissions?|ok)?\W*$|\W*(none|no omissions?)\b"
+_NOTHING_MISSING = r"\W*(?:$|(none|ok)\W*(\n|$)|none\.|nothing( is)? missing|no omissions?\b)"
 _TAGS = re.compile(r"<(?=/?(?:user|assistant|note|tool_result|conversation|summary)\b)", re.IGNORECASE)
 _SMALLEST_PIECE_TOKENS = 64
 _MOST_SPLITS = 8

@@ -18,11 +18,11 @@ _PAGE = 2000
 
 @tool(idempotent=True)
 async def recall(ctx: ToolContext, query: str = "", message: int | None = None, offset: int = 0) -> str:
-    """Get back exact details of summarised messages: search by query, or read a message by its number."""
+    """Get back exact details of summarised messages: search by query, or else read a message by its number."""
     hidden = ctx.run.transcript.hidden_messages
     if not hidden:
         return "Nothing is hidden: the whole conversation is still shown."
-    if message is None:
+    if message is None or query.strip():  # Small models fill in every argument.
         return _search(hidden, query)
     if not 1 <= message <= len(hidden):
         raise ToolError(f"The messages are numbered from 1 to {len(hidden)}.")

@@ -1,0 +1,67 @@
+"""From a call of `run` or `resume` to a live run. Nothing is appended until every keyword has been checked."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import frozen
+
+from agentrt import overrides
+from agentrt.core.conversation import Conversation, new_id
+from agentrt.core.entries import RunStart
+from agentrt.core.errors import ConfigError
+from agentrt.core.fields import checked, optional, text
+from agentrt.core.messages import UserMessage
+from agentrt.core.policy import PayloadCapture
+from agentrt.core.writer import Writer
+from agentrt.guards.date import Clock, date_line
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.reader import Reader
+from agentrt.runtime.run import Run
+from agentrt.tools.approval import decisions_for
+
+
+@frozen(repr=False)
+class Start:
+    blueprint: Blueprint
+    clock: Clock | None
+    prompt: UserMessage | None
+    """`None` to resume."""
+    conversation: Conversation
+    options: Mapping[str, Any]
+    streamed: bool
+    capture: PayloadCapture | None
+
+    async def open(self) -> Run:
+        own = overrides.given(self.options)
+        writer = await self.conversation._open(checked("tenant", optional(text), self.options.get("tenant")))
+        try:
+            return self._begin(writer, own)
+        except BaseException:
+            await writer.close()
+            raise
+
+    def _begin(self, writer: Writer, own: dict[str, Any]) -> Run:
+        state, deps = writer.transcript.run, self.options.get("deps")
+        goes_on = self.prompt is None and bool(state.start.run_id) and not state.superseded
+        resumed = goes_on and not state.forked
+        decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript)
+        if goes_on:
+            own = overrides.resumed(state.start, own, "deps" in self.options)
+        if self.prompt is None and not resumed and not writer.transcript.awaits_answer:
+            raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
+        blueprint = overrides.apply(self.blueprint, own)
+        run_id, today = (state.start.run_id, state.start.date_line) if resumed else (new_id(), None)
+        if self.clock is not None and not resumed:
+            today = date_line(self.clock, blueprint.config.zone())
+        stored, config = overrides.to_store(own), blueprint.config
+        ceilings = f"{config.max_turns} {config.max_output_tokens} {config.max_cost_usd} {config.loop_guard}"
+        start = RunStart(
+            run_id, time.time(), self.conversation.tenant, resumed, stored, deps is not None, today, ceilings, live=own
+        )
+        reader = Reader(self.capture or blueprint.policy.capture) if self.streamed else None
+        run = Run(blueprint, self.conversation, writer, start, deps, reader)
+        run.open_with(*([] if self.prompt is None else [self.prompt]), *decisions)
+        return run

@@ -1,0 +1,129 @@
+"""A cap for each tenant and period, shared by every process on the store.
+
+An attempt reserves in one conditional write, which fails if anyone has used more since it looked. Amounts are whole
+billionths of a dollar, or tokens, so sums never drift.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+import random
+import time
+import weakref
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from agentrt.core.budget import DOLLARS, Unit, fit
+from agentrt.core.context import Claim
+from agentrt.core.conversation import new_id
+from agentrt.core.entries import Spend
+from agentrt.core.errors import ConfigError
+from agentrt.core.fields import checked, number, positive
+from agentrt.core.verdicts import StopCause
+from agentrt.stores.database import key_of
+from agentrt.stores.keeper import Keeper
+
+Period: TypeAlias = Literal["hour", "day", "month"] | float
+
+_CALENDAR = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m"}
+_TOKENS = Unit(
+    StopCause.OUTPUT_TOKEN_BUDGET,
+    lambda claim, more_input, output: claim.input_tokens + more_input + output,
+    lambda spend: spend.usage.input_tokens + spend.usage.output_tokens,
+)
+_WAIT_S = 0.03
+
+_READ = "SELECT spent, reserved FROM agentrt_budgets WHERE key = :key"
+_RESERVE = (
+    """INSERT INTO agentrt_budgets VALUES (:key, 0, :amount)
+        ON CONFLICT (key) DO UPDATE SET reserved = agentrt_budgets.reserved + :amount
+        WHERE agentrt_budgets.spent + agentrt_budgets.reserved <= :used
+            AND NOT EXISTS (SELECT 1 FROM agentrt_reservations WHERE id = :id) RETURNING 1""",
+    "INSERT INTO agentrt_reservations SELECT :id, :key, :amount, {now} + :lease_s WHERE {guarded}",
+)
+_SETTLE = (
+    "DELETE FROM agentrt_reservations WHERE id = :id AND amount = :amount RETURNING 1",
+    "UPDATE agentrt_budgets SET reserved = reserved - :amount, spent = spent + :cost WHERE key = :key AND {guarded}",
+)
+_EXPIRED = "SELECT id, amount FROM agentrt_reservations WHERE budget = :key AND amount > 0 AND expires < {now}"
+# The row stays, at nothing, so that a run which was only frozen can still be charged.
+_LAPSE = (
+    "UPDATE agentrt_reservations SET amount = 0 WHERE id = :id AND amount = :amount AND expires < {now} RETURNING 1",
+    "UPDATE agentrt_budgets SET reserved = reserved - :amount WHERE key = :key AND {guarded}",
+)
+
+
+class _Reservation(NamedTuple):
+    key: str
+    id: str
+    amount: int
+
+
+class TenantBudget:
+    """Made by `Store.budget`."""
+
+    def __init__(self, keeper: Keeper, usd: Any, tokens: Any, period: Period, name: str) -> None:
+        if (usd is None) == (tokens is None):
+            raise ConfigError("a tenant budget takes either usd= or tokens=")
+        self._what, self._cap, self._unit, self._scale = (
+            ("usd", usd, DOLLARS, 10**9) if tokens is None else ("tokens", tokens, _TOKENS, 1)
+        )
+        if not callable(self._cap):
+            checked(self._what, number(0), self._cap)
+        if not isinstance(period, str) or period not in _CALENDAR:
+            checked('period, unless it is "hour", "day" or "month",', positive, period)
+        self._keeper, self._database, self._period, self._name = keeper, keeper.database, period, name
+        self._open: dict[Claim, _Reservation] = {}
+        self._queues = weakref.WeakValueDictionary[str | None, asyncio.Lock]()
+
+    async def spent(self, tenant: str | None) -> float:
+        """What the tenant has been charged in this period, in dollars or tokens."""
+        return (await self._read(self._key(tenant)))[0] / self._scale
+
+    async def reserve(self, claim: Claim) -> None:
+        tenant = claim.ctx.tenant
+        cap = self._cap(tenant) if callable(self._cap) else self._cap
+        total = checked(self._what, number(0), await cap if inspect.isawaitable(cap) else cap)
+        async with self._queues.setdefault(tenant, asyncio.Lock()):  # One claim in each process asks the store.
+            while not await self._try(claim, self._key(tenant), total):  # noqa: ASYNC110  Other processes cannot wake it.
+                await asyncio.sleep(random.uniform(0, 2 * _WAIT_S))
+
+    async def settle(self, claim: Claim, spend: Spend | None) -> None:
+        await self._settle(self._open.pop(claim), 0 if spend is None else self._whole(self._unit.used(spend)))
+
+    async def _try(self, claim: Claim, key: str, total: float) -> bool:
+        spent, reserved = await self._read(key)
+        before = claim.max_tokens, claim.limited_by, claim.implicit_cap
+        amount = fit(claim, self._unit, total, spent / self._scale, reserved / self._scale, own_run=True)
+        if amount is None:
+            for reservation_id, held in await self._database.read(_EXPIRED, {"key": key}):
+                await self._database.write(_LAPSE, {"key": key, "id": reservation_id, "amount": held})
+            return False
+        reservation = _Reservation(key, new_id(), self._whole(amount))
+        if await self._database.write(
+            _RESERVE, {**reservation._asdict(), "used": spent + reserved, "lease_s": self._keeper.lease_s}
+        ):
+            self._open[claim] = reservation
+            self._keeper.reservations.add(reservation.id)
+            return True
+        claim.max_tokens, claim.limited_by, claim.implicit_cap = before
+        return False
+
+    async def _settle(self, reservation: _Reservation, cost: int) -> None:
+        self._keeper.reservations.discard(reservation.id)
+        for amount in (reservation.amount, 0):  # It may have lapsed.
+            if await self._database.write(_SETTLE, {**reservation._asdict(), "amount": amount, "cost": cost}):
+                return
+
+    async def _read(self, key: str) -> tuple[int, int]:
+        rows = await self._database.read(_READ, {"key": key})
+        return (rows[0][0], rows[0][1]) if rows else (0, 0)
+
+    def _whole(self, amount: float) -> int:
+        return math.ceil(round(amount * self._scale, 3))
+
+    def _key(self, tenant: str | None) -> str:
+        period = self._period
+        now = time.strftime(_CALENDAR[period], time.gmtime()) if isinstance(period, str) else int(time.time() // period)
+        return key_of(tenant, self._name, self._what, period if isinstance(period, str) else float(period), now)

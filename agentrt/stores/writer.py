@@ -1,0 +1,178 @@
+"""One writer's hold on a stored conversation.
+
+Every commit names the writer's fencing token, so a writer whose lease was taken can append nothing, and therefore can
+start no tool. Entries, events and the lease's renewal or release go in the same commit, so they never disagree.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from agentrt.core.conversation import Conversation, new_id
+from agentrt.core.errors import AgentError, ConversationBusy
+from agentrt.core.events import Event
+from agentrt.core.transcript import Transcript
+from agentrt.core.writer import DetachedRun, Writer
+from agentrt.stores.database import key_of, quoted
+from agentrt.stores.runs import StoredRun
+
+if TYPE_CHECKING:
+    from agentrt.stores.keeper import Keeper
+
+EVENT_BATCH_S = 0.05
+
+_SET = """state = :state, run_id = :run_id, entries = :entries, progress = :progress, updated = {now},
+    fence = :fence, writes = :write, lease_until = CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END"""
+_CREATE = """INSERT INTO agentrt_conversations
+    (key, tenant, id, state, run_id, entries, progress, updated, fence, writes, lease_until)
+    VALUES (:key, :tenant, :id, :state, :run_id, :entries, :progress, {now}, :fence, :write,
+        CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END)
+    ON CONFLICT (key) DO UPDATE SET updated = {now}
+        WHERE agentrt_conversations.fence = :fence AND agentrt_conversations.writes = :write RETURNING 1"""
+_MINE = "fence = :fence AND writes IN (:write - 1, :write)"
+_FREE = "fence = :earlier_fence AND entries = :position AND lease_until <= {now}"
+_TAKE = f"UPDATE agentrt_conversations SET {_SET} WHERE key = :key AND (({_FREE}) OR ({_MINE})) RETURNING 1"
+_APPEND = f"UPDATE agentrt_conversations SET {_SET} WHERE key = :key AND {_MINE} RETURNING 1"
+_ADD_ENTRIES = "INSERT INTO agentrt_entries SELECT :key, :position, :data WHERE {guarded} ON CONFLICT DO NOTHING"
+_ADD_EVENTS = """INSERT INTO agentrt_events SELECT :run, :last_seq, :key, :events, {now} + :retention_s
+    WHERE {guarded} ON CONFLICT DO NOTHING"""
+
+
+class StoredWriter(Writer):
+    def __init__(
+        self, keeper: Keeper, conversation: Conversation, key: str, transcript: Transcript, earlier_fence: str | None
+    ) -> None:
+        super().__init__(transcript)
+        self._keeper, self._id, self._tenant, self.key = keeper, conversation.id, conversation.tenant, key
+        self.fence, self._earlier_fence = new_id(), earlier_fence
+        self._stored, self._writes = len(transcript), 0
+        self._events: list[Event] = []
+        self._unconfirmed: tuple[tuple[str, ...], dict[str, Any]] | None = None
+        self._lock = asyncio.Lock()
+        self._failure: AgentError | None = None
+        self._logger: asyncio.Task[None] | None = None
+        self._logging = self.releasing = self.closed_cleanly = False
+        self.renewed = 0.0
+
+    def detach(self) -> DetachedRun:
+        self._logging = True
+        self._logger = asyncio.create_task(self._log_events())
+        return StoredRun(self._keeper, self.transcript.run.start.run_id, self._tenant)
+
+    async def flush(self) -> None:
+        if self._failure is not None or self._unconfirmed is not None or len(self.transcript) > self._stored:
+            await self._commit()
+
+    async def close(self, terminal: Event | None = None) -> None:
+        try:
+            if self._logger is not None:
+                self._logger.cancel()
+            self._collect_events()
+            self._events += [terminal] if terminal is not None and self._logging else []
+            self.releasing = True
+            if self._writes or self._unconfirmed or len(self.transcript) > self._stored:
+                await self._commit()
+                self.closed_cleanly = True
+        finally:
+            self._keeper.writers.pop(self.fence, None)
+            self.live = None
+
+    def lose(self, error: AgentError | None = None) -> AgentError:
+        """Nothing more can be written, so the run stops."""
+        lost = f"conversation {self._id!r} was taken by another writer" + " after this one's lease lapsed" * bool(
+            self._writes
+        )
+        self._failure = self._failure or error or ConversationBusy(lost)
+        if self.live is not None and self._writes:
+            self.live._suspend(self._failure)
+        return self._failure
+
+    def signal(self, steering: str | None) -> bool:
+        """Cancel the run, or steer it. False if it is too late."""
+        if self.live is None or self.releasing:
+            return False
+        try:
+            self.live.cancel() if steering is None else self.live.steer(steering)
+        except AgentError:
+            return False
+        return True
+
+    async def _log_events(self) -> None:
+        with suppress(AgentError):  # `lose` has told the run.
+            while True:
+                await asyncio.sleep(EVENT_BATCH_S)
+                self._collect_events()
+                if self._events:
+                    await self._commit()
+
+    def _collect_events(self) -> None:
+        if self._logging and self.live is not None:
+            self._events += self.live._take_events()
+
+    async def _commit(self) -> None:
+        async with self._lock:
+            if self._failure is not None:
+                raise self._failure
+            if self._unconfirmed is not None:  # Its sender was cancelled, and it may or may not have landed.
+                await self._send(*self._unconfirmed)
+            self._collect_events()
+            if len(self.transcript) > self._stored or self._events or self.releasing:
+                await self._send(*self._next_write())
+            if not self.releasing and time.monotonic() - self.renewed > self._keeper.lease_s:
+                await self._send(
+                    *self._next_write()
+                )  # This process was frozen, so that answer no longer proves the lease.
+
+    async def _send(self, statements: tuple[str, ...], parameters: dict[str, Any]) -> None:
+        self._unconfirmed, sent = (statements, parameters), time.monotonic()
+        try:
+            accepted = await self._keeper.database.write(statements, parameters)
+        except AgentError as error:
+            raise self.lose(error) from None
+        if not accepted:
+            raise self.lose()
+        self._unconfirmed, self._stored, self._writes, self.renewed = (
+            None,
+            parameters["entries"],
+            parameters["write"],
+            sent,
+        )
+        if not self.releasing:
+            self._keeper.writers[self.fence] = self
+
+    def _next_write(self) -> tuple[tuple[str, ...], dict[str, Any]]:
+        from agentrt.core.codec import dump_entry, dump_event
+
+        run, new, events, self._events = self.transcript.run, self.transcript[self._stored :], self._events, []
+        running = bool(run.start.run_id) and run.end is None and not run.forked
+        parameters = {
+            "key": self.key,
+            "fence": self.fence,
+            "write": self._writes + 1,
+            "lease_s": 0.0 if self.releasing else self._keeper.lease_s,
+            "state": "running" if running else "waiting" if self.transcript.pending else "idle",
+            "run_id": "" if run.forked else run.start.run_id,
+            "position": self._stored,
+            "entries": len(self.transcript),
+            "progress": json.dumps(self.progress if self.live is None else self.live._progress()),
+        }
+        statements = [_APPEND]
+        if not self._writes:
+            statements = [_CREATE if self._earlier_fence is None else _TAKE]
+            parameters |= {
+                "tenant": quoted(self._tenant),
+                "id": quoted(self._id),
+                "earlier_fence": self._earlier_fence or "",
+            }
+        if new:
+            statements.append(_ADD_ENTRIES)
+            parameters["data"] = "\n".join(map(dump_entry, new))
+        if events:
+            statements.append(_ADD_EVENTS)
+            parameters |= {"run": key_of(self._tenant, run.start.run_id), "last_seq": events[-1].seq}
+            parameters |= {"events": "\n".join(map(dump_event, events)), "retention_s": self._keeper.retention_s}
+        return tuple(statements), parameters
