@@ -1,6 +1,6 @@
 """How many planted facts survive a compaction, and how many the model can give back. Usage: facts.py [HOST:MODEL]
 
-The default is the local model, which needs docs/examples on PYTHONPATH.
+The default is the local model of `make demo`, which installs what it needs.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import random
 import sys
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 from agentrt import Agent, AgentConfig, Conversation, IncompleteRun, providers
@@ -155,6 +156,7 @@ def main() -> None:
         if args.model:
             model = providers.model(args.model)
         else:
+            sys.path.append(str(Path(__file__).resolve().parents[1] / "docs/examples"))
             import local_model
 
             server = stack.enter_context(local_model.serve())

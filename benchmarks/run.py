@@ -19,6 +19,7 @@ TABLES: dict[str, Callable[[tables.Options], bool]] = {
     **{name: partial(tables.workload, name) for name in WORKLOADS},
     "W6": tables.sizes,
     "dialects": tables.dialects,
+    "durable": tables.durable,
     "overhead": partial(tables.in_process, "overhead.py"),
     "faults": tables.faults,
 }

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import venvs
+from databases import NewDatabase
 from venvs import BenchError
 from workloads import CAP_SECONDS
 
@@ -19,6 +20,7 @@ Sample = dict[str, Any]
 class Subject(NamedTuple):
     target: str
     driver: str = "Driver"  # a class in the target's module
+    new_database: NewDatabase | None = None  # called for each sample
 
 
 @contextmanager
@@ -41,13 +43,14 @@ def server_log(port: int) -> Sample:
 
 def sample(subject: Subject, name: str) -> Sample:
     """Run the workload or fault `name` once."""
-    target, driver = subject
+    target, driver, new_database = subject
     venvs.prepare(target)  # Before the clock starts.
+    env = venvs.ENVIRONMENT | ({"BENCH_DATABASE": new_database()} if new_database else {})
     with mock_server() as port:
         arguments = (f"drivers.{target}:{driver}", name, str(port))
         start = time.perf_counter()
         try:
-            done = venvs.run(target, "worker.py", *arguments, capture_output=True, timeout=CAP_SECONDS + 30)
+            done = venvs.run(target, "worker.py", *arguments, env=env, capture_output=True, timeout=CAP_SECONDS + 30)
         except subprocess.TimeoutExpired:
             raise BenchError(f"{target} hung on {name}") from None
         process_wall = time.perf_counter() - start

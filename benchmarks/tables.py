@@ -2,15 +2,17 @@
 
 import json
 import platform
+from contextlib import ExitStack
 from importlib.metadata import distributions
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+import databases
 import venvs
 from report import figure, header, row
 from sampling import Sample, Subject, interleaved, mock_server, sample
-from targets import TARGETS
+from targets import DURABLE_TARGETS, PACKAGES
 from workloads import FAULTS, WORKLOADS
 
 
@@ -80,6 +82,42 @@ def dialects(options: Options) -> bool:
     return not any(problems(samples) for result in results.values() for samples in result.values())
 
 
+def beside(samples: list[Sample], baseline: list[Sample], key: str) -> tuple[str, str]:
+    """The median of `key`, and its ratio to the baseline's. A capped sample gives a lower bound."""
+    value, bound = middle(samples, key), ">" if samples[-1]["capped"] else ""
+    ratio = "-" if problems(baseline) else f"{bound}{value / middle(baseline, key):.2f}x"
+    return bound + figure(value), ratio
+
+
+def durable(options: Options) -> bool:
+    """agentrt beside LangGraph, whatever the targets. Each run is a new stored conversation."""
+    ours = "agentrt_stores"
+    notes = ["CPU is the client's: it includes SQLite, but not the PostgreSQL server."]
+    with ExitStack() as stack:
+        makers = {"SQLite": stack.enter_context(databases.sqlite())}
+        try:
+            makers["PostgreSQL"] = stack.enter_context(databases.postgres())
+        except databases.NoPostgres as reason:
+            notes.append(f"PostgreSQL is left out: {reason}.")
+        subjects = [Subject(target, database, new) for database, new in makers.items() for target in DURABLE_TARGETS]
+        w1, w4 = (interleaved(subjects, name, options.repeat) for name in ("W1", "W4"))
+    columns = ("W1: CPU µs/turn", "/ agentrt", "W4: wall s", "/ agentrt", "W4: CPU s", "/ agentrt", "failures")
+    header("Durable runs, every commit synced", "database", "target", *columns)
+    for subject in subjects:
+        baseline = subject._replace(target=ours)
+        failures = [f"{name}: {text}" for name, w in (("W1", w1), ("W4", w4)) for text in problems(w[subject])]
+        row(
+            subject.driver,
+            "agentrt" if subject.target == ours else subject.target,
+            *cpu_cells("W1", w1[subject], w1[baseline]),
+            *beside(w4[subject], w4[baseline], "wall"),
+            *beside(w4[subject], w4[baseline], "cpu"),
+            "; ".join(failures) or "none",
+        )
+    print(f"\nAn fsync took {figure(databases.fsync_seconds() * 1e6)} µs.", *notes)
+    return not any(problems(w[subject]) for w in (w1, w4) for subject in subjects if subject.target == ours)
+
+
 def sizes(options: Options) -> bool:
     sites = {target: venvs.site_packages(target) for target in options.targets}
     header("W6: install size", "target", "packages", "MB", "MB with .pyc")
@@ -108,5 +146,5 @@ def versions() -> None:
     row("Python", f"{platform.python_implementation()} {platform.python_version()} on {platform.machine()}")
     for target in venvs.prepared:
         path = [str(venvs.site_packages(target))]
-        names = [package.partition("[")[0] for package in TARGETS[target]]
+        names = [package.partition("[")[0] for package in PACKAGES[target]]
         row(target, ", ".join(f"{name} {d.version}" for name in names for d in distributions(name=name, path=path)))

@@ -10,4 +10,12 @@ TARGETS = {  # name: the packages to install, whose versions are reported
     "strands": ["strands-agents[openai]", "openai"],
 }
 DEFAULT_TARGETS = ["agentrt", "agno", "floor"]
-LOCKED = {"agentrt", "floor"}  # Both follow the project's lock file, so that they run on the same transport.
+DURABLE_TARGETS = {  # Only for the durable table. Their drivers have a class for each database.
+    "agentrt_stores": ["agentrt[postgres]", "asyncpg"],
+    "langgraph": [
+        *("langgraph", "langgraph-checkpoint-sqlite", "langgraph-checkpoint-postgres", "psycopg[binary,pool]"),
+        *("langchain", "langchain-openai", "openai"),
+    ],
+}
+PACKAGES = TARGETS | DURABLE_TARGETS
+LOCKED = {"agentrt", "agentrt_stores", "floor"}  # They follow the project's lock file, so they share a transport.

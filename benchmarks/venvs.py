@@ -1,12 +1,13 @@
 """One venv a target, under `.cache/bench/`, made on first use. Delete one to move it to the latest versions."""
 
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from targets import LOCKED, TARGETS
+from targets import LOCKED, PACKAGES
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parent
@@ -39,8 +40,8 @@ def prepare(target: str) -> Path:
         if not find_spec("uv"):
             installer("pip", "install", "--disable-pip-version-check", "uv")
         venv = CACHE / "bench" / target
-        arguments = ["." if package == "agentrt" else package for package in TARGETS[target]]
-        if target == "agentrt":
+        arguments = [re.sub(r"^agentrt\b", ".", package) for package in PACKAGES[target]]
+        if arguments != PACKAGES[target]:
             arguments += ["--reinstall-package", "agentrt"]
         if target in LOCKED:
             arguments += ["--constraint", "requirements.lock"]
@@ -54,7 +55,9 @@ def site_packages(target: str) -> Path:
     return prepare(target) / f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
 
 
-def run(target: str, script: str, *arguments: str, **options: Any) -> subprocess.CompletedProcess[str]:
+def run(
+    target: str, script: str, *arguments: str, env: dict[str, str] = ENVIRONMENT, **options: Any
+) -> subprocess.CompletedProcess[str]:
     """Run a script of this folder in the target's venv. `options` go to `subprocess.run`."""
     command = [prepare(target) / "bin/python", HERE / script, *arguments]
-    return subprocess.run(command, env=ENVIRONMENT, text=True, **options)
+    return subprocess.run(command, env=env, text=True, **options)
