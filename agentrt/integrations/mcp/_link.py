@@ -1,0 +1,157 @@
+"""One connection, from its handshake to its end. It is never reopened, and never sends a call twice.
+
+The SDK's cancel scopes must be left by the task that entered them, in order. So a task of the link's own holds them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+import anyio
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
+from pydantic import ValidationError
+
+from agentrt import ToolError
+from agentrt.integrations.mcp._errors import Fault, NotRun, excerpt
+from agentrt.integrations.mcp._listing import list_tools
+from agentrt.integrations.mcp._results import returned
+from agentrt.integrations.mcp._tools import Entry
+
+
+class Wire(Protocol):
+    def open(self, lost: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
+        """The SDK's pair of streams. It calls `lost` with the reason once the session can take no new call."""
+
+    def detail(self) -> str:
+        """What else is known about a failure. It may hold secrets, so it is not for a model."""
+
+
+class Link:
+    def __init__(self, wire: Wire, timeout_s: float, living: set[Link]) -> None:
+        self.retired = False
+        """Whether new calls need another link."""
+        self.protocol_version: str | None = None
+        self.detail = wire.detail
+        self._wire, self._timeout_s = wire, timeout_s
+        self._client: Client | None = None
+        self._reason: str | None = None
+        self._calls, self._suspect = 0, False
+        self._settled, self._changed = asyncio.Event(), asyncio.Event()
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + timeout_s)
+        # An empty context, since the connection outlives the run that happened to open it.
+        self._task = asyncio.create_task(self._hold(), name="agentrt-mcp", context=contextvars.Context())
+        living.add(self)
+        self._task.add_done_callback(lambda _: living.discard(self))
+
+    async def ready(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            raise NotRun(self._reason)
+        return self._client
+
+    async def close(self) -> None:
+        self._retire("the client was closed")
+        self._scope.cancel()
+        try:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([self._task])
+        except asyncio.CancelledError:  # The wait is bounded, and leaving now could leave a process behind.
+            await asyncio.wait([self._task])
+            raise
+
+    async def list_tools(self) -> list[Entry]:
+        self._calls += 1
+        try:
+            client = await self.ready()
+            async with asyncio.timeout(self._timeout_s):
+                return await list_tools(client)
+        except Exception as error:
+            self._suspect = True
+            raise self._explain(error) from None
+        finally:
+            self._release()
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> object:
+        self._calls += 1
+        try:
+            result = await (await self.ready()).call_tool(name, arguments)
+        except asyncio.CancelledError:
+            self._suspect = True
+            raise
+        except Exception as error:
+            fault = self._explain(error)
+            if isinstance(fault, NotRun):
+                raise ToolError(f"The tool was not run. MCP server: {fault}") from error
+            raise ToolError(
+                f"The outcome is unknown: the call may or may not have taken effect. MCP server: {fault}"
+            ) from error
+        finally:
+            self._release()
+        return returned(result)
+
+    def _release(self) -> None:
+        self._calls -= 1
+        if self.retired or self._suspect:
+            self._changed.set()
+
+    def _retire(self, reason: str) -> None:
+        self.retired, self._reason = True, self._reason or reason
+        self._changed.set()
+
+    async def _hold(self) -> None:
+        try:
+            with self._scope:
+                transport = self._wire.open(self._retire)
+                # Only a model reads a result, so an output schema is no reason to lose one.
+                async with Client(transport, cache=None, validate_tool_results=False) as client:
+                    self._scope.deadline = float("inf")
+                    self._client, self.protocol_version = client, client.protocol_version
+                    self._settled.set()
+                    await self._watch(client)
+                    self._scope.cancel()  # The SDK bounds its farewell only when cancelled.
+        except Exception as error:
+            self._retire(str(self._explain(error)))
+        finally:
+            self._retire(f"no answer within {self._timeout_s:g} s")
+            self._client = None
+            self._settled.set()
+
+    async def _watch(self, client: Client) -> None:
+        """Return once the link is retired and idle. An abandoned call may mean a hung server, so ask after one."""
+        while not self.retired or self._calls:
+            await self._changed.wait()
+            self._changed.clear()
+            if self._suspect and not self.retired:
+                self._suspect = False
+                try:
+                    with anyio.fail_after(self._timeout_s):
+                        await client.list_tools()
+                except TimeoutError:
+                    self._retire("it stopped answering")
+                except Exception:  # Any answer shows life, and a wire reports its own loss.
+                    pass
+
+    def _explain(self, error: BaseException) -> Fault:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, Fault):
+            return error
+        if isinstance(error, ConnectionClosedError):
+            if isinstance(error.__cause__, Fault):
+                return error.__cause__
+            self._retire("the connection was lost")
+            return Fault(self._reason)
+        if isinstance(error, MCPError):
+            kind = NotRun if error.code in (INVALID_PARAMS, METHOD_NOT_FOUND) else Fault
+            return kind(f"{excerpt(error.message, 2000)} (error {error.code})")
+        if isinstance(error, TimeoutError):
+            return Fault(f"no answer within {self._timeout_s:g} s")
+        if isinstance(error, ValidationError):
+            return Fault("its answer is not valid MCP")
+        return Fault(f"the request failed with {type(error).__name__}")
