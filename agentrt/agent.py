@@ -20,7 +20,7 @@ from agentrt.core.context import Guard, Layer, Meter, RunContext, ToolLayer
 from agentrt.core.conversation import Conversation
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import Event
-from agentrt.core.fields import check_keys, checked, group, instance, optional, text
+from agentrt.core.fields import check_keys, checked, flag, group, instance, optional, text
 from agentrt.core.files import naming
 from agentrt.core.formats import format_for
 from agentrt.core.messages import Prompt, UserMessage
@@ -34,9 +34,10 @@ from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.bus import Bus, Subscription
 from agentrt.runtime.handle import RunHandle
 from agentrt.start import Start
+from agentrt.subagent import agent_as_tool
 from agentrt.tools.binding import as_tools
 from agentrt.tools.dispatch import dispatch
-from agentrt.tools.function import is_async
+from agentrt.tools.function import ToolOptions, is_async
 
 T = TypeVar("T")
 
@@ -191,6 +192,12 @@ class Agent(Generic[Deps, Output]):
         result: RunResult[Any] = asyncio.run(run_and_flush())
         return result
 
+    def as_tool(self, **options: Unpack[ToolOptions]) -> Tool:
+        """This agent as a tool that takes a `task`. Give it a `description`; the other options are those of `tool`."""
+        if not options.get("description"):
+            raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
+        return agent_as_tool(self._blueprint, self._clock, dict(options))
+
     def subscribe(self, *, capture: Capture = None) -> Subscription:
         """Use as `async with agent.subscribe() as events`, for the events of every run but their deltas."""
         return Subscription(self._blueprint.bus, _capture(capture))
@@ -215,13 +222,16 @@ class Agent(Generic[Deps, Output]):
         streamed: bool = False,
     ) -> RunHandle[Any]:
         capture = options.pop("capture", None) if streamed else None
+        children = checked("children", flag, options.pop("children", False)) if streamed else False
         keywords = _RUN_KEYWORDS if prompt else (*_RUN_KEYWORDS, "approvals")
         check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
         if conversation is None and prompt is not None:
             conversation = Conversation()
         conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)
-        start = Start(self._blueprint, self._clock, prompt, conversation, options, streamed, _capture(capture))
-        return RunHandle(conversation, start.open)
+        start = Start(
+            self._blueprint, self._clock, prompt, conversation, options, streamed, _capture(capture), children=children
+        )
+        return RunHandle(conversation, start.open, children=children)
 
 
 def _capture(capture: Capture) -> PayloadCapture | None:

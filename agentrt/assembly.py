@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -44,7 +44,7 @@ def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
 def meters(extra: list[Meter], ctx: RunContext) -> list[Meter]:
     config, state, found = ctx.config, ctx.transcript.run, list[Meter]()
     if (most := ctx.policy.limits.max_model_calls) is not None:
-        found.append(CallLimit(most, state.model_calls))
+        found.append(CallLimit(ctx.run_id, most, state.model_calls))
     if config.max_output_tokens is not None:
         found.append(RunBudget(ctx, OUTPUT_TOKENS, config.max_output_tokens, state.usage.output_tokens))
     if config.max_cost_usd is not None:
@@ -69,14 +69,22 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
         raise ConfigError(f"unknown_tool rewrites to {rule.name!r}, which is not a tool; the tools are {known}")
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
         raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
-    summarisers = [layer.model for layer in blueprint.layers if isinstance(layer, Compaction) and layer.model]
-    others = map(blueprint.resolve_model, (*(policy.fallback.models if policy.fallback else ()), *summarisers))
-    for model in (blueprint.model, *others):
+    for model in _models_of(blueprint):
         if config.max_cost_usd is not None and model.prices is None:
             raise unpriced(model.name)
     if earlier is not None and config.system_prompt_file == earlier.config.system_prompt_file is not None:
         return evolve(blueprint, tools=tools)  # The file was read when the agent was built.
     return evolve(blueprint, tools=tools, system_prompt=config.resolve_system_prompt() or "")
+
+
+def _models_of(blueprint: Blueprint) -> Iterator[Model]:
+    """Every model that a run is known to use, its sub-agents' too."""
+    fallback = blueprint.policy.fallback
+    summarisers = [layer.model for layer in blueprint.layers if isinstance(layer, Compaction) and layer.model]
+    yield from map(blueprint.resolve_model, (blueprint.model, *(fallback.models if fallback else ()), *summarisers))
+    for tool in blueprint.tools:
+        if "agent" in tool.memo:
+            yield from _models_of(tool.memo["agent"])
 
 
 async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:

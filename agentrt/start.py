@@ -33,6 +33,8 @@ class Start:
     options: Mapping[str, Any]
     streamed: bool
     capture: PayloadCapture | None
+    parent: Run | None = None
+    children: bool = False
 
     async def open(self) -> Run:
         own = overrides.given(self.options)
@@ -61,7 +63,7 @@ class Start:
         start = RunStart(
             run_id, time.time(), self.conversation.tenant, resumed, stored, deps is not None, today, ceilings, live=own
         )
-        reader = Reader(self.capture or blueprint.policy.capture) if self.streamed else None
-        run = Run(blueprint, self.conversation, writer, start, deps, reader)
+        reader = Reader(self.capture or blueprint.policy.capture, self.children) if self.streamed else None
+        run = Run(blueprint, self.conversation, writer, start, deps, reader, self.parent)
         run.open_with(*([] if self.prompt is None else [self.prompt]), *decisions)
         return run

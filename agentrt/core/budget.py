@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from attrs import frozen
 
-from agentrt.core.context import Claim
+from agentrt.core.context import Claim, RunContext
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError
 from agentrt.core.prices import cost_of
@@ -54,17 +54,18 @@ OUTPUT_TOKENS = Unit(
 DOLLARS = Unit(StopCause.COST_BUDGET, _most_dollars, lambda spend: spend.cost_usd or 0)
 
 
-def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, *, own_run: bool) -> float | None:
+def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, owner: RunContext) -> float | None:
     """Lower the claim's cap to what is left, and give the amount to reserve.
 
-    Gives `None` if only others' open reservations are in the way. Raises a verdict if nothing fits.
+    `owner` is the run whose wrap-up the budget provides for. Gives `None` if only others' open
+    reservations are in the way. Raises a verdict if nothing fits.
     """
     ctx, request = claim.ctx, claim.request
     wrap_up = ctx.transcript.run.wrap_up if request.purpose == TURN else None
     left, wanted = total - spent, claim.max_tokens or FIRST_CAP
     if wrap_up in _BUDGET_CAUSES:
         wanted = min(wanted, WRAP_UP_TOKENS)
-    if ctx.config.force_final_answer and not (own_run and wrap_up is not None):
+    if owner.config.force_final_answer and not (ctx.run_id == owner.run_id and wrap_up is not None):
         left -= min(total / 4, unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS))
         if request.purpose == TURN and ctx.transcript.run.turns and (reported := ctx.transcript.reported_usage):
             # If the prompt grows as it just did, the wrap-up must still be able to pay for reading it.

@@ -46,6 +46,7 @@ _ENTRIES: dict[str, type] = {
     "fork": entries.Fork,
     "compacted": Compacted,
     "plan": Plan,
+    "child": entries.ChildEntry,
     "approval_request": ApprovalRequest,
     "approval_decision": ApprovalDecision,
 }
@@ -117,6 +118,8 @@ converter.register_unstructure_hook(
     lambda content: content if isinstance(content, str) else [p if isinstance(p, str) else _tagged(p) for p in content],
 )
 converter.register_structure_hook(_CONTENT, _content)
+converter.register_unstructure_hook(entries.Entry, _tagged)
+converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
 converter.register_unstructure_hook(messages.Message, _tagged)
 converter.register_structure_hook(messages.Message, lambda data, _: _untagged(_MESSAGES, data))
 converter.register_unstructure_hook_func(lambda kind: kind is Model, lambda model: getattr(model, "name", model))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import cached_property
@@ -12,7 +11,6 @@ from attrs import define
 
 from agentrt.core.config import AgentConfig
 from agentrt.core.entries import Entry, Spend
-from agentrt.core.errors import LimitExceeded
 from agentrt.core.estimate import prompt_tokens
 from agentrt.core.events import Event
 from agentrt.core.messages import Note, Prompt, Response, ToolCall, ToolResult
@@ -28,6 +26,7 @@ P = ParamSpec("P")
 
 class RunContext(ABC, Generic[Deps]):
     run_id: str
+    parent_run_id: str | None
     deps: Deps
     tenant: str | None
     config: AgentConfig
@@ -44,10 +43,17 @@ class RunContext(ABC, Generic[Deps]):
         """The sum over every attempt so far."""
         return self.transcript.run.usage
 
+    @abstractmethod
     def check_deadline(self) -> None:
         """Raise `LimitExceeded` if no more work may start."""
-        if self.deadline is not None and asyncio.get_running_loop().time() >= self.deadline:
-            raise LimitExceeded("max_wall_clock_s", self.policy.limits.max_wall_clock_s or 0)
+
+    @abstractmethod
+    def take_tool_calls(self, wanted: int) -> int:
+        """How many of them `max_tool_calls` allows, which are then counted. Raises `LimitExceeded` if none."""
+
+    @abstractmethod
+    def is_ended_by(self, error: BaseException) -> bool:
+        """Whether `error`, raised inside a tool, is a limit of this run or of an ancestor."""
 
     @overload
     def emit(self, event: str, /, data: Any = None) -> None: ...

@@ -97,6 +97,14 @@ class Fork:
     source: str
 
 
+@frozen
+class ChildEntry:
+    """An entry of the sub-agent that serves the call `call_id`."""
+
+    call_id: str
+    entry: Entry
+
+
 Entry: TypeAlias = (
     Message
     | RunStart
@@ -110,4 +118,5 @@ Entry: TypeAlias = (
     | Plan
     | ApprovalRequest
     | ApprovalDecision
+    | ChildEntry
 )

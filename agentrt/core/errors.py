@@ -63,9 +63,11 @@ class ContextOverflow(ModelError):
 class LimitExceeded(AgentError):
     """The next piece of work would pass one of the `RunLimits`, whose name is `limit`."""
 
-    def __init__(self, limit: str, value: float) -> None:
-        super().__init__(limit, value)
+    def __init__(self, limit: str, value: float, run_id: str | None = None) -> None:
+        super().__init__(limit, value, run_id)
         self.limit, self.value = limit, value
+        self.run_id = run_id
+        """The run whose limit it is: a sub-agent also spends its ancestors'."""
 
     def __str__(self) -> str:
         return f"the run reached its limit {self.limit}={self.value:g}"

@@ -66,6 +66,11 @@ class ModelStarted(BaseEvent):
     attempt: int
     model: str
     purpose: str
+    provider: str | None
+    """The host's name, such as "openai"."""
+    server: str | None
+    """As "host:port"."""
+    max_tokens: int | None
     request: Request | None = _payload("model_io")
 
 

@@ -16,7 +16,7 @@ from agentrt.core.verdicts import StopCause
 
 Prompt: TypeAlias = str | Sequence[str | Media]
 Finish: TypeAlias = Literal["stop", "tool_calls", "length", "content_filter", "other"]
-Outcome: TypeAlias = Literal["ok", "finished", "error", "rejected", "unknown"]
+Outcome: TypeAlias = Literal["ok", "finished", "error", "rejected", "unknown", "paused"]
 
 NO_VALUE: Any = ...
 """Stands for a Python value that was not kept, where `None` could be the value."""

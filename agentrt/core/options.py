@@ -34,6 +34,7 @@ class ResumeOptions(RunOptions[Deps], total=False):
 
 class _Streaming(TypedDict, total=False):
     capture: Capture
+    children: bool
 
 
 class StreamResumeOptions(ResumeOptions[Deps], _Streaming, total=False):

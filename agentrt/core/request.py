@@ -48,6 +48,8 @@ class Model(Protocol):
     """Subclass this, set `name` and write `complete`."""
 
     name: str
+    host: str | None = None
+    server: str | None = None
     context_window: int | None = None
     prices: Pricing | None = None
     least_max_tokens: int = 1

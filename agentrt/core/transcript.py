@@ -13,7 +13,7 @@ from attrs import define
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry, Fork, RunEnd, RunStart, Spend, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, Fork, RunEnd, RunStart, Spend, WrapUpStart
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.plan import Plan
 from agentrt.core.usage import NO_USAGE, Usage
@@ -66,12 +66,7 @@ class RunState:
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Spend):
-            self.usage += entry.usage
-            if entry.cost_usd is None:
-                self.unpriced |= entry.usage != NO_USAGE
-            else:
-                self.cost_usd = (self.cost_usd or 0) + entry.cost_usd
-            self.model_calls, self.last_seen = self.model_calls + 1, entry.time
+            self._add_spend(entry)
             self.attempts, self.seq = max(self.attempts, entry.attempt), entry.seq
         elif isinstance(entry, Response):
             if entry.model:  # Otherwise the application added it, outside any run.
@@ -96,8 +91,22 @@ class RunState:
             self.end, self.seq, self.attempts = entry, entry.seq, entry.attempts
         elif isinstance(entry, RunStart):
             self._resume(entry)
+        elif isinstance(entry, ChildEntry):
+            while isinstance(entry, ChildEntry):
+                entry = entry.entry
+            self.tool_calls += isinstance(entry, ToolResult)
+            if isinstance(entry, Spend):
+                self._add_spend(entry)
         elif isinstance(entry, Fork):
             self.forked = True
+
+    def _add_spend(self, spend: Spend) -> None:
+        self.usage += spend.usage
+        self.model_calls, self.last_seen = self.model_calls + 1, spend.time
+        if spend.cost_usd is None:
+            self.unpriced |= spend.usage != NO_USAGE
+        else:
+            self.cost_usd = (self.cost_usd or 0) + spend.cost_usd
 
     @property
     def known_cost_usd(self) -> float | None:

@@ -9,7 +9,7 @@ from attrs import define, evolve, field
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry, RunEnd, RunStart, ToolStart, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, RunEnd, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.render import clip
 from agentrt.core.verdicts import StopCause
@@ -29,6 +29,7 @@ class OpenCall:
     started: bool = False
     result: ToolResult | None = None
     requests: list[PendingCall] = field(factory=list)
+    child_entries: list[Entry] = field(factory=list)
     decisions: dict[str, ApprovalDecision] = field(factory=dict)
 
     @property
@@ -78,6 +79,9 @@ class View:
             if self._ended is None and self._in_run and isinstance(entry, UserMessage):
                 self._own_prompts.append(entry)
             (self._after_calls if self.calls else self._messages).append(entry)
+        elif isinstance(entry, ChildEntry):
+            if entry.call_id in self.calls:
+                self.calls[entry.call_id].child_entries.append(entry.entry)
         elif isinstance(entry, ApprovalRequest):
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].requests.append(entry.call)

@@ -97,6 +97,7 @@ class HttpModel(Model):
         self.least_max_tokens = 16 if self._dialect == "responses" and is_listed else 1
         self.spec = f"{endpoint.host}:{name}" if endpoint.host and given["base_url"] is None else name
         """The name under which settings are saved."""
+        self.server = f"{base.host}:{base.port or (443 if base.scheme == 'https' else 80)}"
         self._stream: bool | None = given["stream"]
         self._first_token_s, self._idle_s = given["first_token_timeout_s"], given["idle_timeout_s"]
         self._client = given["http_client"]

@@ -93,7 +93,17 @@ class _Sending:
 
     async def send(self) -> Response:
         run, request, sink = self._run, self._request, self._sink
-        run.emit(ModelStarted, sink.attempt, request.model.name, request.purpose, request)
+        model = request.model
+        run.emit(
+            ModelStarted,
+            sink.attempt,
+            model.name,
+            request.purpose,
+            model.host,
+            model.server,
+            request.max_tokens,
+            request,
+        )
         try:
             response = await request.model.complete(request, sink)
             if not isinstance(response, Response):

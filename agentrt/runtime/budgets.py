@@ -11,14 +11,13 @@ from agentrt.core.entries import Spend
 
 class RunBudget:
     def __init__(self, owner: RunContext, unit: Unit, total: float, spent: float) -> None:
-        self._owner_id, self._unit, self._total, self._spent = owner.run_id, unit, total, spent
+        self._owner, self._unit, self._total, self._spent = owner, unit, total, spent
         self._open: dict[Claim, float] = {}
         self._settled = asyncio.Event()
 
     async def reserve(self, claim: Claim) -> None:
-        own_run = claim.ctx.run_id == self._owner_id
         while (
-            amount := fit(claim, self._unit, self._total, self._spent, sum(self._open.values()), own_run=own_run)
+            amount := fit(claim, self._unit, self._total, self._spent, sum(self._open.values()), self._owner)
         ) is None:
             self._settled.clear()
             await self._settled.wait()

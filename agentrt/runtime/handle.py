@@ -14,7 +14,7 @@ import anyio
 
 from agentrt.core import log
 from agentrt.core.conversation import Conversation
-from agentrt.core.errors import AgentError, ConfigError, LimitExceeded
+from agentrt.core.errors import AgentError, ConfigError
 from agentrt.core.events import Event
 from agentrt.core.messages import Prompt, UserMessage
 from agentrt.core.result import Output, RunResult
@@ -32,8 +32,10 @@ class RunHandle(Generic[Output]):
     id: str
     conversation: Conversation
 
-    def __init__(self, conversation: Conversation, prepare: Callable[[], Awaitable[Run]]) -> None:
-        self.conversation = conversation
+    def __init__(
+        self, conversation: Conversation, prepare: Callable[[], Awaitable[Run]], *, children: bool = False
+    ) -> None:
+        self.conversation, self._children = conversation, children
         self._prepare: Callable[[], Awaitable[Run]] | None = prepare
         self._task: asyncio.Task[None] | None = None
         self._done = asyncio.Event()
@@ -47,6 +49,7 @@ class RunHandle(Generic[Output]):
             raise ConfigError("a run can be entered only once")
         run = self._run = await prepare()
         self.id, run.writer.live = run.run_id, self
+        self._reader = run.reader if run.parent_run_id is None else None  # A sub-agent only borrows its parent's.
         try:
             await run.writer.flush()  # In a store, this takes the lease.
         except BaseException:
@@ -63,14 +66,16 @@ class RunHandle(Generic[Output]):
             raise ConfigError(
                 "a detached run needs a conversation from a store: pass conversation=store.conversation(...)"
             )
+        if self._children:
+            raise ConfigError("a detached run keeps only its own events, so it cannot have children=True")
         await self.__aenter__()
         return self._run.writer.detach()
 
     async def __aexit__(self, *_: object) -> None:
         run = self._live()
         if not self._done.is_set():
-            if run.reader is not None:
-                run.reader.abandon()
+            if self._reader is not None:
+                self._reader.abandon()
             self.cancel()
             # Shielded, or a cancel scope round the caller would cut a tool's `finally` short.
             with anyio.move_on_after(CLEAN_UP_TIMEOUT_S, shield=True):
@@ -91,8 +96,9 @@ class RunHandle(Generic[Output]):
 
     async def result(self) -> RunResult[Output]:
         """Wait for the run to end. Raises the error that ended it, if one did."""
-        if (reader := self._live().reader) is not None:
-            reader.drain()
+        self._live()
+        if self._reader is not None:
+            self._reader.drain()
         await self._done.wait()
         if isinstance(self._outcome, BaseException):
             raise self._outcome
@@ -119,8 +125,8 @@ class RunHandle(Generic[Output]):
 
     def _on_done(self, _: object) -> None:
         self._done.set()
-        if self._run.reader is not None:
-            self._run.reader.finish()
+        if self._reader is not None:
+            self._reader.finish()
 
     def _suspend(self, error: BaseException | None = None) -> None:
         if not (self._closing or self._run.cancelled):
@@ -191,9 +197,9 @@ class RunHandle(Generic[Output]):
 
 async def _drive_until_deadline(run: Run) -> StopCause:
     try:
-        async with asyncio.timeout_at(run.deadline) as timeout:
+        async with asyncio.timeout_at(run.own_deadline) as timeout:
             return await drive(run)
     except TimeoutError:
         if timeout.expired():
-            raise LimitExceeded("max_wall_clock_s", run.policy.limits.max_wall_clock_s or 0) from None
+            raise run.out_of_time() from None
         raise

@@ -12,8 +12,8 @@ BUFFER_EVENTS = 1024
 
 
 class Reader:
-    def __init__(self, capture: PayloadCapture) -> None:
-        self.capture = capture
+    def __init__(self, capture: PayloadCapture, children: bool) -> None:
+        self.capture, self.children = capture, children
         self._events: deque[Event] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._room = asyncio.Event()

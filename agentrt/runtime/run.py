@@ -12,17 +12,19 @@ from typing import Any
 from attrs import evolve
 
 from agentrt.core.approvals import ApprovalDecision
-from agentrt.core.context import CallNext, Layer, RunContext
+from agentrt.core.context import CallNext, Layer, Meter, RunContext
 from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Entry, Record, RunStart
-from agentrt.core.errors import ConfigError
+from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.core.events import ApprovalAnswered, AttemptDiscarded, Custom, Event, NoteAdded, RunStarted
 from agentrt.core.messages import Note, Prompt, Response, UserMessage, new_call_id
+from agentrt.core.policy import PayloadCapture
 from agentrt.core.request import TURN, Model, Request
 from agentrt.core.tool import Tool
 from agentrt.core.writer import Progress, Writer
 from agentrt.runtime.attempt import attempt
 from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.bus import Bus
 from agentrt.runtime.deltas import Deltas
 from agentrt.runtime.reader import Reader
 
@@ -39,10 +41,17 @@ class Run(RunContext):
         start: RunStart,
         deps: Any,
         reader: Reader | None,
+        parent: Run | None = None,
     ) -> None:
         self.blueprint, self.writer, self.reader = blueprint, writer, reader
         self.run_id, self.deps, self.tenant = start.run_id, deps, start.tenant
-        self.parent_run_id: str | None = None
+        self.parent_run_id = None if parent is None else parent.run_id
+        self._ancestors: tuple[Run, ...] = () if parent is None else parent.lineage
+        self._buses: dict[Bus, PayloadCapture] = {blueprint.bus: blueprint.policy.capture} | (
+            parent._buses if parent else {}
+        )
+        if parent is not None and parent.reader is not None and parent.reader.children:
+            self.reader = parent.reader
         self.config, self.policy, self.tools = blueprint.config, blueprint.policy, blueprint.tools
         self.conversation_id, self.transcript = conversation.id, writer.transcript
         writer.stage(start)
@@ -53,10 +62,14 @@ class Run(RunContext):
         self._opening: tuple[Entry, ...] = ()
         self.began = asyncio.get_running_loop().time() - self.transcript.run.elapsed_s
         seconds = self.policy.limits.max_wall_clock_s
-        self.deadline = None if seconds is None else self.began + seconds
+        self.own_deadline = None if seconds is None else self.began + seconds
+        self.deadline = min((run.own_deadline for run in self.lineage if run.own_deadline is not None), default=None)
+        self._tool_calls = state.tool_calls
         self.response_format = blueprint.output_format or self.policy.default_response_format
         self.output_validator = blueprint.output_validator
-        self.meters = blueprint.meters(self)
+        # An ancestor's come first, so that all runs reserve in one order and none waits for another in a circle.
+        inherited: list[Meter] = [] if parent is None else parent.meters
+        self.meters: list[Meter] = [*inherited, *(own for own in blueprint.meters(self) if own not in inherited)]
         self.deltas = Deltas(self)
         self.steering: list[UserMessage] = []
         self.attempting: list[asyncio.Task[Any] | None] = []
@@ -67,6 +80,32 @@ class Run(RunContext):
         self._stack: CallNext = partial(attempt, self)
         for layer in reversed(blueprint.layers):
             self._stack = partial(self._enter, layer, self._stack)
+
+    @property
+    def lineage(self) -> tuple[Run, ...]:
+        """This run, its parent, and so on up."""
+        return self, *self._ancestors
+
+    def check_deadline(self) -> None:
+        if self.deadline is not None and asyncio.get_running_loop().time() >= self.deadline:
+            raise next(run for run in self.lineage if run.own_deadline == self.deadline).out_of_time()
+
+    def out_of_time(self) -> LimitExceeded:
+        return LimitExceeded("max_wall_clock_s", self.policy.limits.max_wall_clock_s or 0, self.run_id)
+
+    def take_tool_calls(self, wanted: int) -> int:
+        lineage = self.lineage
+        for run in reversed(lineage):
+            if (most := run.policy.limits.max_tool_calls) is not None and (
+                wanted := min(wanted, most - run._tool_calls)
+            ) <= 0:
+                raise LimitExceeded("max_tool_calls", most, run.run_id)
+        for run in lineage:
+            run._tool_calls += wanted
+        return wanted
+
+    def is_ended_by(self, error: BaseException) -> bool:
+        return isinstance(error, LimitExceeded) and any(error.run_id == run.run_id for run in self.lineage)
 
     def open_with(self, *entries: Entry) -> None:
         self._opening = entries
@@ -87,7 +126,7 @@ class Run(RunContext):
         if self.ended:
             return
         self.seq += 1
-        if self.reader is not None or self.blueprint.bus.listeners:
+        if self.reader is not None or self._ancestors or self.blueprint.bus.listeners:
             if isinstance(event, str):
                 event, args = Custom, (event, *args)
             self.publish(event(self.run_id, self.parent_run_id, self.seq, time.time(), *args, **kwargs))
@@ -95,7 +134,8 @@ class Run(RunContext):
     def publish(self, event: Event) -> None:
         if self.reader is not None:
             self.reader.push(self.reader.visible(event))
-        self.blueprint.bus.publish(event, self.policy.capture)
+        for bus, capture in self._buses.items():
+            bus.publish(event, capture)
 
     async def append(self, *entries: Entry) -> None:
         if self.ended:

@@ -95,7 +95,7 @@ class TenantBudget:
     async def _try(self, claim: Claim, key: str, total: float) -> bool:
         spent, reserved = await self._read(key)
         before = claim.max_tokens, claim.limited_by, claim.implicit_cap
-        amount = fit(claim, self._unit, total, spent / self._scale, reserved / self._scale, own_run=True)
+        amount = fit(claim, self._unit, total, spent / self._scale, reserved / self._scale, claim.ctx)
         if amount is None:
             for reservation_id, held in await self._database.read(_EXPIRED, {"key": key}):
                 await self._database.write(_LAPSE, {"key": key, "id": reservation_id, "amount": held})

@@ -25,7 +25,7 @@ from agentrt.core.policy import InvalidArgsPolicy, Rewrite, UnknownToolPolicy
 from agentrt.core.render import clip, to_text
 from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
-from agentrt.core.verdicts import Verdict
+from agentrt.core.verdicts import Stop, StopCause, Verdict
 from agentrt.core.view import OpenCall
 from agentrt.tools.approval import gate
 from agentrt.tools.binding import binding_of
@@ -43,7 +43,8 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
         result = execution.lost() or await handler(execution.call)
     except BaseException as error:
         if execution.began is not None:
-            execution.announce_end("unknown", error, None)
+            paused = is_pause(error)
+            execution.announce_end("paused" if paused else "unknown", None if paused else error, None)
         raise
     execution.announce_end(result.outcome, result.exception, result.text)
     if result.exception is not None or result.call_id != state.call.id or result.name != state.call.name:
@@ -51,6 +52,10 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
     await ctx.append(result)
     if execution.failure is not None:  # After the result, so that a resumed run asks the model again.
         raise execution.failure
+
+
+def is_pause(error: BaseException) -> bool:
+    return isinstance(error, Stop) and error.cause is StopCause.AWAITING_APPROVAL
 
 
 def target_name(state: OpenCall, tools: Mapping[str, Tool], ctx: RunContext) -> str:
@@ -132,7 +137,7 @@ class _Execution:
         except ToolError as error:
             return ToolResult(call.id, call.name, to_text(str(error)) or "The tool failed.", "error", exception=error)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, Verdict) or is_cancellation(error):
+            if isinstance(error, Verdict) or is_cancellation(error) or self._ctx.is_ended_by(error):
                 raise
             if timeout is not None and timeout.expired():
                 return evolve(ToolResult.unknown(call, f"timed out after {tool.timeout_s:g} s"), exception=error)

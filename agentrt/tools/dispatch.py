@@ -6,19 +6,15 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 
 from agentrt.core.context import RunContext, ToolLayer
-from agentrt.core.errors import LimitExceeded, is_cancellation
+from agentrt.core.errors import is_cancellation
 from agentrt.core.tool import Tool
-from agentrt.core.verdicts import Stop, StopCause
 from agentrt.core.view import OpenCall
-from agentrt.tools.call import run_call, target_name
+from agentrt.tools.call import is_pause, run_call, target_name
 
 
 async def dispatch(layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]) -> None:
-    calls, most = ctx.transcript.open_calls, ctx.policy.limits.max_tool_calls
-    if most is not None:
-        calls = calls[: max(0, most - ctx.transcript.run.tool_calls)]
-        if not calls:
-            raise LimitExceeded("max_tool_calls", most)
+    calls = ctx.transcript.open_calls
+    del calls[ctx.take_tool_calls(len(calls)) :]
     for batch in _batches(calls, tools, ctx):
         if len(batch) == 1:  # A task group costs more than most tools do.
             await run_call(batch[0], layers, ctx, tools)
@@ -57,8 +53,7 @@ async def _run_together(
                 except (Exception, asyncio.CancelledError) as error:
                     if is_cancellation(error):
                         raise
-                    paused = isinstance(error, Stop) and error.cause is StopCause.AWAITING_APPROVAL
-                    (pauses if paused else failures).append(error)
+                    (pauses if is_pause(error) else failures).append(error)
 
     async with asyncio.TaskGroup() as group:
         for call in batch:

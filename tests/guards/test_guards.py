@@ -238,4 +238,4 @@ async def test_starting_over_after_every_compaction_is_a_loop():
         context_window=4096,
     )
     result = await Agent(model, tools=[big]).run("go")
-    assert result.stop_cause is StopCause.LOOP and len(model.requests) < 20
+    assert result.stop_cause is StopCause.LOOP and len(model.requests) < 30

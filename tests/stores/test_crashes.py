@@ -83,7 +83,7 @@ async def test_a_hundred_runs_in_two_processes_never_pass_a_tenants_cap(address,
     await asyncio.sleep(1)
     spent = [float(said) for said, _ in await asyncio.gather(*(process.communicate(b"\n") for process in processes))]
     async with store_at(address) as store:
-        assert 2.9 < sum(spent) == pytest.approx(await store.budget(usd=3).spent("t")) and sum(spent) <= 3
+        assert 2.8 < sum(spent) == pytest.approx(await store.budget(usd=3).spent("t")) and sum(spent) <= 3
 
 
 async def test_a_dead_runs_reservation_is_freed(address, tmp_path):

@@ -1,0 +1,118 @@
+"""An agent as another agent's tool.
+
+The child's entries are nested in the parent's transcript, under the call. So they share its commits and its lease,
+and a resumed parent resumes the child.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from agentrt.core.approvals import Answer, Approval, ApprovalDecision, Approve, Deny, PendingCall
+from agentrt.core.conversation import Conversation
+from agentrt.core.entries import ChildEntry, Entry
+from agentrt.core.errors import AgentError, ConfigError, LimitExceeded
+from agentrt.core.events import Event
+from agentrt.core.messages import UserMessage
+from agentrt.core.result import RunResult
+from agentrt.core.tool import Tool, ToolContext, ToolError
+from agentrt.core.transcript import Transcript
+from agentrt.core.verdicts import Stop, StopCause
+from agentrt.core.view import OpenCall
+from agentrt.core.writer import Writer
+from agentrt.guards.date import Clock
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.handle import RunHandle
+from agentrt.runtime.run import Run
+from agentrt.start import Start
+from agentrt.tools.approval import request
+from agentrt.tools.function import tool
+
+Task = Annotated[str, "The whole task. The agent sees nothing else of this conversation."]
+
+
+class _ChildWriter(Writer):
+    def __init__(self, transcript: Transcript, parent: Run, call_id: str) -> None:
+        super().__init__(transcript)
+        self._parent, self._call_id = parent, call_id
+
+    def stage(self, entry: Entry) -> None:
+        super().stage(entry)
+        if not self._parent.ended:
+            self._parent.writer.stage(ChildEntry(self._call_id, entry))
+
+    async def flush(self) -> None:
+        await self._parent.append()
+
+    async def close(self, terminal: Event | None = None) -> None:
+        """What is staged becomes durable with the parent's next entry."""
+
+
+class _ChildConversation(Conversation):
+    def __init__(self, parent: Run, call: OpenCall) -> None:
+        super().__init__(parent.conversation_id, tenant=parent.tenant)
+        self._transcript = Transcript(call.child_entries)
+        self._writer = _ChildWriter(self._transcript, parent, call.call.id)
+
+    async def _open(self, tenant: str | None) -> Writer:
+        return self._writer
+
+
+def agent_as_tool(blueprint: Blueprint, clock: Clock | None, options: dict[str, Any]) -> Tool:
+    async def delegate(ctx: ToolContext, task: Task) -> Any:
+        parent = ctx.run
+        assert isinstance(parent, Run)
+        _check_depth(parent)
+        if not task.strip():
+            raise ToolError("The task is empty.")
+        call = next(state for state in parent.transcript.open_calls if state.call.id == ctx.call_id)
+        conversation = _ChildConversation(parent, call)
+        prompt, keywords = UserMessage.of(task), {"deps": parent.deps}
+        if call.child_entries:
+            keywords["approvals"] = _answers(call, await conversation.pending())
+        start = Start(
+            blueprint, clock, None if call.child_entries else prompt, conversation, keywords, False, None, parent
+        )
+        try:
+            async with RunHandle[Any](conversation, start.open) as run:
+                result = await run.result()
+        except AgentError as error:
+            if parent.is_ended_by(error):
+                raise
+            raise ToolError(f"The agent failed with {type(error).__name__}.") from error
+        return await _outcome(result, parent, call)
+
+    if not options.setdefault("name", blueprint.name):
+        raise ConfigError("a sub-agent needs a name: use Agent(..., name=...)")
+    made = tool(delegate, **{"idempotent": True, **options})  # To run it again is to resume it.
+    made.memo["agent"] = blueprint
+    return made
+
+
+def _check_depth(parent: Run) -> None:
+    for depth, ancestor in enumerate(parent.lineage, 1):
+        if depth > ancestor.policy.limits.max_depth:
+            raise LimitExceeded("max_depth", ancestor.policy.limits.max_depth, ancestor.run_id)
+
+
+def _answers(call: OpenCall, pending: tuple[PendingCall, ...]) -> dict[str, Approval]:
+    decisions = {asked.id: call.decisions.get(f"{call.call.id}/{asked.id}") for asked in pending}
+    return {asked: _approval(decision) for asked, decision in decisions.items() if decision is not None}
+
+
+def _approval(decision: ApprovalDecision) -> Approval:
+    if decision.decision == "approve":
+        return Approve(decision.by)
+    return Deny(decision.text, decision.by) if decision.decision == "deny" else Answer(decision.text, decision.by)
+
+
+async def _outcome(result: RunResult[Any], parent: Run, call: OpenCall) -> Any:
+    if result.stop_cause is StopCause.COMPLETED:
+        return result.output
+    if result.stop_cause is not StopCause.AWAITING_APPROVAL:
+        said = f" It last said: {result.text}" if result.text else ""
+        raise ToolError(f"The agent stopped with {result.stop_cause.name} before it had finished.{said}")
+    for asked in result.pending:
+        if (approval_id := f"{call.call.id}/{asked.id}") not in [known.id for known in call.requests]:
+            await request(parent, call.call.id, PendingCall(approval_id, asked.name, asked.arguments))
+    raise Stop(StopCause.AWAITING_APPROVAL)
