@@ -8,18 +8,30 @@ from typing import Any
 
 from agentrt.core.config import AgentConfig
 from agentrt.core.errors import ConfigError
-from agentrt.core.fields import check_keys, checked, text
+from agentrt.core.fields import check_keys, checked, instance, optional, text
 from agentrt.core.files import anchored, naming, read_settings
 from agentrt.core.policy import RunPolicy
 
-KEYS = ("model", "name", "config", "policy")
+KEYS = ("model", "name", "config", "policy", "mcp")
 
 
 def agent_keywords(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of `Agent` from the file, with the `given` ones in place of its own."""
+    keywords, servers = keywords_and_servers(path, given)
+    if servers:
+        raise ConfigError(
+            f"{path}: only `agentrt run` connects to the servers under [mcp]; in Python, use a file without them, "
+            "open each with agentrt.integrations.mcp.MCPClient and pass its tools"
+        )
+    return keywords
+
+
+def keywords_and_servers(path: Path, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The same keywords, and the `[mcp.NAME]` tables as they were written."""
     data = read_settings(path)
     with naming(path):
         check_keys("the file", data, KEYS, "Settings go under [config] or [policy].")
+        servers = checked("mcp", optional(instance(dict, "tables named [mcp.NAME]")), data.pop("mcp", None))
         keywords = {**data, "config": anchored(data.get("config"), path), **given}
         for key, kind in (("config", AgentConfig), ("policy", RunPolicy)):
             if isinstance(given.get(key), Mapping) and key in data:  # As for a run: a cap is not dropped by accident.
@@ -28,7 +40,7 @@ def agent_keywords(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
             raise ConfigError('it names no model; add model = "host:model"')
         if isinstance(table := keywords["model"], dict):
             keywords["model"] = _model(dict(table))
-    return keywords
+    return keywords, servers or {}
 
 
 def _model(table: dict[str, Any]) -> Any:

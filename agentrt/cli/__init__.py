@@ -1,0 +1,12 @@
+"""The `agentrt` command. It needs the `cli` extra."""
+
+import sys
+from importlib.util import find_spec
+
+
+def main() -> None:
+    if not (find_spec("click") and find_spec("rich")):
+        sys.exit("agentrt: the command line needs click and rich: install agentrt with the `cli` extra")
+    from agentrt.cli.commands import execute
+
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,115 @@
+"""Arguments in, an exit code out. An error is one line."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agentrt import AgentError, ConfigError
+from agentrt.cli import run, show, streams
+from agentrt.cli.display import Display
+from agentrt.cli.status import Status
+from agentrt.cli.text import one_line
+
+_LONGEST_ERROR = 1000
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agentrt")
+def agentrt() -> None:
+    """Run an agent, or look at stored conversations."""
+
+
+@agentrt.command("run")
+@click.argument("words", nargs=-1, metavar="[FILE] PROMPT")
+@click.option("--model", metavar="HOST:MODEL", help="The model, in place of the file's.")
+@click.option("--tools", metavar="MODULE", multiple=True, help="A module or .py file of tools. May be repeated.")
+@click.option("--store", metavar="DB", help="Keep the conversation in a SQLite file or at a PostgreSQL DSN.")
+@click.option("--conversation", metavar="ID", help="The stored conversation to start or continue.")
+@click.option("--tenant", metavar="NAME", help="Whose conversation it is.")
+@click.option("--resume", is_flag=True, help="In place of a prompt: go on with the conversation's last run.")
+@click.option("--json", "as_json", is_flag=True, help="Print one event a line, in place of the answer.")
+def run_command(words: tuple[str, ...], resume: bool, as_json: bool, **options: Any) -> Status:
+    """Answer PROMPT with the agent in FILE, or with --model. A PROMPT of - is read from standard input.
+
+    Exit codes: 0 a whole answer, 1 an error, 2 a mistake in the command or its files, 3 no whole answer,
+    4 waiting for an approval, 130 interrupted.
+    """
+    if options["conversation"] is not None and options["store"] is None:
+        raise click.UsageError("--conversation needs --store")
+    if resume and options["conversation"] is None:
+        raise click.UsageError("--resume needs --store and --conversation")
+    job = run.Job(*_file_and_prompt(words, resume, options["model"]), **options)
+    with streams.reserved_stdout("utf-8" if as_json else sys.stdout.encoding) as out:
+        display = Display(out, as_json=as_json)
+        with streams.prints_to(display.note):
+            return asyncio.run(run.run(job, run.local_tools(job), display))
+
+
+@agentrt.command("show", short_help="List stored conversations, or draw one as a timeline.")
+@click.argument("db")
+@click.argument("conversation", metavar="[ID]", required=False)
+@click.option("--tenant", metavar="NAME", help="Only this tenant's conversations.")
+@click.option("--full", is_flag=True, help="Do not shorten long texts.")
+def show_command(db: str, conversation: str | None, tenant: str | None, full: bool) -> Status:
+    """List the conversations in DB, a SQLite file or a PostgreSQL DSN, or draw one as a timeline."""
+    drawing = asyncio.run(show.show(db, conversation, tenant, full=full))
+    streams.console(sys.stdout).print(drawing)
+    return Status.OK
+
+
+def _file_and_prompt(words: Sequence[str], resume: bool, model: str | None) -> tuple[Path | None, str | None]:
+    files, prompt = (words, None) if resume or not words else (words[:-1], words[-1])
+    if len(files) > 1:
+        raise click.UsageError("--resume takes no prompt" if resume else "too many arguments; put the prompt in quotes")
+    only_a_file = not files and prompt and prompt.lower().endswith((".toml", ".json")) and os.path.isfile(prompt)
+    if not resume and (prompt is None or only_a_file):
+        raise click.UsageError('the prompt is missing: agentrt run agent.toml "prompt"')
+    if not files and model is None:
+        raise click.UsageError("give an agent file before the prompt, or --model HOST:MODEL")
+    if prompt is not None:
+        try:
+            prompt = (sys.stdin.buffer.read() if prompt == "-" else os.fsencode(prompt)).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise click.UsageError("the prompt is not UTF-8") from None
+        if not prompt.strip():
+            raise click.UsageError("the prompt is empty")
+    return Path(files[0]) if files else None, prompt
+
+
+def execute(arguments: Sequence[str]) -> int:
+    logging.lastResort = logging.NullHandler()  # Libraries log tracebacks for failures that are reported here.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with agentrt.make_context("agentrt", list(arguments or ["--help"])) as context:
+            return int(agentrt.invoke(context))
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except click.ClickException as error:
+        return _fail(error.format_message(), Status.MISTAKE)
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        return _fail("interrupted", Status.INTERRUPTED)
+    except BrokenPipeError:
+        return Status.PIPE_CLOSED
+    except OSError as error:
+        return _fail(str(error), Status.ERROR)
+    except AgentError as error:
+        return _fail(str(error), Status.MISTAKE if isinstance(error, ConfigError) else Status.ERROR)
+    except Exception as error:  # Such as one from a tool's approval rule. Its text may be the model's.
+        if sys.flags.dev_mode:
+            raise
+        return _fail(f"{type(error).__name__}: {error} (PYTHONDEVMODE=1 shows the traceback)", Status.ERROR)
+
+
+def _fail(message: str, status: Status) -> Status:
+    print(f"agentrt: {one_line(message, _LONGEST_ERROR)}", file=sys.stderr)
+    return status

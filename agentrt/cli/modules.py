@@ -1,0 +1,58 @@
+"""The tools of a `--tools` module."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from agentrt import ConfigError, Tool
+
+
+def tools_of(source: str) -> list[Any]:
+    """What `__all__` names or, without it, the public `Tool`s and the public functions that the module defines."""
+    try:
+        module = _imported(source)
+        if hasattr(module, "__all__"):
+            found = [getattr(module, name) for name in module.__all__]
+        else:
+            found = [item for name, item in vars(module).items() if name[:1] != "_" and _is_own(item, module)]
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"--tools {source}: {_described(error)}") from None
+    # A function that a `Tool` wraps is not offered bare, which would be a way round its approval.
+    wrapped = {id(item.fn) for item in found if isinstance(item, Tool)}
+    if tools := {id(item): item for item in found if id(item) not in wrapped}:
+        return list(tools.values())
+    raise ConfigError(f"--tools {source}: it has no public function or Tool")
+
+
+def _imported(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module(source)
+    path = Path(source).expanduser().absolute()
+    if not path.is_file():
+        raise ConfigError("there is no such file")
+    sys.path.insert(0, str(path.parent))
+    module = importlib.import_module(path.stem)
+    if not path.samefile(getattr(module, "__file__", None) or path.parent):
+        raise ConfigError(f"another module is named {path.stem}; rename the file")
+    return module
+
+
+def _is_own(item: object, module: ModuleType) -> bool:
+    if isinstance(item, Tool):
+        return True
+    return callable(item) and inspect.isfunction(inspect.unwrap(item)) and item.__module__ == module.__name__
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, ConfigError):
+        return str(error)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{where}"

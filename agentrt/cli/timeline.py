@@ -1,0 +1,113 @@
+"""A transcript as a table, with a row for each thing that happened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from agentrt import Note, Response, ToolResult, Usage, UserMessage
+from agentrt.cli.text import cached, call_text, money, one_line, safe, tokens, totals, when
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
+from agentrt.core.compaction import Compacted
+from agentrt.core.entries import ChildEntry, Entry, Fork, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
+from agentrt.core.plan import Plan
+from agentrt.core.request import TURN
+
+_LONGEST_TEXT = 300
+_DECISIONS = {"approve": "approved", "deny": "denied", "answer": "answered"}
+_STYLES = {"run": "bold", "end": "bold", "user": "cyan", "assistant": "green", "approval": "yellow", "model": "dim"}
+
+
+class Timeline:
+    def __init__(self, entries: Iterable[Entry], *, full: bool) -> None:
+        self._full = full
+        self._table = Table(
+            Column("time", justify="right", no_wrap=True),
+            Column("step", no_wrap=True),
+            Column("detail", overflow="fold"),
+            Column("tokens", justify="right", overflow="fold"),
+            Column("cost", justify="right", no_wrap=True),
+            box=None,
+            pad_edge=False,
+        )
+        self._spends: list[Spend] = []
+        self._start = self._latest = self._earlier_s = 0.0
+        for entry in entries:
+            self._add(entry, ())
+
+    def drawing(self) -> RenderableType:
+        usage = sum((spend.usage for spend in self._spends), Usage())
+        unpriced = any(spend.cost_usd is None and spend.usage != Usage() for spend in self._spends)
+        cost = None if unpriced else sum(spend.cost_usd or 0 for spend in self._spends)
+        seconds = self._earlier_s + self._latest - self._start
+        return Group(self._table, Text(f"total: {totals(usage, cost, seconds)}", "bold"))
+
+    def _add(self, entry: Entry, path: tuple[str, ...]) -> None:
+        """`path` is the calls under which a sub-agent's entry is nested."""
+        if isinstance(entry, ChildEntry):
+            self._add(entry.entry, (*path, entry.call_id))
+            return
+        offset, spent = self._clock(entry, path), ["", ""]
+        if isinstance(entry, Spend):
+            self._spends.append(entry)
+            spent = [
+                "~" * entry.estimated + tokens(entry.usage),
+                "-" if entry.cost_usd is None else money(entry.cost_usd),
+            ]
+        for step, detail in _rows(entry):
+            shown = safe(detail) if self._full else one_line(detail, _LONGEST_TEXT)
+            label = Padding(Text(step, _STYLES.get(step, "")), (0, 0, 0, 2 * len(path)))
+            self._table.add_row(offset, label, Text(shown), *spent)
+
+    def _clock(self, entry: Entry, path: tuple[str, ...]) -> str:
+        """The time since the run started or was resumed, if the entry has one."""
+        if isinstance(entry, RunStart) and not path:
+            self._earlier_s += self._latest - self._start
+            self._start = self._latest = entry.time
+        if not isinstance(entry, RunStart | RunEnd | Spend | ToolStart | ApprovalRequest):
+            return ""
+        self._latest = max(self._latest, entry.time)
+        return f"{entry.time - self._start:,.1f} s"
+
+
+def _rows(entry: Entry) -> Iterator[tuple[str, str]]:
+    match entry:
+        case RunStart():
+            yield "run", f"{'resumed' if entry.resumed else 'started'} {when(entry.time)}"
+        case RunEnd():
+            yield "end", entry.cause.name + (f": {entry.error}" if entry.error else "")
+        case UserMessage():
+            yield "user", _content(entry)
+        case Spend():
+            yield "model", entry.model + ("" if entry.purpose == TURN else f" ({entry.purpose})") + cached(entry.usage)
+        case Response():
+            cut = "" if entry.finish in ("stop", "tool_calls") or entry.paused else f"(incomplete: {entry.finish}) "
+            if cut or entry.text.strip():
+                yield "assistant", cut + entry.text
+            for call in entry.tool_calls:
+                yield "call", call_text(call.name, call.malformed or call.arguments)
+        case ToolResult():
+            yield "result", f"{entry.name} {entry.outcome}: {_content(entry)}"
+        case ApprovalRequest():
+            yield "approval", f"asked for {call_text(entry.call.name, entry.call.arguments)}"
+        case ApprovalDecision():
+            by, text = f" by {entry.by}" if entry.by else "", f": {entry.text}" if entry.text else ""
+            yield "approval", _DECISIONS[entry.decision] + by + text
+        case Note():
+            yield "note", entry.text
+        case Plan():
+            yield "plan", entry.as_text()
+        case Compacted():
+            yield "compacted", entry.summary or "long results were shortened"
+        case WrapUpStart():
+            yield "wrap-up", entry.cause.name
+        case Fork():
+            yield "fork", f"of {entry.source}"
+
+
+def _content(message: UserMessage | ToolResult) -> str:
+    return " ".join(part if isinstance(part, str) else f"({type(part).__name__})" for part in message.parts())

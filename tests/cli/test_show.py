@@ -1,0 +1,46 @@
+import asyncio
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from agentrt import Agent, Prices
+from agentrt.testing import ScriptedModel, call
+from tests.cli.driving import cli
+from tests.support.databases import store_at
+
+pytestmark = pytest.mark.real_time
+
+
+def priced(*script):
+    model = ScriptedModel(script)
+    model.prices = Prices(1000, 2000)
+    return model
+
+
+async def test_conversations_are_listed_and_drawn(address):
+    assert (await cli("show", address)).code == 2
+    helper = Agent(priced("Found \x1b[2J [/it]"), name="helper").as_tool(description="Helps.")
+    async with store_at(address) as store:
+        agent = Agent(priced(call("helper", task="Look"), "Done. " + "long " * 99 + "END"), tools=[helper])
+        result = await agent.run("Hi", conversation=store.conversation("c", tenant="[/acme]\x07"))
+        for tenant in "ab":
+            await store.conversation("twice", tenant=tenant).append(f"from {tenant}")
+    commands = (), ("c",), ("c", "--full"), ("twice",), ("twice", "--tenant", "b")
+    listed, drawn, full, unclear, chosen = await asyncio.gather(*(cli("show", address, *rest) for rest in commands))
+    assert re.search(r"^c +\[/acme\]\\x07 +idle", listed.out, re.MULTILINE)
+    assert re.search(r"assistant +Found \\x1b\[2J \[/it\]", drawn.out)
+    assert f"total: 30 in, 15 out, ${result.cost_usd:.4f}" in drawn.out
+    assert ("END" in drawn.out, "END" in full.out) == (False, True)
+    assert "--tenant" in unclear.err
+    assert "from b" in chosen.out
+
+
+async def test_show_creates_no_store(folder):
+    with closing(sqlite3.connect("other.db")) as other:
+        other.execute("CREATE TABLE mine (x)")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for code, out, err in await asyncio.gather(*(cli("show", name) for name in ("no.db", "other.db", "shop.py"))):
+        assert (code > 0, out, err.count("\n")) == (True, "", 1)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
