@@ -26,12 +26,18 @@ class MCPClient:
     """One session with one server, shared by all who hold its tools. Make it with `stdio` or `http`."""
 
     def __init__(
-        self, label: str, wire: Callable[[], Wire], timeout_s: float | None, connect_timeout_s: float, max_bytes: int
+        self,
+        label: str,
+        wire: Callable[[], Wire],
+        timeout_s: float | None,
+        connect_timeout_s: float,
+        max_bytes: int,
+        legacy: bool,
     ) -> None:
         _check_positive("timeout_s", 1 if timeout_s is None else timeout_s)
         _check_positive("connect_timeout_s", connect_timeout_s)
         _check_positive("max_message_bytes", max_bytes)
-        self._label, self._wire = label, wire
+        self._label, self._wire, self._legacy = label, wire, legacy
         self._timeout_s, self._connect_timeout_s = timeout_s, connect_timeout_s
         self._loop: asyncio.AbstractEventLoop | None = None
         self._link: Link | None = None
@@ -47,6 +53,7 @@ class MCPClient:
         timeout_s: float | None = _TIMEOUT_S,
         connect_timeout_s: float = _CONNECT_TIMEOUT_S,
         max_message_bytes: int = _MAX_MESSAGE_BYTES,
+        legacy: bool = False,
     ) -> Self:
         """A server run as a child process, without a shell. It gets `env` and a few harmless variables."""
         if not command or not all(isinstance(word, str | os.PathLike) for word in (command, *args)):
@@ -58,7 +65,7 @@ class MCPClient:
 
             return StdioWire(words, variables, cwd, int(max_message_bytes))
 
-        return cls(words[0], wire, timeout_s, connect_timeout_s, max_message_bytes)
+        return cls(words[0], wire, timeout_s, connect_timeout_s, max_message_bytes, legacy)
 
     @classmethod
     def http(
@@ -69,6 +76,7 @@ class MCPClient:
         timeout_s: float | None = _TIMEOUT_S,
         connect_timeout_s: float = _CONNECT_TIMEOUT_S,
         max_message_bytes: int = _MAX_MESSAGE_BYTES,
+        legacy: bool = False,
     ) -> Self:
         """A server that speaks Streamable HTTP. The headers are fixed, so each user's credentials need a client."""
         label, fixed = _origin(url), _texts("headers", headers)
@@ -81,7 +89,7 @@ class MCPClient:
 
             return HttpWire(url, fixed, int(max_message_bytes))
 
-        return cls(label, wire, timeout_s, connect_timeout_s, max_message_bytes)
+        return cls(label, wire, timeout_s, connect_timeout_s, max_message_bytes, legacy)
 
     def __repr__(self) -> str:
         return f"<MCPClient {self._label}>"
@@ -96,7 +104,6 @@ class MCPClient:
             try:
                 await link.ready()
             except Fault as fault:
-                await link.close()  # Its last words are in only once it has ended.
                 raise MCPServerError(f"cannot connect to MCP server {self._label}: {fault}{link.detail()}") from None
         except BaseException:
             await self.aclose()
@@ -109,7 +116,11 @@ class MCPClient:
     async def aclose(self) -> None:
         """End the session and its process. Any task may call this, any number of times."""
         self._loop = self._link = None
-        await asyncio.gather(*(link.close() for link in self._links))
+        links = list(self._links)
+        for link in links:
+            link.stop()
+        for link in links:
+            await link.ended()
 
     @property
     def protocol_version(self) -> str | None:
@@ -129,7 +140,8 @@ class MCPClient:
         except Fault as fault:
             raise MCPServerError(f"cannot list the tools of MCP server {self._label}: {fault}{link.detail()}") from None
         try:
-            return [as_tool(entry, prefix, self._call, self._timeout_s) for entry in chosen(listed, wanted, unwanted)]
+            made = (as_tool(entry, prefix, self._call, self._timeout_s) for entry in chosen(listed, wanted, unwanted))
+            return await asyncio.to_thread(list, made)  # Checking many schemas would stall every other run.
         except ConfigError as error:
             raise ConfigError(f"MCP server {self._label}: {error}") from None
 
@@ -146,7 +158,7 @@ class MCPClient:
         if self._link is None or self._link.retired:
             from agentrt.integrations.mcp._link import Link
 
-            self._link = Link(self._wire(), self._connect_timeout_s, self._links)
+            self._link = Link(self._wire(), self._connect_timeout_s, self._legacy, self._links)
         return self._link
 
 

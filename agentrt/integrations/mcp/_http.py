@@ -1,4 +1,4 @@
-"""A server over Streamable HTTP: the SDK's transport, with a size limit and failures that say whether a call arrived."""
+"""A server over Streamable HTTP: the SDK's transport, with a size limit and errors that say if a call arrived."""
 
 from __future__ import annotations
 
@@ -57,7 +57,8 @@ class _Client(httpx2.AsyncClient):
             response = await super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ProxyError) as error:
             self._lost(reason := f"it cannot be reached ({_root(error)})")
-            raise _Refused(reason) from error
+            # A GET may be resuming the answer to a call that did arrive.
+            raise (_Refused if request.method == "POST" else _Failed)(reason) from error
         if (fault := self._fault(request, response)) is not None:
             await response.aclose()
             raise fault

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from agentrt import ToolError
 from agentrt.integrations.mcp._errors import Fault, NotRun, excerpt
-from agentrt.integrations.mcp._listing import list_tools
+from agentrt.integrations.mcp._listing import keep_originals, list_tools
 from agentrt.integrations.mcp._results import returned
 from agentrt.integrations.mcp._tools import Entry
 
@@ -33,12 +33,12 @@ class Wire(Protocol):
 
 
 class Link:
-    def __init__(self, wire: Wire, timeout_s: float, living: set[Link]) -> None:
+    def __init__(self, wire: Wire, timeout_s: float, legacy: bool, living: set[Link]) -> None:
         self.retired = False
         """Whether new calls need another link."""
         self.protocol_version: str | None = None
         self.detail = wire.detail
-        self._wire, self._timeout_s = wire, timeout_s
+        self._wire, self._timeout_s, self._mode = wire, timeout_s, "legacy" if legacy else "auto"
         self._client: Client | None = None
         self._reason: str | None = None
         self._calls, self._suspect = 0, False
@@ -55,9 +55,11 @@ class Link:
             raise NotRun(self._reason)
         return self._client
 
-    async def close(self) -> None:
+    def stop(self) -> None:
         self._retire("the client was closed")
         self._scope.cancel()
+
+    async def ended(self) -> None:
         try:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([self._task])
@@ -85,12 +87,7 @@ class Link:
             self._suspect = True
             raise
         except Exception as error:
-            fault = self._explain(error)
-            if isinstance(fault, NotRun):
-                raise ToolError(f"The tool was not run. MCP server: {fault}") from error
-            raise ToolError(
-                f"The outcome is unknown: the call may or may not have taken effect. MCP server: {fault}"
-            ) from error
+            raise self._failed(error) from error
         finally:
             self._release()
         return returned(result)
@@ -109,7 +106,9 @@ class Link:
             with self._scope:
                 transport = self._wire.open(self._retire)
                 # Only a model reads a result, so an output schema is no reason to lose one.
-                async with Client(transport, cache=None, validate_tool_results=False) as client:
+                async with Client(
+                    transport, mode=self._mode, middleware=[keep_originals], cache=None, validate_tool_results=False
+                ) as client:
                     self._scope.deadline = float("inf")
                     self._client, self.protocol_version = client, client.protocol_version
                     self._settled.set()
@@ -137,6 +136,19 @@ class Link:
                 except Exception:  # Any answer shows life, and a wire reports its own loss.
                     pass
 
+    def _failed(self, error: Exception) -> ToolError:
+        fault = self._explain(error)
+        if isinstance(fault, NotRun):
+            verdict = "The tool was not run."
+        elif isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
+            verdict = "The call was refused."
+        else:
+            verdict = "The outcome is unknown: the call may or may not have taken effect."
+        failure = ToolError(f"{verdict} MCP server: {fault}")
+        if detail := self.detail():
+            failure.add_note(detail.removeprefix("; "))
+        return failure
+
     def _explain(self, error: BaseException) -> Fault:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -148,8 +160,7 @@ class Link:
             self._retire("the connection was lost")
             return Fault(self._reason)
         if isinstance(error, MCPError):
-            kind = NotRun if error.code in (INVALID_PARAMS, METHOD_NOT_FOUND) else Fault
-            return kind(f"{excerpt(error.message, 2000)} (error {error.code})")
+            return Fault(f"{excerpt(error.message, 2000)} (error {error.code})")
         if isinstance(error, TimeoutError):
             return Fault(f"no answer within {self._timeout_s:g} s")
         if isinstance(error, ValidationError):

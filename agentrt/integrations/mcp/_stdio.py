@@ -7,6 +7,7 @@ that has exited. This one bounds what it reads, keeps the reason for a failure, 
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import signal
 from collections.abc import AsyncIterator, Callable
@@ -17,7 +18,7 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, jsonrpc_message_adapter
 
 from agentrt.integrations.mcp._errors import NotRun, excerpt
 
@@ -45,6 +46,7 @@ class _Child(asyncio.subprocess.SubprocessStreamProtocol):
         self.exited.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
         self.ended.set()
 
 
@@ -111,9 +113,7 @@ class StdioWire:
                 return f"it sent a message of more than {self._max_bytes:,} bytes"
             except (asyncio.IncompleteReadError, OSError):
                 return None
-            try:
-                message = jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)
-            except ValueError:  # Many servers print a banner or a log line by mistake.
+            if (message := _message(line)) is None:  # Many servers print a banner or a log line by mistake.
                 self._junk, junk_lines = line[:_TAIL_BYTES].strip() or self._junk, junk_lines + 1
             else:
                 junk_lines = 0
@@ -158,6 +158,21 @@ class StdioWire:
             _signal(process, signal.SIGKILL)
             await _within_grace(self._child.exited)
             process.close()
+
+
+def _message(line: bytes) -> JSONRPCMessage | None:
+    with suppress(ValueError):
+        return jsonrpc_message_adapter.validate_json(line, by_name=False)
+    data = None
+    with suppress(ValueError, RecursionError):  # Bad bytes, or half a surrogate pair from a string that was cut.
+        data = json.loads(line.decode(errors="replace"))
+        mended = json.dumps(data, ensure_ascii=False).encode(errors="replace")
+        return jsonrpc_message_adapter.validate_json(mended, by_name=False)
+    # A broken answer fails its call now, not at the timeout.
+    if isinstance(data, dict) and "jsonrpc" in data and "method" not in data and type(data.get("id")) is int:
+        error = ErrorData(code=PARSE_ERROR, message="its answer is not valid MCP")
+        return JSONRPCError(jsonrpc="2.0", id=data["id"], error=error)
+    return None
 
 
 def _signal(process: asyncio.SubprocessTransport, number: int) -> None:

@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from agentrt import Agent, ConfigError, Tool
+from agentrt import Agent, ConfigError, Request, Response, Tool
 from agentrt.integrations.mcp._errors import excerpt
+from agentrt.providers import Model
 
 Entry = dict[str, Any]
 """A tool as the server listed it, of which only the name has been checked."""
+
+
+class _NoModel(Model):
+    name = "none"
+
+    async def complete(self, request: Request, sink: object) -> Response:
+        raise NotImplementedError
 
 
 def names(option: str, given: Iterable[str]) -> set[str]:
@@ -37,8 +45,11 @@ def as_tool(
 
     try:
         description = entry.get("description") or entry.get("title") or ""
-        made = Tool(prefix + name, description, entry.get("inputSchema", {"type": "object"}), call, timeout_s=timeout_s)
-        Agent("ollama:none", tools=[made])  # An agent checks its tools' schemas. This one never runs.
+        schema = entry.get("inputSchema", {})
+        if isinstance(schema, dict):
+            schema = {"type": "object", **schema}
+        made = Tool(prefix + name, description, schema, call, timeout_s=timeout_s)
+        Agent(_NoModel(), tools=[made])  # An agent checks its tools' schemas.
     except ConfigError as error:
         reason = excerpt(str(error).removeprefix(f"tool {prefix}{name}: "))
         raise ConfigError(f"tool {name!r} cannot be used: {reason}. Leave it out with exclude=[{name!r}]") from None
