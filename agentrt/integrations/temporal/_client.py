@@ -1,0 +1,90 @@
+"""The application's side: start a conversation's workflow, answer it, cancel it and wait for it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any
+from urllib.parse import quote
+
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowUpdateFailedError
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from agentrt import Answer, Approve, ConfigError, Deny
+from agentrt.integrations.temporal._activities import count_prompts
+from agentrt.integrations.temporal._payloads import Decision, Job, Outcome
+from agentrt.integrations.temporal._workflow import AgentWorkflow
+from agentrt.stores import StoredConversation
+
+_LONGEST_ID = 255  # What Temporal's SQL schemas hold.
+
+
+class TemporalRun:
+    """A conversation's newest workflow. It holds no state, so any process may make one."""
+
+    def __init__(self, client: Client, conversation: StoredConversation) -> None:
+        if not isinstance(conversation, StoredConversation):
+            raise ConfigError("workers read the conversation from a store: pass store.conversation(...)")
+        self._client, self._conversation = client, conversation
+        self.handle: WorkflowHandle[AgentWorkflow, Outcome] = client.get_workflow_handle_for(
+            AgentWorkflow.run, _workflow_id(conversation)
+        )
+
+    async def start(
+        self,
+        task_queue: str,
+        *,
+        heartbeat_timeout_s: float = Job.heartbeat_timeout_s,
+        max_attempts: int = Job.max_attempts,
+        **workflow_options: Any,
+    ) -> None:
+        """Have a worker resume the conversation. If its workflow is open, that one looks at it again."""
+        job = Job(self._conversation.id, self._conversation.tenant, heartbeat_timeout_s, max_attempts)
+        if not (prompts := await count_prompts(self._conversation)):
+            raise ConfigError("there is nothing to answer: `await conversation.append(prompt)` first")
+        await self._client.start_workflow(
+            AgentWorkflow.run,
+            job,
+            id=self.handle.id,
+            task_queue=task_queue,
+            start_signal="wake",
+            start_signal_args=[prompts],
+            **workflow_options,
+        )
+
+    async def answer(self, approvals: Mapping[str, Approve | Deny | Answer]) -> None:
+        """Returns once the workflow has the answers. An unknown or used id is a `ConfigError`, and none is taken."""
+        if not isinstance(approvals, Mapping) or not all(isinstance(call_id, str) for call_id in approvals):
+            raise ConfigError("approvals maps the id of each pending call to Approve, Deny or Answer")
+        decisions = [Decision.of(call_id, approval) for call_id, approval in approvals.items()]
+        try:
+            await self.handle.execute_update(AgentWorkflow.answer, decisions)
+        except WorkflowUpdateFailedError as error:
+            raise ConfigError(error.cause.message if isinstance(error.cause, ApplicationError) else error) from None
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            raise ConfigError(f"conversation {self._conversation.id!r} has no open workflow to answer") from None
+
+    async def cancel(self) -> None:
+        """Cancel the workflow, and wait until its run has stopped. It does nothing if none is open."""
+        try:
+            latest = await self.handle.describe()
+            handle = self._client.get_workflow_handle(latest.id, run_id=latest.run_id)
+            await handle.cancel()
+            with suppress(WorkflowFailureError):
+                await handle.result()
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+
+    async def result(self) -> Outcome:
+        """Wait for the end, through any approvals. A failed or cancelled workflow raises `WorkflowFailureError`."""
+        return await self.handle.result()
+
+
+def _workflow_id(conversation: StoredConversation) -> str:
+    """Each tenant has its own ids, so both are named, and escaped so that no two pairs give one id."""
+    parts = (conversation.tenant or "", conversation.id)
+    name = "/".join(["agentrt", *(quote(part, safe="", errors="surrogatepass") for part in parts)])
+    return name if len(name) <= _LONGEST_ID else f"agentrt/{sha256(name.encode()).hexdigest()}"

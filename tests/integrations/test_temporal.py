@@ -1,0 +1,299 @@
+"""Runs driven by Temporal, on its real server."""
+
+import asyncio
+import subprocess
+import sys
+from contextlib import ExitStack, asynccontextmanager
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.worker import Replayer
+
+from agentrt import Answer, Approve, ConfigError, Conversation, Deny, StopCause
+from agentrt.integrations.temporal import AgentWorkflow, Job, TemporalRun, agent_activities
+from agentrt.stores import PostgresStore
+from tests.integrations.temporal_fleet import CANARY, agent, temporal_server, worker, worker_process
+
+pytestmark = pytest.mark.real_time
+
+
+@pytest.fixture(scope="module")
+def temporal(tmp_path_factory):
+    with temporal_server(tmp_path_factory.mktemp("temporal")) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def client(temporal):
+    """A client cannot be closed, so the tests share one that is connected before their sockets are counted."""
+    return asyncio.run(Client.connect(temporal))
+
+
+@pytest.fixture(scope="module")
+def dsn(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def app(client, temporal, dsn, tmp_path):
+    return App(client, temporal, dsn, tmp_path)
+
+
+class App:
+    """One conversation, with a task queue of its own."""
+
+    def __init__(self, client, address, dsn, folder):
+        self.client, self.address, self.dsn, self.folder, self.queue = client, address, dsn, folder, uuid4().hex
+
+    @asynccontextmanager
+    async def open(self, *, processes=None, **keywords):
+        """With one worker in this process, or that many worker processes."""
+        async with asyncio.timeout(60), PostgresStore(self.dsn) as self.store:
+            self.conversation = self.store.conversation(tenant="acme")
+            self.run = TemporalRun(self.client, self.conversation)
+            if processes is None:
+                async with self.worker(**keywords):
+                    yield
+                return
+            with ExitStack() as stack:
+                started = (worker_process(self.address, self.dsn, self.queue, self.folder) for _ in range(processes))
+                self.processes = {child.pid: child for child in map(stack.enter_context, started)}
+                yield
+
+    def worker(self, store=None, **keywords):
+        return worker(self.client, store or self.store, self.queue, self.folder, **keywords)
+
+    async def ask(self, turns, **options):
+        await self.conversation.append(f"{CANARY} {turns}")
+        await self.run.start(self.queue, **options)
+
+    def ledger(self):
+        path = self.folder / "ledger"
+        return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+    def ran(self):
+        return [what for what, _ in self.ledger()]
+
+    async def holder(self):
+        while "hold" not in self.ran():
+            await asyncio.sleep(0.02)
+        return int(dict(self.ledger())["hold"])
+
+    async def pending(self):
+        while (await self.conversation.info()).state != "waiting":
+            await asyncio.sleep(0.01)
+        return [call.id for call in await self.conversation.pending()]
+
+    async def text(self):
+        return (await self.conversation.messages())[-1].text
+
+    async def history(self):
+        history = await self.run.handle.fetch_history()
+        return b"".join(event.SerializeToString() for event in history.events).decode(errors="replace")
+
+    async def failure(self):
+        with pytest.raises(WorkflowFailureError) as raised:
+            await self.run.result()
+        return raised.value.cause.cause
+
+    async def assert_cancelled(self):
+        assert (await self.run.handle.describe()).status is WorkflowExecutionStatus.CANCELED
+        assert (await self.conversation.info()).state == "idle"
+        assert (await self.conversation.transcript()).run.end.cause is StopCause.CANCELLED
+
+
+async def test_another_worker_finishes_a_killed_workers_run_and_no_tool_runs_twice(app):
+    async with app.open(processes=2):
+        await app.ask("charge refund hold charge", heartbeat_timeout_s=3, task_timeout=timedelta(seconds=6))
+        [call_id] = await app.pending()
+        await app.run.answer({call_id: Approve(by="ada")})  # The retried activity carries this used answer.
+        app.processes.pop(await app.holder()).kill()
+        outcome = await app.run.result()
+
+        assert (outcome.stop_cause, outcome.whole) == (StopCause.COMPLETED, True)
+        assert app.ran() == ["charge", "refund", "hold", "charge"]
+        assert [int(app.ledger()[-1][1])] == list(app.processes)
+        _, first, refunded, held, last = (await app.text()).split(" | ")
+        assert (first, refunded, last) == (f"charged {CANARY}", f"refunded {CANARY}", f"charged {CANARY}")
+        assert "unknown" in held
+        history = await app.history()
+        assert outcome.run_id in history and CANARY not in history
+        await Replayer(workflows=[AgentWorkflow]).replay_workflow(await app.run.handle.fetch_history())
+
+
+async def test_cancelling_ends_a_dead_workers_run_without_going_on(app):
+    async with app.open(processes=2):
+        await app.ask("hold charge", heartbeat_timeout_s=3, task_timeout=timedelta(seconds=6))
+        app.processes[await app.holder()].kill()
+        await app.run.cancel()
+        await app.assert_cancelled()
+        assert app.ran() == ["hold"]
+
+
+async def test_cancelling_stops_the_tool_and_starting_again_goes_on(app):
+    async with app.open():
+        await app.run.cancel()  # There is no workflow yet.
+        await app.ask("hold charge")
+        await app.holder()
+        await app.run.cancel()
+        await app.assert_cancelled()
+        assert app.ran() == ["hold", "released"]
+
+        await app.run.start(app.queue)
+        assert (await app.run.result()).whole
+        await app.run.cancel()
+        assert app.ran() == ["hold", "released", "charge"]
+
+
+async def test_a_second_start_does_not_undo_a_cancellation_through_the_store(app):
+    async with app.open():
+        await app.ask("hold charge")
+        await app.holder()
+        await app.run.start(app.queue)
+        assert await app.store.run((await app.conversation.info()).run_id, tenant="acme").cancel()
+        outcome = await app.run.result()
+        assert (outcome.stop_cause, outcome.whole, app.ran()) == (StopCause.CANCELLED, False, ["hold", "released"])
+
+
+async def test_cancelling_a_waiting_workflow_runs_nothing(app):
+    async with app.open():
+        await app.ask("refund")
+        [call_id] = await app.pending()
+        await app.run.cancel()
+        assert (await app.run.handle.describe()).status is WorkflowExecutionStatus.CANCELED
+        with pytest.raises(ConfigError, match="no open workflow"):
+            await app.run.answer({call_id: Approve()})
+        assert (await app.pending(), app.ran()) == ([call_id], [])
+
+
+async def test_a_worker_that_shuts_down_hands_its_run_on(app):
+    async with app.open(processes=0):
+        async with app.worker():
+            await app.ask("hold charge")
+            await app.holder()
+        async with app.worker():
+            assert (await app.run.result()).whole
+        assert app.ran() == ["hold", "released", "charge"]
+
+
+async def test_each_kind_of_answer_is_taken_once(app):
+    async with app.open():
+        await app.ask("refund+refund+refund")
+        first, second, third = await app.pending()
+        for wrong in ({}, {first: Approve(), "other": Approve()}, {first: True}, [first], {1: Approve()}):
+            with pytest.raises(ConfigError):
+                await app.run.answer(wrong)
+        with pytest.raises(WorkflowUpdateFailedError):
+            await app.run.handle.execute_update("answer", [{"id": first, "kind": "maybe"}])
+        assert await app.run.handle.query(AgentWorkflow.pending) == [first, second, third]
+
+        twice = await asyncio.gather(*(app.run.answer({first: Approve()}) for _ in "12"), return_exceptions=True)
+        assert {type(outcome) for outcome in twice} == {type(None), ConfigError}
+        await app.run.answer({second: Deny(reason="too much"), third: Answer({"by": "hand"})})
+        assert (await app.run.result()).whole
+        _, approved, denied, answered = (await app.text()).split(" | ")
+        assert (app.ran(), approved) == (["refund"], f"refunded {CANARY}")
+        assert "too much" in denied and "hand" in answered
+        history = await app.history()
+        assert "too much" in history and CANARY not in history
+
+
+async def test_an_answer_that_waits_for_a_run_that_ends_is_refused(app):
+    async with app.open():
+        await app.ask("hold")
+        await app.holder()
+        answering = asyncio.create_task(app.run.answer({"other": Approve()}))
+        while "other" not in await app.history():
+            await asyncio.sleep(0.02)
+        await app.store.run((await app.conversation.info()).run_id, tenant="acme").cancel()
+        with pytest.raises(ConfigError, match="not pending"):
+            await answering
+
+
+async def test_a_message_waits_behind_a_pending_call(app):
+    async with app.open():
+        await app.ask("refund")
+        [call_id] = await app.pending()
+        await app.ask("charge")
+        await app.run.answer({call_id: Deny()})
+        assert (await app.run.result()).whole
+        assert app.ran() == ["charge"]
+
+
+async def test_an_answer_given_directly_stays_out_of_the_history(app):
+    async with app.open():
+        await app.ask("refund")
+        [call_id] = await app.pending()
+        while not await app.run.handle.query(AgentWorkflow.pending):
+            await asyncio.sleep(0.02)
+        result = await agent().resume(app.conversation, approvals={call_id: Answer(CANARY)}, deps=app.folder)
+        await app.run.start(app.queue)
+        outcome = await app.run.result()
+        assert (outcome.run_id, outcome.whole) == (result.run_id, True)
+        assert CANARY not in await app.history()
+
+
+async def test_a_prompt_that_comes_as_the_workflow_ends_is_answered(app):
+    async with app.open():
+        for count in range(1, 4):
+            await app.ask("charge")
+            while len(await app.conversation.messages()) < 2 * count or (await app.conversation.info()).state != "idle":
+                await asyncio.sleep(0)
+        await app.run.result()
+        assert app.ran() == ["charge"] * 3
+
+
+async def test_a_cut_answer_is_not_whole(app):
+    async with app.open():
+        await app.ask("cut")
+        outcome = await app.run.result()
+        assert (outcome.stop_cause, outcome.whole) == (StopCause.TRUNCATED, False)
+
+
+@pytest.mark.parametrize(("turn", "attempts"), [("fail", 1), ("outage", 2)])
+async def test_only_a_passing_error_is_retried_and_its_text_stays_on_the_worker(app, caplog, turn, attempts):
+    errors = []
+
+    def on_error(error):
+        errors.append(str(error))
+        raise error
+
+    async with app.open(on_error=on_error):
+        await app.ask(turn, max_attempts=2)
+        assert (await app.failure()).type == "ModelError"
+        assert errors == [CANARY] * attempts
+        assert CANARY not in await app.history() + caplog.text
+
+
+async def test_bad_input_is_refused(app):
+    async with app.open():
+        with pytest.raises(ConfigError, match="from a store"):
+            TemporalRun(app.client, Conversation())
+        with pytest.raises(ConfigError, match="nothing to answer"):
+            await app.run.start(app.queue)
+        for name, value in [("heartbeat_timeout_s", 0), ("heartbeat_timeout_s", "9"), ("max_attempts", 0)]:
+            with pytest.raises(ConfigError, match=name):
+                await app.run.start(app.queue, **{name: value})
+        with pytest.raises(ConfigError, match="function of the conversation"):
+            agent_activities(agent(), app.store, options={"deps": 1})
+        for job in (Job("missing"), "not a job"):
+            with pytest.raises(WorkflowFailureError):
+                await app.client.execute_workflow("agentrt.run", job, id=uuid4().hex, task_queue=app.queue)
+
+
+async def test_tenants_never_share_a_workflow(app):
+    names = [(None, "a/b"), ("a", "b"), ("a", "b/c"), ("a/b", "c"), ("a", "x" * 256), ("b", "x" * 256)]
+    store = PostgresStore(app.dsn)
+    ids = {TemporalRun(app.client, store.conversation(name, tenant=tenant)).handle.id for tenant, name in names}
+    assert len(ids) == len(names) and max(map(len, ids)) <= 255
+
+
+def test_the_sdk_is_loaded_on_demand_and_its_absence_names_the_extra():
+    code = """import sys, agentrt, agentrt.integrations
+assert "temporalio" not in sys.modules
+sys.modules["temporalio"] = None
+import agentrt.integrations.temporal"""
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert errors.endswith("pip install 'agentrt[temporal]'\n")
