@@ -49,7 +49,7 @@ def meters(extra: list[Meter], ctx: RunContext) -> list[Meter]:
         found.append(RunBudget(ctx, OUTPUT_TOKENS, config.max_output_tokens, state.usage.output_tokens))
     if config.max_cost_usd is not None:
         found.append(RunBudget(ctx, DOLLARS, config.max_cost_usd, state.cost_usd or 0))
-    return found + extra
+    return found + sorted(extra, key=lambda meter: getattr(meter, "order", ""))
 
 
 def guards(extra: list[Guard], clock: Clock | None) -> list[Guard]:

@@ -14,7 +14,7 @@ from agentrt.core.entries import RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, optional, text
 from agentrt.core.messages import UserMessage
-from agentrt.core.policy import PayloadCapture
+from agentrt.core.policy import PayloadCapture, Rewrite
 from agentrt.core.writer import Writer
 from agentrt.guards.date import Clock, date_line
 from agentrt.runtime.blueprint import Blueprint
@@ -49,12 +49,13 @@ class Start:
         state, deps = writer.transcript.run, self.options.get("deps")
         goes_on = self.prompt is None and bool(state.start.run_id) and not state.superseded
         resumed = goes_on and not state.forked
-        decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript)
         if goes_on:
             own = overrides.resumed(state.start, own, "deps" in self.options)
+        blueprint = overrides.apply(self.blueprint, own)
+        names = None if isinstance(blueprint.policy.unknown_tool, Rewrite) else [tool.name for tool in blueprint.tools]
+        decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript, names)
         if self.prompt is None and not resumed and not writer.transcript.awaits_answer:
             raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
-        blueprint = overrides.apply(self.blueprint, own)
         run_id, today = (state.start.run_id, state.start.date_line) if resumed else (new_id(), None)
         if self.clock is not None and not resumed:
             today = date_line(self.clock, blueprint.config.zone())

@@ -62,7 +62,12 @@ def without_fence(text: str) -> str:
 
 def well_formed(text: str) -> str:
     """Join surrogate pairs, and replace lone halves with U+FFFD."""
-    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text
 
 
 def _check_depth(value: object) -> None:

@@ -14,6 +14,7 @@ from agentrt.core.jsonio import MAX_DEPTH, dumps, well_formed
 from agentrt.core.media import Media
 
 _LONGEST_INT_BITS = 14_000  # Python will not print an int of more than 4,300 digits.
+_COMPOUND = object()
 _SCALARS = frozenset({str, bool, type(None)})
 
 
@@ -25,9 +26,21 @@ def to_text(value: object, media: list[Media] | None = None) -> str:
 
 def to_plain(value: object, parents: tuple[int, ...] = (), media: list[Media] | None = None) -> Any:
     """What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string."""
-    if type(value) in _SCALARS:
+    kind = type(value)
+    if kind in _SCALARS:
         return value
-    if isinstance(value, enum.Enum):
+    if kind is not dict and kind is not list and (simple := _simple(value, media)) is not _COMPOUND:
+        return simple
+    if id(value) in parents or len(parents) > MAX_DEPTH:
+        return "..."
+    try:
+        return _open(value, (*parents, id(value)), media)
+    except Exception:
+        return f"<{kind.__name__}>"
+
+
+def _simple(value: object, media: list[Media] | None) -> Any:
+    if type(value) not in (int, float) and isinstance(value, enum.Enum):
         return to_plain(value.value)
     if isinstance(value, int):
         if value.bit_length() < _LONGEST_INT_BITS:
@@ -40,18 +53,18 @@ def to_plain(value: object, parents: tuple[int, ...] = (), media: list[Media] | 
     if isinstance(value, Media):
         (media := [] if media is None else media).append(value)
         return f"<attachment {len(media)}>"
-    if id(value) in parents or len(parents) > MAX_DEPTH:
-        return "..."
-    try:
-        return _open(value, (*parents, id(value)), media)
-    except Exception:
-        return f"<{type(value).__name__}>"
+    return _COMPOUND
 
 
 def _open(value: Any, parents: tuple[int, ...], media: list[Media] | None) -> Any:
-    if isinstance(value, Mapping):
+    if type(value) is list:
+        return [item if type(item) in _SCALARS else to_plain(item, parents, media) for item in value]
+    if type(value) is dict or isinstance(value, Mapping):
         return {
-            key if type(key) is str else to_text(key): to_plain(item, parents, media) for key, item in value.items()
+            key if type(key) is str else to_text(key): item
+            if type(item) in _SCALARS
+            else to_plain(item, parents, media)
+            for key, item in value.items()
         }
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return _open(value._asdict(), parents, media)

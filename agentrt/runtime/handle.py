@@ -53,8 +53,10 @@ class RunHandle(Generic[Output]):
         try:
             await run.writer.flush()  # In a store, this takes the lease.
         except BaseException:
+            stage_end(run, StopCause.CANCELLED, None)
             with anyio.move_on_after(CLEAN_UP_TIMEOUT_S, shield=True), suppress(AgentError):
                 await run.writer.close()
+            self._done.set()
             raise
         self._task = asyncio.create_task(self._execute(), name=f"agentrt run {self.id}")
         self._task.add_done_callback(self._on_done)
@@ -110,6 +112,9 @@ class RunHandle(Generic[Output]):
         if self._interruptible and self._task is not None and not run.cancelled:
             self._task.cancel()
         run.cancelled = True
+        self._suspended = self._suspended_by is not None or (
+            self._suspended and self._closing
+        )  # Stop wins over shutdown.
 
     def steer(self, text: Prompt) -> None:
         """Add a user message to the next turn. If the model is already answering, there will be one more turn."""

@@ -12,14 +12,15 @@ import math
 import random
 import time
 import weakref
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from agentrt.core.budget import DOLLARS, Unit, fit
 from agentrt.core.context import Claim
 from agentrt.core.conversation import new_id
 from agentrt.core.entries import Spend
-from agentrt.core.errors import ConfigError
-from agentrt.core.fields import checked, number, positive
+from agentrt.core.errors import ConfigError, StoreError
+from agentrt.core.fields import checked, number, optional, positive, text
 from agentrt.core.verdicts import StopCause
 from agentrt.stores.database import key_of
 from agentrt.stores.keeper import Keeper
@@ -75,16 +76,21 @@ class TenantBudget:
             checked('period, unless it is "hour", "day" or "month",', positive, period)
         self._keeper, self._database, self._period, self._name = keeper, keeper.database, period, name
         self._open: dict[Claim, _Reservation] = {}
+        self._expired_since: dict[str, dict[str, float]] = {}
+        self.order = f"{name} {self._what} {period}"
+        """Meters reserve in this order, so that no two runs wait for each other."""
         self._queues = weakref.WeakValueDictionary[str | None, asyncio.Lock]()
 
     async def spent(self, tenant: str | None) -> float:
         """What the tenant has been charged in this period, in dollars or tokens."""
-        return (await self._read(self._key(tenant)))[0] / self._scale
+        return (await self._read(self._key(checked("tenant", optional(text), tenant))))[0] / self._scale
 
     async def reserve(self, claim: Claim) -> None:
         tenant = claim.ctx.tenant
         cap = self._cap(tenant) if callable(self._cap) else self._cap
-        total = checked(self._what, number(0), await cap if inspect.isawaitable(cap) else cap)
+        total = checked(
+            f"{self._what} for the tenant {tenant!r}", number(0), await cap if inspect.isawaitable(cap) else cap
+        )
         async with self._queues.setdefault(tenant, asyncio.Lock()):  # One claim in each process asks the store.
             while not await self._try(claim, self._key(tenant), total):  # noqa: ASYNC110  Other processes cannot wake it.
                 await asyncio.sleep(random.uniform(0, 2 * _WAIT_S))
@@ -97,18 +103,33 @@ class TenantBudget:
         before = claim.max_tokens, claim.limited_by, claim.implicit_cap
         amount = fit(claim, self._unit, total, spent / self._scale, reserved / self._scale, claim.ctx)
         if amount is None:
-            for reservation_id, held in await self._database.read(_EXPIRED, {"key": key}):
-                await self._database.write(_LAPSE, {"key": key, "id": reservation_id, "amount": held})
+            await self._lapse_expired(key)
             return False
         reservation = _Reservation(key, new_id(), self._whole(amount))
-        if await self._database.write(
-            _RESERVE, {**reservation._asdict(), "used": spent + reserved, "lease_s": self._keeper.lease_s}
-        ):
+        parameters = {**reservation._asdict(), "used": spent + reserved, "lease_s": self._keeper.lease_s}
+        try:
+            taken = await self._database.write(_RESERVE, parameters)
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                await self._settle(reservation, 0)
+            raise
+        if taken:
             self._open[claim] = reservation
             self._keeper.reservations.add(reservation.id)
             return True
         claim.max_tokens, claim.limited_by, claim.implicit_cap = before
         return False
+
+    async def _lapse_expired(self, key: str) -> None:
+        """After an outage every reservation looks expired, so its owner first gets time to renew it."""
+        rows, now = await self._database.read(_EXPIRED, {"key": key}), time.monotonic()
+        since = {name: self._expired_since.get(key, {}).get(name, now) for name, _ in rows}
+        self._expired_since.pop(key, None)
+        for name, held in rows:
+            if now - since[name] < self._keeper.lease_s / 2 or name in self._keeper.reservations:
+                self._expired_since[key] = since
+            else:
+                await self._database.write(_LAPSE, {"key": key, "id": name, "amount": held})
 
     async def _settle(self, reservation: _Reservation, cost: int) -> None:
         self._keeper.reservations.discard(reservation.id)

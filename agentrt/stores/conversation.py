@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from attrs import frozen
 
 from agentrt.core.conversation import Conversation, new_id
-from agentrt.core.errors import ConfigError, StoreError
+from agentrt.core.errors import ConfigError, ConversationBusy, StoreError
 from agentrt.core.transcript import Transcript
 from agentrt.core.writer import Progress, Writer
 from agentrt.stores.database import Row, key_of
@@ -87,6 +87,9 @@ class StoredConversation(Conversation):
         copy._transcript = await self.transcript()
         return copy
 
+    def _busy(self) -> ConversationBusy:
+        return ConversationBusy(f"{super()._busy()}; if its process has died, its lease lapses within lease_s")
+
     def _sibling(self) -> Conversation:
         return StoredConversation(self._keeper, new_id(), self.tenant)
 
@@ -102,7 +105,10 @@ class StoredConversation(Conversation):
         last, self._last_writer = self._last_writer, None
         unchanged = last is not None and last.closed_cleanly and last.fence == fence
         transcript = last.transcript if last and unchanged else await self._load(count)
-        seq, attempts, shown = json.loads(progress)
+        try:
+            seq, attempts, shown = json.loads(progress)
+        except (ValueError, TypeError):
+            raise StoreError(f"conversation {self.id!r} is damaged, and was left untouched") from None
         writer = self._last_writer = StoredWriter(self._keeper, self, self._key, transcript, fence)
         writer.progress = Progress(seq, attempts, tuple(shown))
         return writer

@@ -72,7 +72,9 @@ class Keeper:
                 await asyncio.wait([ended])
 
     async def _renew(self, now: float) -> None:
-        if due := [writer for writer in self.writers.values() if now - writer.renewed >= self.lease_s / 8]:
+        if due := [
+            writer for writer in self.writers.values() if writer.renewed and now - writer.renewed >= self.lease_s / 8
+        ]:
             keys, fences = json.dumps([w.key for w in due]), json.dumps([w.fence for w in due])
             rows = await self.database.write(
                 (_RENEW_LEASES,), {"keys": keys, "fences": fences, "lease_s": self.lease_s}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, Unpack
 
@@ -82,13 +83,28 @@ class _Postgres:
             if self._pool is None:
                 raise StoreError("the store is not open: use `async with PostgresStore(...) as store`")
             try:
-                rows: Sequence[Row] = await self._pool.fetch(query, *values, timeout=self._reconnect_s)
-                return rows
+                return await self._fetch(self._pool, query, values)
             except self._errors as error:
                 deadline = deadline or loop.time() + self._reconnect_s
                 if not str(getattr(error, "sqlstate", "08")).startswith(_PASSING_STATES) or loop.time() >= deadline:
                     raise StoreError(f"the PostgreSQL store failed: {_described(error)}") from None
             await asyncio.sleep(0.1)
+
+    async def _fetch(self, pool: Any, query: str, values: list[Any]) -> Sequence[Row]:
+        connection = None
+        try:
+            async with asyncio.timeout(self._reconnect_s):
+                connection = await pool.acquire()
+                rows: Sequence[Row] = await connection.fetch(query, *values)
+                return rows
+        except (TimeoutError, asyncio.CancelledError):
+            if connection is not None:  # Or the pool would wait for a silent server to confirm the cancellation.
+                with suppress(self._driver.InterfaceError):
+                    connection.terminate()
+            raise
+        finally:
+            if connection is not None:
+                await pool.release(connection)
 
 
 async def _no_reset(_: object) -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Sequence
 
 from agentrt.core.conversation import new_id
 from agentrt.core.errors import ConfigError, EventsUnavailable, StoreError
-from agentrt.core.events import Event, RunStarted
+from agentrt.core.events import Event, RunCompleted, RunFailed, RunStarted
 from agentrt.core.fields import checked, integer
 from agentrt.core.fields import text as _text
 from agentrt.core.messages import UserMessage
@@ -23,7 +23,7 @@ _EVENTS = f"""SELECT data FROM agentrt_events WHERE run = :run AND last_seq > :a
     ORDER BY last_seq LIMIT {_PAGE}"""
 _OF_RUN = "FROM agentrt_conversations WHERE run_id = :run_id AND tenant = :tenant"
 _STATUS = f"SELECT state, lease_until > {{now}}, progress {_OF_RUN}"
-_LAST = "SELECT max(last_seq) FROM agentrt_events WHERE run = :run AND expires > {now}"
+_LAST = "SELECT data FROM agentrt_events WHERE run = :run AND expires > {now} ORDER BY last_seq DESC LIMIT 1"
 _SIGNAL = f"""INSERT INTO agentrt_signals SELECT :id, fence, :data, 'sent', {{now}} + 3600
     {_OF_RUN} AND lease_until > {{now}}
     ON CONFLICT (id) DO UPDATE SET data = :data RETURNING fence"""
@@ -89,10 +89,16 @@ class StoredRun:
             raise StoreError(f"the events of run {self.id} are damaged: {error}") from None
 
     async def _check_complete(self, after: int, progress: str | None) -> None:
-        if progress is None:  # It is not its conversation's newest run, so only its events show that it exists.
-            if not after or (await self._database.read(_LAST, {"run": self._key}))[0][0] is None:
-                raise EventsUnavailable(f"there is no run {self.id!r}, or its events have expired")
-        elif after <= json.loads(progress)[0]:
+        """The follower must have had a terminal event, and it must be the run's last."""
+        last = self._decoded(await self._database.read(_LAST, {"run": self._key}))[-1:]
+        if progress is None and not last:
+            raise EventsUnavailable(f"this tenant has no run {self.id!r}, or its events have expired")
+        if progress is None and not isinstance(last[0], RunCompleted | RunFailed):
+            raise EventsUnavailable(f"run {self.id} was interrupted, and a newer run has replaced it")
+        end = last[0].seq if progress is None else json.loads(progress)[0] + 1
+        if after > max([end, *(event.seq for event in last)]):
+            raise EventsUnavailable(f"run {self.id} has no event {after}")
+        if after < end:
             raise EventsUnavailable(f"the events of run {self.id} after {after} have expired or were not kept")
 
     async def _signal(self, steering: str | None) -> bool:

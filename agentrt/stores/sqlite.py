@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
-from agentrt.core.errors import StoreError
+from agentrt.core.errors import ConfigError, StoreError
 from agentrt.stores import schema
 from agentrt.stores.database import Parameters, Row
 from agentrt.stores.store import Store, StoreOptions
@@ -28,6 +28,8 @@ class SQLiteStore(Store):
     """A store in one file, which several processes on one machine may share."""
 
     def __init__(self, path: str | os.PathLike[str], **options: Unpack[StoreOptions]) -> None:
+        if not isinstance(path, str | os.PathLike) or str(path) in ("", ":memory:") or "://" in str(path):
+            raise ConfigError("SQLiteStore takes a file's path, not a URL; for memory, use a plain Conversation")
         super().__init__(_SQLite(Path(path).expanduser().absolute()), **options)
 
 

@@ -115,6 +115,6 @@ def _tenant(value: object) -> str | None:
 
 
 def _condition(state: State | None) -> str:
-    if state is not None and state not in STATES:
+    if state is not None and state not in tuple(STATES):
         raise ConfigError(f"state must be one of {', '.join(STATES)}, not {state!r}")
     return "TRUE" if state is None else STATES[state]

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from agentrt.core.conversation import Conversation, new_id
-from agentrt.core.errors import AgentError, ConversationBusy
+from agentrt.core.errors import AgentError, ConversationBusy, StoreError
 from agentrt.core.events import Event
 from agentrt.core.transcript import Transcript
 from agentrt.core.writer import DetachedRun, Writer
@@ -60,6 +60,7 @@ class StoredWriter(Writer):
 
     def detach(self) -> DetachedRun:
         self._logging = True
+        self._collect_events()
         self._logger = asyncio.create_task(self._log_events())
         return StoredRun(self._keeper, self.transcript.run.start.run_id, self._tenant)
 
@@ -129,6 +130,10 @@ class StoredWriter(Writer):
 
     async def _send(self, statements: tuple[str, ...], parameters: dict[str, Any]) -> None:
         self._unconfirmed, sent = (statements, parameters), time.monotonic()
+        if not self._writes and not self.releasing:
+            if self._keeper.closing:
+                raise self.lose(StoreError("the store is closed, and takes no new run"))
+            self._keeper.writers[self.fence] = self
         try:
             accepted = await self._keeper.database.write(statements, parameters)
         except AgentError as error:
@@ -141,8 +146,6 @@ class StoredWriter(Writer):
             parameters["write"],
             sent,
         )
-        if not self.releasing:
-            self._keeper.writers[self.fence] = self
 
     def _next_write(self) -> tuple[tuple[str, ...], dict[str, Any]]:
         from agentrt.core.codec import dump_entry, dump_event

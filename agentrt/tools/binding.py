@@ -37,6 +37,7 @@ class Binding:
         self.validator = Validator(spec.schema, derived=spec.hints is not None)
         parameters = parameters_of(spec.fn)
         self._positional = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
+        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._contexts: list[str] = []
         self._accepted: set[str] | None = None
         for parameter in parameters:
@@ -74,6 +75,9 @@ class Binding:
         for name in () if self._accepted is None else given.keys() - self._accepted:
             raise Invalid(f"{name[:100]!r} was unexpected")
         return dict(given)
+
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {**{name: value for name, value in self._defaults.items() if name not in self._contexts}, **arguments}
 
     async def call(self, arguments: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
         for name in self._contexts:

@@ -81,6 +81,7 @@ class _Execution:
             self.call = evolve(self.call, name=name)
         if ctx.policy.invalid_args is InvalidArgsPolicy.NORMALIZE and (tool := self._tool()) is not None:
             self.call = repaired(self.call, tool)
+        self._result: ToolResult | None = None
         self.began: float | None = None
         self.failure: Exception | None = None
 
@@ -105,13 +106,17 @@ class _Execution:
                 self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")
             return ToolResult.rejected(call, f"Invalid arguments for {tool.name}: {error}")
         if (tool.needs_approval or self._state.requests) and (
-            instead := await gate(self._state, call, tool, self._ctx, self._context)
+            instead := await gate(self._state, call, arguments, tool, self._ctx, self._context)
         ):
             return instead
+        if self._state.requests and self._result is not None and not tool.idempotent:
+            return self._result  # Middleware is trying again, and an approval is for one run of the tool.
         self._ctx.check_deadline()
         await self._ctx.append(ToolStart(self._state.call.id, time.time()))
         self._announce_start()
-        return await self._invoke(tool, arguments)
+        self._result = ToolResult.unknown(call)  # In case middleware interrupts it.
+        self._result = await self._invoke(tool, arguments)
+        return self._result
 
     def _tool(self) -> Tool | None:
         hidden = not self._state.offered and self.call.name == self._state.call.name

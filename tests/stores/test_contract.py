@@ -53,7 +53,7 @@ async def test_tenants_are_kept_apart_and_conversations_are_paged_and_deleted(ad
         run = await talker(0).stream("go", conversation=store.conversation("1", tenant="a")).detach()
         await EventRecorder().read(run.follow())
         assert not await store.run(run.id, tenant="b").cancel()
-        with pytest.raises(StoreError, match="no run"):
+        with pytest.raises(StoreError, match="has no run"):
             await anext(store.run(run.id, tenant="b").follow())
         with pytest.raises(ConfigError, match="tenant"):
             await talker().run("go", conversation=store.conversation("1", tenant="a"), tenant="b")
@@ -241,3 +241,44 @@ async def test_a_new_period_starts_afresh(address):
         await talker(0, meters=[budget]).run("go")
         await asyncio.sleep(0.5)
         assert await budget.spent(None) == 0
+
+
+async def test_budgets_listed_in_different_orders_do_not_wait_for_each_other(address):
+    async with store_at(address) as store:
+        budgets = [store.budget(tokens=10_000, period=period) for period in ("day", "month")]
+        agents = [talker(0, meters=meters) for meters in (budgets, budgets[::-1])]
+        results = await asyncio.wait_for(asyncio.gather(*(agent.run("go") for agent in agents * 3)), 10)
+        assert {result.stop_cause for result in results} == {StopCause.COMPLETED}
+
+
+@pytest.mark.parametrize("at", ["entries", "used"])
+async def test_a_cancellation_during_a_commit_leaves_nothing_held(address, at):
+    async with store_at(address) as store:
+        write, conversation = store._database.write, store.conversation("c")
+
+        async def interrupted(statements, parameters):
+            rows = await write(statements, parameters)
+            if at in parameters:
+                store._database.write = write
+                running.cancel()
+                await asyncio.sleep(1)
+            return rows
+
+        store._database.write = interrupted
+        running = asyncio.create_task(talker(meters=[store.budget(tokens=10**5)]).run("go", conversation=conversation))
+        await asyncio.wait([running])
+        assert (await conversation.info()).state == "idle"
+        assert not await store._database.read("SELECT 1 FROM agentrt_budgets WHERE reserved > 0", {})
+
+
+async def test_a_follower_is_told_of_a_run_that_was_replaced_and_of_a_wrong_cursor(address):
+    async with store_at(address, drain_s=0) as store:
+        first = await talker().stream("go", conversation=store.conversation("c")).detach()
+        await asyncio.sleep(0.1)
+    async with store_at(address) as store:
+        handle = Agent(ScriptedModel([Reply(["x"] * 3000)])).stream("more", conversation=store.conversation("c"))
+        second = await handle.detach()
+        assert (await handle.result()).output == (await EventRecorder().read(second.follow())).text
+        for following, says in ((store.run(first.id).follow(), "replaced"), (second.follow(9999), "no event 9999")):
+            with pytest.raises(StoreError, match=says):
+                await EventRecorder().read(following)

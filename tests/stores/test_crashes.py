@@ -6,6 +6,7 @@ import signal
 import sys
 from collections import Counter
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.stores.worker import LEASE_S, spender, working_agent
 from tests.support.databases import store_at
 
 pytestmark = pytest.mark.real_time
+BACKENDS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
 
 
 async def worker(job, address, folder, number):
@@ -138,3 +140,24 @@ async def test_a_write_that_is_sent_twice_counts_once(address, tmp_path):
         store._database.write = twice
         await working_agent(tmp_path).stream("go", conversation=store.conversation("c0")).detach()
         await finish(store, tmp_path, 0)
+
+
+async def test_a_database_that_goes_silent_fails_the_run_in_bounded_time(postgres):
+    async def freeze() -> None:
+        await asyncio.sleep(0.3)  # Lets the store's own queries end.
+        frozen.extend(int(pid) for (pid,) in await store._database.read(BACKENDS, {}))
+        frozen.append(int((Path(postgres.folder) / "data/postmaster.pid").read_text().split()[0]))
+        for pid in frozen:
+            os.kill(pid, signal.SIGSTOP)
+
+    frozen = []
+    async with store_at(postgres.new_database(), reconnect_s=0.5) as store:
+        try:
+            with pytest.raises(StoreError, match="TimeoutError"):
+                run = Agent(ScriptedModel([call("freeze")]), tools=[freeze]).run(
+                    "go", conversation=store.conversation()
+                )
+                await asyncio.wait_for(run, 10)
+        finally:
+            for pid in frozen:
+                os.kill(pid, signal.SIGCONT)

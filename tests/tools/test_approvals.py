@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import pytest
 from attrs import evolve
 
@@ -107,3 +109,31 @@ async def test_a_new_prompt_denies_what_is_pending():
     with pytest.raises(ConfigError, match="not pending"):
         await agent.resume(paused.conversation, approvals={paused.pending[0].id: Approve()})
     assert ran == []
+
+
+async def test_the_rule_sees_every_default():
+    @dataclass
+    class Options:
+        force: bool = True
+
+    def wipe(options: Options, paths: tuple[str, ...] = ("all",)) -> None: ...
+
+    seen = []
+    agent = Agent(
+        ScriptedModel([call("wipe", options={})]), tools=[tool(wipe, needs_approval=lambda a, _: not seen.append(a))]
+    )
+    assert (await agent.run("go")).pending and seen == [{"options": {"force": True}, "paths": ["all"]}]
+
+
+async def test_middleware_that_tries_again_does_not_run_an_approved_tool_twice():
+    async def again(made, ctx, call_next):
+        await call_next(made)
+        return await call_next(made)
+
+    agent, ran = bank(call("pay"), "Done.", tool_middleware=[again])
+    paused = await agent.run("go")
+    approvals = {paused.pending[0].id: Approve()}
+    with pytest.raises(ConfigError, match="no tool pay"):
+        await Agent(agent.model).resume(paused.conversation, approvals=approvals)
+    await agent.resume(paused.conversation, approvals=approvals)
+    assert ran == [500]
