@@ -86,6 +86,11 @@ class ToolContext(Generic[Deps]):
 class ToolError(Exception):
     """Raised by a tool to give the model this message as an error result."""
 
+    def __init__(self, message: object = "", *, unknown: bool = False) -> None:
+        super().__init__(message)
+        self.unknown = unknown
+        """The call may have had its effect all the same, as when a connection dies after a request was sent."""
+
 
 class FinishRun(Exception):
     """Raised by a tool to complete the run with `output`, once the turn's other calls end."""

@@ -140,7 +140,8 @@ class _Execution:
         except FinishRun as finish:
             return ToolResult(call.id, call.name, to_text(finish.output), "finished", value=finish.output)
         except ToolError as error:
-            return ToolResult(call.id, call.name, to_text(str(error)) or "The tool failed.", "error", exception=error)
+            outcome: Outcome = "unknown" if error.unknown else "error"
+            return ToolResult(call.id, call.name, to_text(str(error)) or "The tool failed.", outcome, exception=error)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, Verdict) or is_cancellation(error) or self._ctx.is_ended_by(error):
                 raise

@@ -138,13 +138,14 @@ class Link:
 
     def _failed(self, error: Exception) -> ToolError:
         fault = self._explain(error)
+        unknown = False
         if isinstance(fault, NotRun):
             verdict = "The tool was not run."
         elif isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
             verdict = "The call was refused."
         else:
-            verdict = "The outcome is unknown: the call may or may not have taken effect."
-        failure = ToolError(f"{verdict} MCP server: {fault}")
+            verdict, unknown = "The outcome is unknown: the call may or may not have taken effect.", True
+        failure = ToolError(f"{verdict} MCP server: {fault}", unknown=unknown)
         if detail := self.detail():
             failure.add_note(detail.removeprefix("; "))
         return failure
