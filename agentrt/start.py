@@ -52,7 +52,11 @@ class Start:
         if goes_on:
             own = overrides.resumed(state.start, own, "deps" in self.options)
         blueprint = overrides.apply(self.blueprint, own)
-        names = None if isinstance(blueprint.policy.unknown_tool, Rewrite) else [tool.name for tool in blueprint.tools]
+        names = (
+            None
+            if not resumed or isinstance(blueprint.policy.unknown_tool, Rewrite)
+            else [tool.name for tool in blueprint.tools]
+        )
         decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript, names)
         if self.prompt is None and not resumed and not writer.transcript.awaits_answer:
             raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")

@@ -102,7 +102,11 @@ def _report(result: RunResult[Any], seconds: float, display: Display, *, stored:
     if result.stop_cause is StopCause.AWAITING_APPROVAL:
         for call in result.pending:
             display.note(f"needs approval: {call_text(call.name, call.arguments)}", "yellow")
-        advice = "run again on one with --resume" if stored else "use --store to answer later"
+        advice = (
+            "run the same command on one, with --resume in place of the prompt"
+            if stored
+            else "use --store to answer later"
+        )
         display.note(f"{summary}. Only a terminal can approve; {advice}.", "yellow")
         return Status.AWAITING_APPROVAL
     if not _is_whole(result):

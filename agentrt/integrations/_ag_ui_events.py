@@ -102,7 +102,8 @@ class Translator:
                 yield from self._call(event)
             case events.ToolCompleted():
                 yield from self._call(event)
-                yield self._result(event)
+                if event.outcome != "paused":
+                    yield self._result(event)
             case events.ApprovalRequested():
                 yield from self._call(event)
                 self._interrupts[event.approval_id] = _interrupt(event)
@@ -178,7 +179,9 @@ def _is_from(message_id: str, first: events.Event) -> bool:
 
 
 def _interrupt(event: events.ApprovalRequested) -> Json:
+    # A sub-agent's request belongs to the call of that agent, so the interrupt itself says what is asked for.
     return {
+        "metadata": {"name": event.name, "arguments": event.arguments or {}},
         "id": event.approval_id,
         "reason": "tool_call",
         "toolCallId": event.call_id,

@@ -55,6 +55,8 @@ class SSEResponse(_Response):
         keep_alive_s: float = 15,
         headers: Mapping[str, str] | None = None,
     ) -> None:
+        if not (isinstance(run, RunHandle) or hasattr(run, "follow")):
+            raise ConfigError("a response takes agent.stream(...), or `await agent.stream(...).detach()`")
         if not keep_alive_s > 0:
             raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
         self._run, self._after, self._show, self._keep_alive_s = run, after, checked(show), keep_alive_s

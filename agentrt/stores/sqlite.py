@@ -80,7 +80,7 @@ class _SQLite:
         with suppress(FileExistsError):  # Not opened if it exists: closing any descriptor drops this process's locks.
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
         if size := self._path.stat().st_size:
-            with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", _BUSY_TIMEOUT_S, uri=True)) as probe:
+            with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", timeout=_BUSY_TIMEOUT_S, uri=True)) as probe:
                 probe.execute("BEGIN")
                 self._upgrade(probe)
                 if (
@@ -90,7 +90,7 @@ class _SQLite:
                     raise StoreError(f"{self._path} is damaged: {found.splitlines()[-1]}. It was left untouched.")
         else:
             self._path.chmod(0o600)
-        connection = sqlite3.connect(self._path, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self._path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
         try:
             _use_wal(connection)
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; BEGIN IMMEDIATE")

@@ -32,12 +32,10 @@ def decisions_for(approvals: object, transcript: Transcript, tools: Collection[s
             f"approval {str(call_id)[:80]!r} {state}; the pending ones are: {', '.join(pending) or 'none'}"
         )
     for call in transcript.open_calls if tools is not None else ():
-        if call.call.name not in (tools or ()) and any(
-            isinstance(approvals.get(asked.id), Approve) for asked in call.pending
+        if call.call.name not in (tools or ()) and not all(
+            isinstance(approvals.get(asked.id), Deny) for asked in call.pending
         ):
-            raise ConfigError(
-                f"this agent has no tool {call.call.name}, so approving its call would use the approval up"
-            )
+            raise ConfigError(f"a call of {call.call.name} is pending, and this agent has no tool {call.call.name}")
     return [_decision(call_id, approval) for call_id, approval in approvals.items()]
 
 

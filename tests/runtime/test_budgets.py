@@ -229,3 +229,11 @@ async def test_a_wrap_up_that_overflows_spends_nothing_on_a_summary(budget):
 
     agent = Agent(obeying(lambda _: 100, context_window=4096), tools=[work], config={"max_output_tokens": budget})
     assert (await agent.run("go", config={"loop_guard": False})).output == "So far."
+
+
+async def test_concurrent_attempts_together_never_pass_the_budget():
+    async def three(ctx):
+        await asyncio.gather(*(ctx.side_call("x", purpose="check") for _ in range(3)), return_exceptions=True)
+
+    config = {"max_output_tokens": 1000, "force_final_answer": False}
+    assert (await Agent(obeying(lambda _: 600), guards=[three], config=config).run("go")).usage.output_tokens == 1000

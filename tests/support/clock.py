@@ -22,6 +22,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         future.add_done_callback(self._thread_done)
         return future
 
+    async def shutdown_default_executor(self, *_):
+        await super().shutdown_default_executor()  # Its timeout would pass at once on this clock.
+
     def _thread_done(self, _):
         self.in_threads -= 1
 

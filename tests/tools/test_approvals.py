@@ -133,7 +133,8 @@ async def test_middleware_that_tries_again_does_not_run_an_approved_tool_twice()
     agent, ran = bank(call("pay"), "Done.", tool_middleware=[again])
     paused = await agent.run("go")
     approvals = {paused.pending[0].id: Approve()}
-    with pytest.raises(ConfigError, match="no tool pay"):
-        await Agent(agent.model).resume(paused.conversation, approvals=approvals)
+    for given in (approvals, {}):
+        with pytest.raises(ConfigError, match="no tool pay"):
+            await Agent(agent.model).resume(paused.conversation, approvals=given)
     await agent.resume(paused.conversation, approvals=approvals)
     assert ran == [500]

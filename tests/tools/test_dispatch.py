@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, FinishRun, StopCause, ToolCall, ToolContext, ToolError, tool
+from agentrt import Agent, FinishRun, Note, StopCause, ToolCall, ToolContext, ToolError, tool
 from agentrt.events import Custom, ToolCompleted
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from tests.support.clock import now
@@ -230,3 +230,12 @@ async def test_a_stray_cancellation_in_middleware_ends_the_run():
 def test_wrapping_a_tool_again_keeps_its_options():
     again = tool(tool(wait, name="pay", sequential=True), timeout_s=3)
     assert (again.name, again.sequential, again.timeout_s) == ("pay", True, 3)
+
+
+async def test_a_note_added_during_a_call_comes_after_the_turns_results():
+    async def chatty(ctx: ToolContext) -> None:
+        await ctx.run.append(Note("Meanwhile."))
+
+    model = ScriptedModel([[call("chatty"), call("wait", seconds=1)], "done"])
+    await Agent(model, tools=[chatty, wait]).run("go")
+    assert [message.role for message in model.requests[-1].messages] == ["user", "assistant", "tool", "tool", "note"]

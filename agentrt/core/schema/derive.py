@@ -142,7 +142,7 @@ class _Deriver:
         return {"$ref": f"#/$defs/{self._names[hint]}"}
 
     def _record(self, hint: Any, kind: type) -> Schema:
-        docstring = vars(kind).get("__doc__") or ""
+        docstring = own if isinstance(own := vars(kind).get("__doc__"), str) else ""
         is_generated = docstring.startswith(f"{kind.__name__}(")
         summary, described = describe("" if is_generated else docstring)
         schema = self.object(field._replace(description=described.get(field.name)) for field in hints.fields_of(hint))

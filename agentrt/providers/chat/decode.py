@@ -57,7 +57,10 @@ class ChatDecoder(Decoder):
             if delta := choice.get("delta"):
                 if self.finish == "stop" and (delta.get("content") or delta.get("tool_calls")):
                     self.finish = None  # The reply goes on, so it needs another end.
-                self._read_delta(delta)
+                if len(delta) == 1 and type(piece := delta.get("content")) is str and piece:
+                    self.text(piece)
+                else:
+                    self._read_delta(delta)
             if choice.get("finish_reason") or "error" in choice:
                 self._read_finish(choice)
 
@@ -91,15 +94,13 @@ class ChatDecoder(Decoder):
 
     def _read_delta(self, delta: Json) -> None:
         content = delta.get("content")
-        if len(delta) > 1 or content is None:
-            self._read_reasoning(delta)
+        self._read_reasoning(delta)
         if type(content) is str:
             if content:
                 self.text(content)
         elif content is not None:
             self._read_typed_parts(content)
-        if len(delta) > 1 or content is None:
-            self._read_rest(delta)
+        self._read_rest(delta)
 
     def _read_reasoning(self, delta: Json) -> None:
         name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
