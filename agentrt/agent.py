@@ -196,7 +196,7 @@ class Agent(Generic[Deps, Output]):
         """This agent as a tool that takes a `task`. Give it a `description`; the other options are those of `tool`."""
         if not options.get("description"):
             raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
-        return agent_as_tool(self._blueprint, self._clock, dict(options))
+        return agent_as_tool(self._blueprint, self._clock, self.aclose, dict(options))
 
     def subscribe(self, *, capture: Capture = None) -> Subscription:
         """Use as `async with agent.subscribe() as events`, for the events of every run but their deltas."""
@@ -212,6 +212,9 @@ class Agent(Generic[Deps, Output]):
         """Let async subscribers catch up, and release connections. The agent may be used again."""
         await self._blueprint.bus.flush()
         await self._models.aclose()
+        for tool in self.tools:
+            if isinstance(getattr(tool.fn, "blueprint", None), Blueprint):  # A sub-agent.
+                await vars(tool.fn)["aclose"]()
 
     def _handle(
         self,

@@ -83,8 +83,8 @@ def _models_of(blueprint: Blueprint) -> Iterator[Model]:
     summarisers = [layer.model for layer in blueprint.layers if isinstance(layer, Compaction) and layer.model]
     yield from map(blueprint.resolve_model, (blueprint.model, *(fallback.models if fallback else ()), *summarisers))
     for tool in blueprint.tools:
-        if "agent" in tool.memo:
-            yield from _models_of(tool.memo["agent"])
+        if isinstance(child := getattr(tool.fn, "blueprint", None), Blueprint):
+            yield from _models_of(child)
 
 
 async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:

@@ -6,14 +6,15 @@ and a resumed parent resumes the child.
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from agentrt.core.approvals import Answer, Approval, ApprovalDecision, Approve, Deny, PendingCall
 from agentrt.core.conversation import Conversation
-from agentrt.core.entries import ChildEntry, Entry
+from agentrt.core.entries import ChildEntry, Entry, ToolStart
 from agentrt.core.errors import AgentError, ConfigError, LimitExceeded
 from agentrt.core.events import Event
-from agentrt.core.messages import UserMessage
+from agentrt.core.messages import Response, UserMessage
 from agentrt.core.result import RunResult
 from agentrt.core.tool import Tool, ToolContext, ToolError
 from agentrt.core.transcript import Transcript
@@ -58,7 +59,9 @@ class _ChildConversation(Conversation):
         return self._writer
 
 
-def agent_as_tool(blueprint: Blueprint, clock: Clock | None, options: dict[str, Any]) -> Tool:
+def agent_as_tool(
+    blueprint: Blueprint, clock: Clock | None, close: Callable[[], Awaitable[None]], options: dict[str, Any]
+) -> Tool:
     async def delegate(ctx: ToolContext, task: Task) -> Any:
         parent = ctx.run
         assert isinstance(parent, Run)
@@ -77,16 +80,27 @@ def agent_as_tool(blueprint: Blueprint, clock: Clock | None, options: dict[str, 
             async with RunHandle[Any](conversation, start.open) as run:
                 result = await run.result()
         except AgentError as error:
-            if parent.is_ended_by(error):
+            if parent.is_ended_by(error) or (
+                isinstance(error, ConfigError) and error.partial is None
+            ):  # It never began.
                 raise
-            raise ToolError(f"The agent failed with {type(error).__name__}.") from error
+            raise ToolError(f"The agent failed with {type(error).__name__}.{_work_done(call)}") from error
         return await _outcome(result, parent, call)
 
     if not options.setdefault("name", blueprint.name):
         raise ConfigError("a sub-agent needs a name: use Agent(..., name=...)")
-    made = tool(delegate, **{"idempotent": True, **options})  # To run it again is to resume it.
-    made.memo["agent"] = blueprint
+    made = tool(delegate, **{**options, "idempotent": True})  # To run it again is to resume it.
+    vars(delegate).update(blueprint=blueprint, aclose=close)  # On the function, so that a copy of the tool has them.
     return made
+
+
+def _work_done(call: OpenCall) -> str:
+    """So that the parent does not simply delegate again, and have the same effects twice."""
+    calls = {
+        made.id: made.name for entry in call.child_entries if isinstance(entry, Response) for made in entry.tool_calls
+    }
+    names = dict.fromkeys(calls[entry.call_id] for entry in call.child_entries if isinstance(entry, ToolStart))
+    return f" It had already used these tools, whose effects may stand: {', '.join(names)}." if names else ""
 
 
 def _check_depth(parent: Run) -> None:
@@ -111,7 +125,9 @@ async def _outcome(result: RunResult[Any], parent: Run, call: OpenCall) -> Any:
         return result.output
     if result.stop_cause is not StopCause.AWAITING_APPROVAL:
         said = f" It last said: {result.text}" if result.text else ""
-        raise ToolError(f"The agent stopped with {result.stop_cause.name} before it had finished.{said}")
+        raise ToolError(
+            f"The agent stopped with {result.stop_cause.name} before it had finished.{_work_done(call)}{said}"
+        )
     for asked in result.pending:
         if (approval_id := f"{call.call.id}/{asked.id}") not in [known.id for known in call.requests]:
             await request(parent, call.call.id, PendingCall(approval_id, asked.name, asked.arguments))

@@ -1,19 +1,24 @@
 """The jobs of `wide.py`. Replies come from a mock transport in this process, so that any size can be scripted."""
 
 import asyncio
+import io
 import json
 import os
+import ssl
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import httpx
-
+import trustme
+import uvloop
 from agentrt import Agent, Conversation, Image, Usage, tool
+from agentrt.cli.commands import execute
 from agentrt.integrations.asgi import SSEResponse
 from agentrt.providers import Anthropic, Gemini, OpenAIChat, OpenAIResponses
 from agentrt.stores import SQLiteStore
@@ -21,7 +26,7 @@ from agentrt.testing import Reply, ScriptedModel, call
 
 sys.path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 from tests.support.dialects import reply
-from tests.support.server import Seen, call_delta, streamed
+from tests.support.server import Seen, Server, call_delta, streamed
 
 Job = Callable[[], Awaitable[object]]
 Jobs = AsyncIterator[Job]
@@ -58,7 +63,9 @@ def served(*replies: Any, dialect: Any = OpenAIChat) -> Any:
         kind, body = bodies.pop(0) if len(bodies) > 1 else bodies[0]
         return httpx.Response(200, headers={"content-type": kind}, content=pieces(body))
 
-    return dialect("m", base_url="http://127.0.0.1", http_client=httpx.AsyncClient(transport=httpx.MockTransport(respond)))
+    return dialect(
+        "m", base_url="http://127.0.0.1", http_client=httpx.AsyncClient(transport=httpx.MockTransport(respond))
+    )
 
 
 DONE = reply(OpenAIChat, "Done.")
@@ -170,7 +177,10 @@ async def typed(size: int) -> Jobs:
 
 @case("compacting {} entries", 1000)
 async def compacting(size: int) -> Jobs:
-    conversation, model = await history(size, Conversation()), ScriptedModel(lambda _: Reply("None.", usage=Usage(9, output_tokens=1)))
+    conversation, model = (
+        await history(size, Conversation()),
+        ScriptedModel(lambda _: Reply("None.", usage=Usage(9, output_tokens=1))),
+    )
     yield partial(finish, Agent(model, config={"compact_at_tokens": 5}), conversation=conversation)
 
 
@@ -226,3 +236,37 @@ async def delegating(size: int) -> Jobs:
     child = Agent(served(DONE), name="child").as_tool(description="Helps.")
     first = reply(OpenAIChat, calls=[(f"c{n}", "child", {"task": str(n)}) for n in range(size)])
     yield partial(finish, Agent(served(first, DONE), tools=[child]))
+
+
+@case("{} turns on a socket with TLS, server included", 100, tls=True, loop=asyncio.new_event_loop)
+@case("{} turns on a socket under uvloop, server included", 100, tls=False, loop=uvloop.new_event_loop)
+@case("{} turns on a socket, server included", 100, tls=False, loop=asyncio.new_event_loop)
+async def sockets(size: int, tls: bool, loop: Any) -> Jobs:
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    step, done = (answer(Seen("", {}, b"{}")) for answer in (calling("echo"), DONE))
+
+    async def runs() -> None:
+        async with Server(*[*[step] * 9, done] * (size // 10), ssl=context if tls else None) as server:
+            agent = Agent(OpenAIChat("m", base_url=server.url), tools=[echo])
+            for _ in range(size // 10):
+                await finish(agent)
+
+    def on_its_own_loop() -> None:
+        with asyncio.Runner(loop_factory=loop) as runner:
+            runner.run(runs())
+
+    with authority.cert_pem.tempfile() as path, patch.dict(os.environ, SSL_CERT_FILE=path):
+        yield partial(asyncio.to_thread, on_its_own_loop)
+
+
+@case("`agentrt show` of {} entries", 400)
+async def showing(size: int) -> Jobs:
+    def show(path: str) -> None:
+        with redirect_stdout(io.StringIO()):
+            assert execute(["show", path, "c"]) == 0
+
+    with tempfile.TemporaryDirectory() as folder:
+        async with SQLiteStore(f"{folder}/db") as store:
+            await history(size, store.conversation("c"))
+        yield partial(asyncio.to_thread, show, f"{folder}/db")

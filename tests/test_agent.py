@@ -2,11 +2,15 @@ import subprocess
 import sys
 
 import pytest
+import uvloop
 
 import agentrt
 from agentrt import Agent, AgentConfig, ConfigError, Conversation, PayloadCapture, RunPolicy
 from agentrt.events import ToolCompleted
+from agentrt.providers import OpenAIChat
 from agentrt.testing import EventRecorder, ScriptedModel, call
+from tests.support.runs import read
+from tests.support.server import Server, streamed, whole, wire_call
 
 MODEL = ScriptedModel([])
 
@@ -91,3 +95,19 @@ assert not {"structlog", "pydantic", "jsonschema"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_it_runs_on_uvloop():
+    async def converse():
+        async with Server(whole(None, [wire_call("ping")]), streamed("Do", "ne.")) as server:
+            agent = Agent(OpenAIChat("m", base_url=server.url), tools=[agentrt.tool(lambda: "pong", name="ping")])
+            return await read(agent.stream("go"))
+
+    events, result = uvloop.run(converse())
+    assert events.text == result.output == "Done."
+
+
+def test_importing_agentrt_loads_no_optional_library():
+    optional = "mcp opentelemetry temporalio asyncpg genai_prices click rich starlette pydantic".split()
+    program = f"import sys, agentrt; print(sorted(set({optional}) & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

@@ -57,6 +57,7 @@ async def test_a_child_gets_deps_and_tenant_and_its_spend_and_events_reach_the_p
     [
         ([Reply("Half", finish="length")], {}, "stopped with TRUNCATED before it had finished. It last said: Half"),
         ([ModelError("SECRET")], {}, "failed with ModelError."),
+        ([call("whoami"), ModelError("x")], {"tools": [whoami]}, "whose effects may stand: whoami."),
         ([], {"policy": {"limits": {"max_model_calls": 0}}}, "failed with LimitExceeded."),
     ],
 )
@@ -140,3 +141,32 @@ def test_a_wrong_sub_agent_fails_when_built():
     ]:
         with pytest.raises(ConfigError, match=says):
             build()
+
+
+async def test_a_childs_approval_is_neither_lost_nor_shared():
+    paid = []
+
+    def pay(cents: int) -> None:
+        paid.append(cents)
+
+    pay = tool(pay, needs_approval=True)
+    first = [ToolCall("a", "helper", {"task": "Pay."}), ToolCall("a/b", "pay", {"cents": 999})]
+    agent = lead(helper([ToolCall("b", "pay", {"cents": 1}), "Paid."], tools=[pay]), pay, first=first)
+    paused = await agent.run("go")
+    small = next(pending for pending in paused.pending if pending.arguments == {"cents": 1})
+    assert "stopped at pay" in (await continued(Conversation.from_json(paused.conversation.to_json())))[2].text
+    with pytest.raises(ConfigError, match="no tool pay"):
+        await lead(helper([]), pay).resume(paused.conversation, approvals={small.id: Approve()})
+    assert len((await agent.resume(paused.conversation)).pending) == 1 and paid == [1]
+
+
+async def test_closing_a_parent_closes_its_children():
+    seen = EventRecorder()
+
+    async def slow(event):
+        await asyncio.sleep(1)
+        seen(event)
+
+    async with lead(tool(helper(["x"], subscribers=[slow]), timeout_s=9)) as agent:
+        await agent.run("go")
+    assert seen.names[-1] == "RunCompleted"

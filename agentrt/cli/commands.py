@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +98,10 @@ def execute(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         return _fail(error.format_message(), Status.MISTAKE)
     except (KeyboardInterrupt, asyncio.CancelledError):
-        return _fail("interrupted", Status.INTERRUPTED)
+        _fail("interrupted", Status.INTERRUPTED)
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(Status.INTERRUPTED)  # All is closed. A normal exit would wait for any sync tool's thread.
     except BrokenPipeError:
         return Status.PIPE_CLOSED
     except OSError as error:

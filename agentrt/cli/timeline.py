@@ -11,11 +11,21 @@ from rich.text import Text
 
 from agentrt import Note, Response, ToolResult, Usage, UserMessage
 from agentrt.cli.text import cached, call_text, money, one_line, safe, tokens, totals, when
-from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
-from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, Fork, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
-from agentrt.core.plan import Plan
 from agentrt.core.request import TURN
+from agentrt.entries import (
+    ApprovalDecision,
+    ApprovalRequest,
+    ChildEntry,
+    Compacted,
+    Entry,
+    Fork,
+    Plan,
+    RunEnd,
+    RunStart,
+    Spend,
+    ToolStart,
+    WrapUpStart,
+)
 
 _LONGEST_TEXT = 300
 _DECISIONS = {"approve": "approved", "deny": "denied", "answer": "answered"}

@@ -39,6 +39,9 @@ class OpenCall:
     def result_so_far(self) -> ToolResult:
         if self.result is not None:
             return self.result
+        if self.started and self.pending:
+            names = ", ".join(request.name for request in self.pending)
+            return ToolResult.unknown(self.call, f"stopped at {names}, which the user did not approve and did not run")
         if self.started:
             return ToolResult.unknown(self.call)
         why = "it was denied, as the user went on without approving it" if self.pending else "the run ended first"

@@ -244,7 +244,14 @@ class Run(RunContext):
         """Give each call an id that no other call in the conversation has, and mark those not offered."""
         calls, taken, offered = [], set[str](), self.offered_tools()
         for call in reply.tool_calls:
-            if not call.id or call.id in taken or call.id in self.transcript.call_ids:
+            # An approval's id is built from call ids with these two characters.
+            if (
+                not call.id
+                or "/" in call.id
+                or "#" in call.id
+                or call.id in taken
+                or call.id in self.transcript.call_ids
+            ):
                 call = evolve(call, id=new_call_id())
             taken.add(call.id)
             calls.append(call)

@@ -145,6 +145,8 @@ class _Execution:
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, Verdict) or is_cancellation(error) or self._ctx.is_ended_by(error):
                 raise
+            if isinstance(error, ConfigError) and self._state.child_entries and error.partial is None:
+                raise  # A sub-agent that cannot be resumed must keep its work and its approvals.
             if timeout is not None and timeout.expired():
                 return evolve(ToolResult.unknown(call, f"timed out after {tool.timeout_s:g} s"), exception=error)
             ids = {"run_id": self._ctx.run_id, "call_id": call.id, "tool": tool.name}

@@ -470,3 +470,10 @@ asyncio.run(client.__aenter__())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stderr.endswith("pip install 'agentrt[mcp]'\n")
+
+
+async def test_an_argument_that_cannot_be_sent_fails_only_its_own_call():
+    async with unruly() as client:
+        tools = await client.tools()
+        assert "surrogate" in (await told(tools, "do", text="\ud83d")).text
+        assert (await told(tools, "do")).outcome == "ok"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import json
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
@@ -80,6 +81,10 @@ class Link:
             self._release()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> object:
+        try:  # Or the SDK would fail in the writer that all calls share.
+            json.dumps(arguments, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ToolError("The tool was not run: an argument holds half of a Unicode surrogate pair.") from None
         self._calls += 1
         try:
             result = await (await self.ready()).call_tool(name, arguments)
