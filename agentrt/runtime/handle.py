@@ -171,6 +171,7 @@ class RunHandle(Generic[Output]):
             terminal = terminal_event(run, cause, error)
         run.publish(terminal)
         self._keep_outcome(cause, error, answer)
+        run.release()
 
     async def _close(self, cause: StopCause, error: BaseException | None) -> Event:
         run, recorded = self._run, None

@@ -107,6 +107,12 @@ class Run(RunContext):
     def is_ended_by(self, error: BaseException) -> bool:
         return isinstance(error, LimitExceeded) and any(error.run_id == run.run_id for run in self.lineage)
 
+    def release(self) -> None:
+        """Drop the references that lead back here, so that the run and its `deps` are freed without the collector."""
+        if not self.attempting:
+            self._stack, self.meters = _after_the_end, []
+            del self.deltas
+
     def open_with(self, *entries: Entry) -> None:
         self._opening = entries
         for entry in entries:
@@ -261,3 +267,7 @@ class Run(RunContext):
         return evolve(
             reply, tool_calls=tuple(calls), not_offered=not_offered, model=reply.model or self.blueprint.model.name
         )
+
+
+async def _after_the_end(request: Request) -> Response:
+    raise ConfigError("the run has ended, so it can make no more calls")

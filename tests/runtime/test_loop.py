@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -263,3 +265,18 @@ async def test_a_new_message_or_a_fork_is_answered_by_a_new_run():
 async def test_a_prompt_that_a_guard_refused_never_reaches_the_model():
     result = await Agent(ScriptedModel([]), guards=[lambda ctx: Stop(StopCause.REFUSED)]).run("forbidden")
     assert [message.text for message in await continued(result.conversation)] == ["next"]
+
+
+async def test_a_finished_run_lets_go_of_its_deps_at_once():
+    class Deps: ...
+
+    deps, agent = Deps(), Agent(ScriptedModel([call("add", a=1, b=1), "2"]), tools=[add])
+    watch = weakref.ref(deps)
+    gc.disable()
+    try:
+        result = await agent.run("go", deps=deps, config={"max_output_tokens": 999})
+        del deps
+        await asyncio.sleep(0)
+        assert result.output == "2" and watch() is None
+    finally:
+        gc.enable()
