@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 def main() -> None:
     if not (find_spec("click") and find_spec("rich")):
-        sys.exit("agentrt: the command line needs click and rich: install agentrt with the `cli` extra")
+        sys.exit("agentrt: the command line needs click and rich: install the extra agentrt[cli]")
     from agentrt.cli.commands import execute
 
     sys.exit(execute(sys.argv[1:]))

@@ -47,7 +47,7 @@ async def _postgres_has_store(dsn: str) -> bool:
     try:
         import asyncpg
     except ImportError:
-        raise ConfigError("PostgreSQL needs asyncpg: install agentrt with the `postgres` extra") from None
+        raise ConfigError("PostgreSQL needs asyncpg: install the extra agentrt[postgres]") from None
     try:
         probe = await asyncpg.connect(dsn, timeout=_CONNECT_TIMEOUT_S)
         try:

@@ -44,7 +44,7 @@ def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
 def unpriced(name: str) -> ConfigError:
     return ConfigError(
         f"a cap in money such as max_cost_usd needs the prices of {name}: "
-        "pass prices=Prices(...) to that model, or install the `prices` extra if it is a listed one"
+        "pass prices=Prices(...) to that model, or install the extra agentrt[prices] if it is a listed one"
     )
 
 

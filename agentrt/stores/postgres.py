@@ -40,7 +40,7 @@ class _Postgres:
         try:
             self._driver = await imports.load("asyncpg")
         except ImportError:
-            raise ConfigError("PostgresStore needs asyncpg: install agentrt with the `postgres` extra") from None
+            raise ConfigError("PostgresStore needs asyncpg: install the extra agentrt[postgres]") from None
         self._errors = (
             self._driver.PostgresError,
             self._driver.InterfaceError,

@@ -147,4 +147,4 @@ main()
 """
     ended = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
-    assert "`cli` extra" in ended.stderr
+    assert "agentrt[cli]" in ended.stderr

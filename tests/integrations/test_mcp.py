@@ -469,7 +469,7 @@ sys.modules["mcp"] = None
 asyncio.run(client.__aenter__())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stderr.endswith("pip install 'agentrt[mcp]'\n")
+    assert done.stderr.endswith("install the extra agentrt[mcp]\n")
 
 
 async def test_an_argument_that_cannot_be_sent_fails_only_its_own_call():

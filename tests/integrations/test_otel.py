@@ -429,4 +429,4 @@ agent.run_sync("Go")
 
 def test_a_missing_extra_says_what_to_install():
     done = python("import sys; sys.modules['opentelemetry'] = None; import agentrt.integrations.otel")
-    assert done.stderr.endswith("install agentrt with the `otel` extra\n")
+    assert done.stderr.endswith("install the extra agentrt[otel]\n")

@@ -296,4 +296,4 @@ assert "temporalio" not in sys.modules
 sys.modules["temporalio"] = None
 import agentrt.integrations.temporal"""
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert errors.endswith("pip install 'agentrt[temporal]'\n")
+    assert errors.endswith("install the extra agentrt[temporal]\n")

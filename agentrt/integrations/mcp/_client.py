@@ -167,7 +167,7 @@ async def _load_sdk() -> None:
     try:
         await asyncio.to_thread(importlib.import_module, "agentrt.integrations.mcp._link")
     except ImportError as error:
-        raise ConfigError("MCP tools need version 2 of the MCP SDK: pip install 'agentrt[mcp]'") from error
+        raise ConfigError("MCP tools need version 2 of the MCP SDK: install the extra agentrt[mcp]") from error
 
 
 def _origin(url: str) -> str:

@@ -3,7 +3,7 @@
 try:
     import opentelemetry.trace  # noqa: F401
 except ImportError as error:
-    raise ImportError("tracing needs opentelemetry-api: install agentrt with the `otel` extra") from error
+    raise ImportError("tracing needs opentelemetry-api: install the extra agentrt[otel]") from error
 
 from agentrt.integrations.otel._observer import Tracing
 

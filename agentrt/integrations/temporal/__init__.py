@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("temporalio") is None:
-    raise ImportError("agentrt.integrations.temporal needs Temporal's SDK: pip install 'agentrt[temporal]'")
+    raise ImportError("agentrt.integrations.temporal needs Temporal's SDK: install the extra agentrt[temporal]")
 
 from agentrt.integrations.temporal._activities import agent_activities
 from agentrt.integrations.temporal._client import TemporalRun
