@@ -13,7 +13,7 @@ from attrs import define
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, Fork, RunEnd, RunStart, Spend, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, Fork, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.plan import Plan
 from agentrt.core.usage import NO_USAGE, Usage
@@ -76,6 +76,8 @@ class RunState:
             if entry.outcome == "finished" and self.finished_by is None:
                 self.finished_by, self.text = entry, entry.text
                 self.outcome, self.whole = StopCause.COMPLETED, True
+        elif isinstance(entry, ToolStart):
+            self.last_seen = entry.time
         elif isinstance(entry, UserMessage):
             if self.end is not None and self.outcome is not None:
                 self.superseded = True

@@ -9,7 +9,7 @@ from attrs import define, evolve, field
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, RunEnd, RunStart, ToolStart, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.render import clip
 from agentrt.core.verdicts import StopCause
@@ -70,6 +70,8 @@ class View:
         return (*self._messages, *(call.result_so_far() for call in self.calls.values()), *self._after_calls)
 
     def add(self, entry: Entry) -> None:
+        if type(entry) is Spend:
+            return
         if isinstance(entry, Response):
             self._add_reply(entry)
         elif isinstance(entry, ToolResult):

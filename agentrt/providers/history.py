@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from attrs import field, frozen
@@ -143,16 +144,19 @@ def rendered(
     return forms
 
 
-def in_order(forms: Iterable[Rendered]) -> list[tuple[str, bytes]]:
-    ordered: list[tuple[str, bytes]] = []
-    waiting: list[tuple[str, bytes]] = []
-    for role, data, after_results in forms:
-        if waiting and role != "tool":
+def in_order(forms: list[Rendered]) -> list[Rendered]:
+    """With whatever must wait for a turn's results placed after them."""
+    if not any(map(itemgetter(2), forms)):
+        return forms
+    ordered: list[Rendered] = []
+    waiting: list[Rendered] = []
+    for form in forms:
+        if form.role != "tool":
             ordered += waiting
             waiting = []
-        ordered.append((role, data))
-        if after_results:
-            waiting.append(("user", after_results))
+        ordered.append(form)
+        if form.after_results:
+            waiting.append(Rendered("user", form.after_results))
     return ordered + waiting
 
 
@@ -175,7 +179,7 @@ class Turns:
     def join(self, forms: list[Rendered]) -> list[Any]:
         pieces: list[Any] = []
         model_spoke = None
-        for role, data in in_order([self._opening, *forms] if forms and forms[0].role == "assistant" else forms):
+        for role, data, _ in in_order([self._opening, *forms] if forms and forms[0].role == "assistant" else forms):
             if (role == "assistant") is model_spoke:
                 pieces.append(data)
             elif data:

@@ -158,7 +158,7 @@ class HttpModel(Model):
 
     async def _exchange(self, url: httpx.URL, body: bytes, decoder: Decoder, sink: Sink) -> Response:
         connections = None if self._client is not None else await pool.acquire(self, self._server)
-        watchdog = Watchdog(self._first_token_s)
+        watchdog = Watchdog(self._first_token_s, self._idle_s)
         reading = Reading(self._where, decoder, sink, watchdog, self._idle_s)
         response = None
         try:

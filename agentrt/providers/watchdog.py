@@ -10,10 +10,12 @@ from typing import Any, Self
 class Watchdog:
     """Raises `TimeoutError` out of its block when the time allowed has passed."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, later_s: float) -> None:
+        """`later_s` is what `allow` will usually be given. The timer starts no later, so it need not move."""
         self._loop = asyncio.get_running_loop()
         self._timeout = asyncio.timeout(None)
         self._deadline = self._loop.time() + seconds
+        self._first_check = self._loop.time() + min(seconds, later_s)
         self._timer: asyncio.TimerHandle | None = None
         self._fires_at = math.inf
         self.paused = False
@@ -23,19 +25,19 @@ class Watchdog:
         """Count from now."""
         self._deadline, self.paused = self._loop.time() + seconds, False
         if self._deadline < self._fires_at:
-            self._arm()
+            self._arm(self._deadline)
 
-    def _arm(self) -> None:
+    def _arm(self, when: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._fires_at = self._deadline
-        self._timer = self._loop.call_at(self._deadline, self._fire)
+        self._fires_at = when
+        self._timer = self._loop.call_at(when, self._fire)
 
     def _fire(self) -> None:
         if self.paused:
             self._fires_at = math.inf
         elif self._deadline > self._fires_at:
-            self._arm()
+            self._arm(self._deadline)
         else:
             self._fires_at = -math.inf
             self._timeout.reschedule(self._loop.time())
@@ -45,7 +47,7 @@ class Watchdog:
 
     async def __aenter__(self) -> Self:
         await self._timeout.__aenter__()
-        self._arm()
+        self._arm(self._first_check)
         return self
 
     async def __aexit__(self, *exc_info: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import Any
 
 from agentrt.core.jsonio import dumps, loads
@@ -12,7 +13,7 @@ from agentrt.core.tool import Tool
 from agentrt.providers import answers, history, media
 from agentrt.providers.history import CACHE_MARK, Json, Rendered, Target
 
-_FILLER = b',{"role":"assistant","content":"OK."}'
+_FILLER = Rendered.of("assistant", [{"role": "assistant", "content": "OK."}])
 
 
 def encode(request: Request, target: Target, streamed: bool) -> bytes:
@@ -67,12 +68,12 @@ def _messages(request: Request, target: Target) -> list[bytes]:
     forms = history.rendered(request.messages, target, _message)
     if marks and history.marks_newest(request):
         forms[-1] = _marked(forms[-1])
-    last_role = ""
-    for role, data in history.in_order(forms):
-        if role == "user" and last_role == "tool" and not target.quirks.user_after_tool:
-            pieces.append(_FILLER)
-        pieces.append(data)
-        last_role = role
+    forms = history.in_order(forms)
+    if not target.quirks.user_after_tool:
+        for position in range(len(forms) - 1, 0, -1):
+            if forms[position].role == "user" and forms[position - 1].role == "tool":
+                forms.insert(position, _FILLER)
+    pieces += map(itemgetter(1), forms)
     return history.without_first_comma(pieces)
 
 
