@@ -35,6 +35,8 @@ class _Postgres:
     def __init__(self, dsn: str, size: int, reconnect_s: float) -> None:
         self._dsn, self._size, self._reconnect_s = dsn, size, reconnect_s
         self._pool: Any = None
+        self._callers = 0
+        self._passed_on: list[Any] = []
 
     async def open(self) -> None:
         try:
@@ -54,7 +56,7 @@ class _Postgres:
             )
             async with pool.acquire() as connection, connection.transaction():
                 await _migrate(connection)
-            self._pool, pool = pool, None
+            self._pool, pool, self._turns = pool, None, asyncio.Semaphore(self._size)
         except ValueError:  # Its text may quote the password.
             raise ConfigError(
                 "the PostgreSQL DSN is not valid; it looks like postgresql://user@host/database"
@@ -69,7 +71,9 @@ class _Postgres:
         pool, self._pool = self._pool, None
         if pool is not None:
             try:
-                await asyncio.wait_for(pool.close(), self._reconnect_s)
+                async with asyncio.timeout(self._reconnect_s):
+                    await self._release_spare(pool)
+                    await pool.close()
             except TimeoutError:
                 pool.terminate()
 
@@ -91,11 +95,15 @@ class _Postgres:
             await asyncio.sleep(0.1)
 
     async def _fetch(self, pool: Any, query: str, values: list[Any]) -> Sequence[Row]:
+        """A sound connection goes straight to the next caller, as each trip through the pool costs a task."""
         connection = None
+        self._callers += 1
         try:
-            async with asyncio.timeout(self._reconnect_s):
-                connection = await pool.acquire()
+            async with asyncio.timeout(self._reconnect_s), self._turns:
+                connection = self._passed_on.pop() if self._passed_on else await pool.acquire()
                 rows: Sequence[Row] = await connection.fetch(query, *values)
+                self._passed_on.append(connection)
+                connection = None
                 return rows
         except (TimeoutError, asyncio.CancelledError):
             if connection is not None:  # Or the pool would wait for a silent server to confirm the cancellation.
@@ -103,8 +111,14 @@ class _Postgres:
                     connection.terminate()
             raise
         finally:
+            self._callers -= 1
             if connection is not None:
                 await pool.release(connection)
+            await self._release_spare(pool)
+
+    async def _release_spare(self, pool: Any) -> None:
+        while len(self._passed_on) > self._callers:
+            await pool.release(self._passed_on.pop())
 
 
 async def _no_reset(_: object) -> None:
