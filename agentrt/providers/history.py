@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from attrs import field, frozen
@@ -146,7 +146,7 @@ def rendered(
 
 def in_order(forms: list[Rendered]) -> list[Rendered]:
     """With whatever must wait for a turn's results placed after them."""
-    if not any(map(itemgetter(2), forms)):
+    if not any(map(attrgetter("after_results"), forms)):
         return forms
     ordered: list[Rendered] = []
     waiting: list[Rendered] = []

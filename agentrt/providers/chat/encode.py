@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 from agentrt.core.jsonio import dumps, loads
@@ -73,7 +73,7 @@ def _messages(request: Request, target: Target) -> list[bytes]:
         for position in range(len(forms) - 1, 0, -1):
             if forms[position].role == "user" and forms[position - 1].role == "tool":
                 forms.insert(position, _FILLER)
-    pieces += map(itemgetter(1), forms)
+    pieces += map(attrgetter("data"), forms)
     return history.without_first_comma(pieces)
 
 
