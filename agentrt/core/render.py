@@ -16,27 +16,35 @@ from agentrt.core.media import Media
 _LONGEST_INT_BITS = 14_000  # Python will not print an int of more than 4,300 digits.
 _COMPOUND = object()
 _SCALARS = frozenset({str, bool, type(None)})
+_NUMBERS = frozenset({int, float})
+_LARGE = 2**63
 
 
 def to_text(value: object, media: list[Media] | None = None) -> str:
     """A string as it is, anything else as JSON. Images and PDFs inside it are numbered, and added to `media`."""
-    plain = to_plain(value, (), media)
+    plain = to_plain(value, media)
     return well_formed(plain) if isinstance(plain, str) else dumps(plain).decode()
 
 
-def to_plain(value: object, parents: tuple[int, ...] = (), media: list[Media] | None = None) -> Any:
+def to_plain(value: Any, media: list[Media] | None = None, parents: list[int] | None = None) -> Any:
     """What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string."""
     kind = type(value)
-    if kind in _SCALARS:
-        return value
-    if kind is not dict and kind is not list and (simple := _simple(value, media)) is not _COMPOUND:
-        return simple
-    if id(value) in parents or len(parents) > MAX_DEPTH:
+    if kind is not dict and kind is not list:
+        if kind in _SCALARS or (kind in _NUMBERS and -_LARGE < value < _LARGE):
+            return value
+        if (simple := _simple(value, media)) is not _COMPOUND:
+            return simple
+    if parents is None:
+        parents = []
+    elif id(value) in parents or len(parents) > MAX_DEPTH:
         return "..."
+    parents.append(id(value))
     try:
-        return _open(value, (*parents, id(value)), media)
+        return _open(value, media, parents)
     except Exception:
         return f"<{kind.__name__}>"
+    finally:
+        parents.pop()
 
 
 def _simple(value: object, media: list[Media] | None) -> Any:
@@ -56,18 +64,24 @@ def _simple(value: object, media: list[Media] | None) -> Any:
     return _COMPOUND
 
 
-def _open(value: Any, parents: tuple[int, ...], media: list[Media] | None) -> Any:
+def _open(value: Any, media: list[Media] | None, parents: list[int]) -> Any:
     if type(value) is list:
-        return [item if type(item) in _SCALARS else to_plain(item, parents, media) for item in value]
+        items = []
+        for item in value:
+            items.append(item if type(item) in _SCALARS else to_plain(item, media, parents))
+        return items
     if type(value) is dict or isinstance(value, Mapping):
-        return {
-            key if type(key) is str else to_text(key): item
-            if type(item) in _SCALARS
-            else to_plain(item, parents, media)
-            for key, item in value.items()
-        }
+        fields = {}
+        for key, item in value.items():
+            plain = item if type(item) in _SCALARS else to_plain(item, media, parents)
+            fields[key if type(key) is str else to_text(key)] = plain
+        return fields
+    return _open_object(value, media, parents)
+
+
+def _open_object(value: Any, media: list[Media] | None, parents: list[int]) -> Any:
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return _open(value._asdict(), parents, media)
+        return _open(value._asdict(), media, parents)
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
@@ -78,17 +92,17 @@ def _open(value: Any, parents: tuple[int, ...], media: list[Media] | None) -> An
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if hasattr(value, "model_dump"):
-        return to_plain(value.model_dump(mode="json", by_alias=True), parents, media)
+        return to_plain(value.model_dump(mode="json", by_alias=True), media, parents)
     if dataclasses.is_dataclass(value):
-        return _open({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, parents, media)
+        return _open({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, media, parents)
     if attrs.has(type(value)):
-        return _open({field.alias: getattr(value, field.name) for field in attrs.fields(type(value))}, parents, media)
+        return _open({field.alias: getattr(value, field.name) for field in attrs.fields(type(value))}, media, parents)
     if isinstance(value, set | frozenset):
-        return sorted((to_plain(item, parents, media) for item in value), key=str)
+        return sorted((to_plain(item, media, parents) for item in value), key=str)
     if hasattr(value, "tolist"):
-        return to_plain(value.tolist(), parents, media)
+        return to_plain(value.tolist(), media, parents)
     if isinstance(value, list | tuple | deque | range | KeysView | ValuesView | ItemsView):
-        return [to_plain(item, parents, media) for item in value]
+        return [to_plain(item, media, parents) for item in value]
     return str(value)
 
 

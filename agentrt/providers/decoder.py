@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any, Literal
 
 from attrs import define, field
@@ -211,6 +212,8 @@ class Decoder(ABC):
     def _echo(self) -> Echo | None:
         if not (self.calls or self.paused or any(part.data for part in self.parts)):
             return None
+        if len(self.parts) == len(self.calls) and not any(part.data for part in self.parts):
+            return _plain_calls(self._target.origin, len(self.calls))
         blocks, end = [], len(self._text)
         first_text = next((part for part in self.parts if part.kind == "text"), None)
         for part in reversed(self.parts):
@@ -222,6 +225,12 @@ class Decoder(ABC):
                 length, end = sum(map(len, self._text[start:end])), start
             blocks.append(Block(part.kind, part.data, length))
         return Echo(self._target.origin, tuple(reversed(blocks)))
+
+
+@lru_cache(maxsize=256)
+def _plain_calls(origin: str, calls: int) -> Echo:
+    """Most replies have one of a few such echoes, so they share them."""
+    return Echo(origin, (Block("call"),) * calls)
 
 
 def text_of(value: Any) -> str:

@@ -8,20 +8,21 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, TypeGuard
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from agentrt.core.errors import ModelError
 from agentrt.core.jsonio import dumps
-from agentrt.core.media import Media
-from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, new_call_id
+from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, UserMessage, new_call_id
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
+from agentrt.providers.body import Body
 from agentrt.providers.hosts import Quirks
 
 Json = dict[str, Any]
+Render = Callable[[Message, Response | None, "Target"], Iterable[Json]]
+"""A message as JSON items. With a result, it also gets the reply that made the call."""
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -102,67 +103,66 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
     yield from (({}, call) for call in calls)
 
 
-class Rendered(NamedTuple):
-    """A message as JSON items, each after a comma."""
-
-    role: str
-    data: bytes
-    after_results: bytes = b""
-    """Items of the user's that must wait until every result of the turn has been given."""
-
-    @classmethod
-    def of(cls, role: str, items: Iterable[Json], after_results: Iterable[Json] = ()) -> Rendered:
-        return cls(role, _items(items), _items(after_results) if after_results else b"")
-
-
-def _items(items: Iterable[Json]) -> bytes:
-    return b"".join([b"," + dumps(item) for item in items])
-
-
 def rendered(
-    messages: Sequence[Message], target: Target, render: Callable[[Message, Response | None, Target], Rendered]
-) -> list[Rendered]:
-    """Each message as `render` gives it. With a result, `render` also gets the reply that made the call."""
+    messages: Sequence[Message], target: Target, render: Render, *, text_results: bool = False
+) -> tuple[Sequence[Message], Body]:
+    """The messages that are sent, and for each the JSON items that `render` gives, every item after a comma.
+
+    With `text_results`, a result's media follow the turn's results as a message of the user's.
+    """
     if messages and isinstance(last := messages[-1], Response) and not (last.paused and is_own(last, target)):
         messages = (*messages, Note(_CONTINUE))  # Some models refuse a prompt that ends with their own words.
     key = target.key
     forms: list[Any] = [message.memo.get(key) for message in messages]
-    position, reply = -1, None
-    for _ in range(forms.count(None)):
-        previous, position = position, forms.index(None, position + 1)
-        message = messages[position]
-        if message.role != "tool":
-            reply = message if isinstance(message, Response) else None
-        elif reply is None or previous != position - 1:
-            reply = next((m for before in range(position, -1, -1) if isinstance(m := messages[before], Response)), None)
+    forms.append(None)
+    known = forms.index(None)
+    # A result that is split is never rendered itself, so it is always among the rest.
+    if text_results and any(map(_has_attachments, messages[known:])):
+        messages = (*messages[:known], *_attachments_last(messages[known:]))
+    del forms[known:]
+    reply = next((m for before in range(known - 1, -1, -1) if isinstance(m := messages[before], Response)), None)
+    for message in messages[known:]:
+        if isinstance(message, Response):
+            reply = message
         try:
-            forms[position] = message.memo[key] = render(message, reply, target)
+            if key not in message.memo:
+                message.memo[key] = b"".join([b"," + dumps(item) for item in render(message, reply, target)])
         except ModelError as error:
-            if any(isinstance(later, Response) for later in messages[position:]):
+            if any(isinstance(later, Response) for later in messages[len(forms) :]):
                 raise ModelError(f"{error}. It is in an earlier turn: use another model, or fork before it") from None
             raise
-    return forms
+        forms.append(message.memo[key])
+    return messages, forms
 
 
-def in_order(forms: list[Rendered]) -> list[Rendered]:
-    """With whatever must wait for a turn's results placed after them."""
-    if not any(map(attrgetter("after_results"), forms)):
-        return forms
-    ordered: list[Rendered] = []
-    waiting: list[Rendered] = []
-    for form in forms:
-        if form.role != "tool":
-            ordered += waiting
+def _has_attachments(message: Message) -> TypeGuard[ToolResult]:
+    return isinstance(message, ToolResult) and not isinstance(message.content, str) and bool(message.media)
+
+
+def _attachments_last(messages: Sequence[Message]) -> Iterator[Message]:
+    waiting: list[Message] = []
+    for message in messages:
+        if message.role != "tool":
+            yield from waiting
             waiting = []
-        ordered.append(form)
-        if form.after_results:
-            waiting.append(Rendered("user", form.after_results))
-    return ordered + waiting
+        if _has_attachments(message):
+            if "split" not in message.memo:
+                label = f"Attached to the result of the tool {legal_name(message.name)}:"
+                message.memo["split"] = (
+                    evolve(message, content=result_text(message)),
+                    UserMessage((label, *message.media)),
+                )
+            message, attached = message.memo["split"]
+            waiting.append(attached)
+        yield message
+    yield from waiting
 
 
-def without_first_comma(items: list[bytes]) -> list[bytes]:
-    if items:
-        items[0] = items[0][1:]
+def without_first_comma(items: Body) -> Body:
+    for position, item in enumerate(items):
+        if item:
+            items[position] = item[1:]
+            break
     return items
 
 
@@ -174,16 +174,17 @@ class Turns:
             is_model: b']},{"role":"%b","%b":[' % (model_role.encode() if is_model else b"user", field_name)
             for is_model in (False, True)
         }
-        self._opening = Rendered.of("user", [opening])
+        self._opening = self._open[False], keep(opening)
 
-    def join(self, forms: list[Rendered]) -> list[Any]:
-        pieces: list[Any] = []
-        model_spoke = None
-        for role, data, _ in in_order([self._opening, *forms] if forms and forms[0].role == "assistant" else forms):
-            if (role == "assistant") is model_spoke:
+    def join(self, messages: Sequence[Message], forms: Body) -> Body:
+        greets = bool(messages) and messages[0].role == "assistant"
+        pieces: list[Any] = list(self._opening) if greets else []
+        model_spoke = False if greets else None
+        for message, data in zip(messages, forms, strict=True):
+            if (message.role == "assistant") is model_spoke:
                 pieces.append(data)
             elif data:
-                model_spoke = role == "assistant"
+                model_spoke = message.role == "assistant"
                 pieces += (self._open[model_spoke], memoryview(data)[1:])
         return [pieces[0][3:], *pieces[1:], b"]}"] if pieces else []
 
@@ -191,13 +192,6 @@ class Turns:
 def result_text(result: ToolResult) -> str:
     text = result.content if isinstance(result.content, str) else result.text
     return text if text and not text.isspace() else "(see the attachment)" if result.media else NO_OUTPUT
-
-
-def attachments(result: ToolResult) -> list[str | Media]:
-    """A result's media, labelled, for dialects whose results hold only text."""
-    if isinstance(result.content, str) or not result.media:
-        return []
-    return [f"Attached to the result of the tool {legal_name(result.name)}:", *result.media]
 
 
 def system_blocks(request: Request) -> list[Json]:
@@ -231,23 +225,3 @@ def rendered_tools(tools: Sequence[Tool], render: Callable[[Tool], object]) -> b
 def keep(value: object) -> bytes:
     """JSON to hold on to. It is copied, since orjson's own result takes 4 KB however short it is."""
     return bytes(memoryview(dumps(value)))
-
-
-def body(settings: dict[str, Any], target: Target, arrays: Mapping[str, list[bytes]]) -> bytes:
-    """A JSON object of `settings`, the user's `extra_body`, and `arrays` given as pieces of JSON text."""
-    pieces = [dumps(_merged(settings, target.extra_body) if target.extra_body else settings)[:-1]]
-    for name, items in arrays.items():
-        pieces += (b'"%b":[' % name.encode() if pieces == [b"{"] else b',"%b":[' % name.encode(), *items, b"]")
-    pieces.append(b"}")
-    return b"".join(pieces)
-
-
-def _merged(settings: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(settings)
-    for key, value in extra.items():
-        if value is None:
-            merged.pop(key, None)
-        else:
-            both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-            merged[key] = _merged(merged[key], value) if both else value
-    return merged

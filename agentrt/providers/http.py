@@ -20,6 +20,7 @@ from agentrt.core.messages import Response
 from agentrt.core.prices import Pricing, pricing
 from agentrt.core.request import Model, Request, Sink
 from agentrt.providers import answers, pool
+from agentrt.providers.body import Body, post
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.endpoint import locate
 from agentrt.providers.headers import Credential, Headers
@@ -67,7 +68,7 @@ _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
 class HttpModel(Model):
     _dialect: ClassVar[str]
     _default_host: ClassVar[str]
-    _encode: ClassVar[staticmethod[[Request, Target, bool], bytes]]
+    _encode: ClassVar[staticmethod[[Request, Target, bool], Body]]
     _decoder: ClassVar[type[Decoder]]
     _arrays: ClassVar[tuple[str, ...]]
     """The body's fields that the encoder fills from the request."""
@@ -156,7 +157,7 @@ class HttpModel(Model):
             error.args, error.usage = (self._presentable(message),), decoder.usage_so_far()
             raise
 
-    async def _exchange(self, url: httpx.URL, body: bytes, decoder: Decoder, sink: Sink) -> Response:
+    async def _exchange(self, url: httpx.URL, body: Body, decoder: Decoder, sink: Sink) -> Response:
         connections = None if self._client is not None else await pool.acquire(self, self._server)
         watchdog = Watchdog(self._first_token_s, self._idle_s)
         reading = Reading(self._where, decoder, sink, watchdog, self._idle_s)
@@ -177,16 +178,14 @@ class HttpModel(Model):
                 await connections.give_back()
         return reading.result()
 
-    async def _send(self, connections: pool.Pool | None, url: httpx.URL, body: bytes) -> httpx.Response:
+    async def _send(self, connections: pool.Pool | None, url: httpx.URL, body: Body) -> httpx.Response:
         headers = self._headers.fixed or await self._headers.with_token()
         if connections is None:
             timeout = httpx.Timeout(None, connect=self._client.timeout.connect)
-            request = self._client.build_request("POST", url, headers=headers, content=body, timeout=timeout)
+            request = self._client.build_request("POST", url, headers=headers, content=b"".join(body), timeout=timeout)
             response: httpx.Response = await self._client.send(request, stream=True, follow_redirects=False)
             return response
-        request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(body), extensions=_EXTENSIONS)
-        request.read()
-        return await connections.transport.handle_async_request(request)
+        return await connections.transport.handle_async_request(post(url, headers, body, _EXTENSIONS))
 
     def _failure(self, error: Exception, timed_out: bool, began: bool, answered: bool) -> ModelError:
         if timed_out and began:

@@ -79,7 +79,7 @@ class Run(RunContext):
         self._by_name: tuple[tuple[Tool, ...], dict[str, Tool]] = (), {}
         self._stack: CallNext = partial(attempt, self)
         for layer in reversed(blueprint.layers):
-            self._stack = partial(self._enter, layer, self._stack)
+            self._stack = _Link(self, layer, self._stack)
 
     @property
     def lineage(self) -> tuple[Run, ...]:
@@ -235,9 +235,6 @@ class Run(RunContext):
             stable_system=self._system[1],
         )
 
-    def _enter(self, layer: Layer, call_next: CallNext, request: Request) -> Awaitable[Response]:
-        return layer(self.note_request(request), self, call_next)
-
     def note_request(self, request: Request) -> Request:
         """Give the next layer a model object. The innermost request of a turn decides which tools were offered."""
         if isinstance(request.model, str):
@@ -267,6 +264,18 @@ class Run(RunContext):
         return evolve(
             reply, tool_calls=tuple(calls), not_offered=not_offered, model=reply.model or self.blueprint.model.name
         )
+
+
+class _Link:
+    """A layer in its place in the stack. One object, since the collector visits each for every waiting run."""
+
+    __slots__ = ("_call_next", "_layer", "_run")
+
+    def __init__(self, run: Run, layer: Layer, call_next: CallNext) -> None:
+        self._run, self._layer, self._call_next = run, layer, call_next
+
+    def __call__(self, request: Request) -> Awaitable[Response]:
+        return self._layer(self._run.note_request(request), self._run, self._call_next)
 
 
 async def _after_the_end(request: Request) -> Response:

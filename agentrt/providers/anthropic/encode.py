@@ -9,7 +9,8 @@ from agentrt.core.messages import Message, Response, ToolCall, ToolResult, UserM
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
 from agentrt.providers import history, media
-from agentrt.providers.history import Json, Rendered, Target
+from agentrt.providers.body import Body, json_object
+from agentrt.providers.history import Json, Target
 
 _MAX_TOKENS, _MAX_TOKENS_THINKING = 8192, 32_000
 _LEAST_THINKING_TOKENS = 1024
@@ -18,7 +19,7 @@ _MARK = b',"cache_control":{"type":"ephemeral"}}'
 _TURNS = history.Turns(b"content", "assistant", {"type": "text", "text": history.OPENING})
 
 
-def encode(request: Request, target: Target, streamed: bool) -> bytes:
+def encode(request: Request, target: Target, streamed: bool) -> Body:
     max_tokens = request.max_tokens or (_MAX_TOKENS_THINKING if request.reasons else _MAX_TOKENS)
     settings: Json = {"model": target.name, "max_tokens": max_tokens}
     if streamed:
@@ -39,11 +40,11 @@ def encode(request: Request, target: Target, streamed: bool) -> bytes:
         arrays["tools"] = [tools[:-1], _MARK] if request.cache_prompt else [tools]
         if request.tool_choice != "auto":
             settings["tool_choice"] = {"type": "none" if request.tool_choice == "none" else "any"}
-    forms = history.rendered(request.messages, target, _message)
+    messages, forms = history.rendered(request.messages, target, _message)
     if request.cache_prompt and history.marks_newest(request):
-        forms[-1] = Rendered("user", forms[-1].data[:-1] + _MARK)
-    arrays["messages"] = _TURNS.join(forms)
-    return history.body(settings, target, arrays)
+        forms[-1] = forms[-1][:-1] + _MARK
+    arrays["messages"] = _TURNS.join(messages, forms)
+    return json_object(settings, target.extra_body, arrays)
 
 
 def _thinking(request: Request, target: Target, max_tokens: int) -> Json | None:
@@ -73,17 +74,17 @@ def _tool(tool: Tool) -> object:
     return {**history.declared(tool), "input_schema": history.object_schema(tool)}
 
 
-def _message(message: Message, reply: Response | None, target: Target) -> Rendered:
+def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
     if isinstance(message, Response):
-        return Rendered.of("assistant", _reply(message, target))
+        return _reply(message, target)
     if not isinstance(message, ToolResult):
-        return Rendered.of("user", _parts(message.parts(), target))
+        return _parts(message.parts(), target)
     result = {
         "type": "tool_result",
         "tool_use_id": history.legal_id(message.call_id, reply, target),
         "content": _parts(message.parts(), target) if message.media else history.result_text(message),
     }
-    return Rendered.of("user", [{**result, "is_error": True} if message.is_error else result])
+    return [{**result, "is_error": True} if message.is_error else result]
 
 
 def _parts(parts: tuple[str | Media, ...], target: Target) -> list[Json]:

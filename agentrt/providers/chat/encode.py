@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from operator import attrgetter
 from typing import Any
 
 from agentrt.core.jsonio import dumps, loads
@@ -11,12 +10,13 @@ from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
 from agentrt.providers import answers, history, media
-from agentrt.providers.history import CACHE_MARK, Json, Rendered, Target
+from agentrt.providers.body import Body, json_object
+from agentrt.providers.history import CACHE_MARK, Json, Target
 
-_FILLER = Rendered.of("assistant", [{"role": "assistant", "content": "OK."}])
+_FILLER = b',{"role":"assistant","content":"OK."}'
 
 
-def encode(request: Request, target: Target, streamed: bool) -> bytes:
+def encode(request: Request, target: Target, streamed: bool) -> Body:
     settings: Json = {"model": target.name, **_reasoning(request, target)}
     if streamed:
         settings["stream"] = True
@@ -37,7 +37,7 @@ def encode(request: Request, target: Target, streamed: bool) -> bytes:
         if request.tool_choice != "auto":
             settings["tool_choice"] = request.tool_choice
     arrays["messages"] = _messages(request, target)
-    return history.body(settings, target, arrays)
+    return json_object(settings, target.extra_body, arrays)
 
 
 def _reasoning(request: Request, target: Target) -> Json:
@@ -58,48 +58,42 @@ def _reasoning(request: Request, target: Target) -> Json:
     return fields
 
 
-def _messages(request: Request, target: Target) -> list[bytes]:
+def _messages(request: Request, target: Target) -> Body:
     prefix = target.quirks.cache_marks_for
     marks = request.cache_prompt and prefix is not None and target.name.startswith(prefix)
-    pieces: list[bytes] = []
+    messages, pieces = history.rendered(request.messages, target, _message, text_results=True)
+    if marks and history.marks_newest(request):
+        pieces[-1] = _marked(pieces[-1])
+    if not target.quirks.user_after_tool:
+        for position in range(len(messages) - 1, 0, -1):
+            if messages[position - 1].role == "tool" and messages[position].role in ("user", "note"):
+                pieces.insert(position, _FILLER)
     if request.system:
         system = history.system_blocks(request) if marks else request.system
-        pieces.append(b"," + dumps({"role": "system", "content": system}))
-    forms = history.rendered(request.messages, target, _message)
-    if marks and history.marks_newest(request):
-        forms[-1] = _marked(forms[-1])
-    forms = history.in_order(forms)
-    if not target.quirks.user_after_tool:
-        for position in range(len(forms) - 1, 0, -1):
-            if forms[position].role == "user" and forms[position - 1].role == "tool":
-                forms.insert(position, _FILLER)
-    pieces += map(attrgetter("data"), forms)
+        pieces.insert(0, b"," + dumps({"role": "system", "content": system}))
     return history.without_first_comma(pieces)
 
 
-def _marked(form: Rendered) -> Rendered:
-    message = loads(form.data[1:])
+def _marked(form: bytes) -> bytes:
+    message = loads(form[1:])
     content = message["content"]
     message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
     message["content"][-1] |= CACHE_MARK
-    return form._replace(data=b"," + dumps(message))
+    return b"," + dumps(message)
 
 
 def _tool(tool: Tool) -> object:
     return {"type": "function", "function": {**history.declared(tool), "parameters": history.object_schema(tool)}}
 
 
-def _message(message: Message, reply: Response | None, target: Target) -> Rendered:
+def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
     if isinstance(message, Response):
-        return Rendered.of("assistant", [_reply(message, target)])
+        return [_reply(message, target)]
     if not isinstance(message, ToolResult):
         content = [_part(part, target) for part in message.parts()] if message.media else message.text
-        return Rendered.of("user", [{"role": "user", "content": content}])
+        return [{"role": "user", "content": content}]
     call_id = history.legal_id(message.call_id, reply, target)
-    result = {"role": "tool", "tool_call_id": call_id, "content": history.result_text(message)}
-    # A tool's message holds only text, so its media follow the turn's results as the user's.
-    attached = [_part(part, target) for part in history.attachments(message)]
-    return Rendered.of("tool", [result], [{"role": "user", "content": attached}] if attached else ())
+    return [{"role": "tool", "tool_call_id": call_id, "content": history.result_text(message)}]
 
 
 def _part(part: str | Media, target: Target) -> Json:

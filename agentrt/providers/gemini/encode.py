@@ -10,7 +10,8 @@ from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Effort, Request
 from agentrt.core.tool import Tool
 from agentrt.providers import history, media
-from agentrt.providers.history import Json, Rendered, Target
+from agentrt.providers.body import Body, json_object
+from agentrt.providers.history import Json, Target
 
 _LEVELS = {Effort.LOW: "LOW", Effort.MEDIUM: "MEDIUM", Effort.HIGH: "HIGH", Effort.XHIGH: "XHIGH", Effort.MAX: "XHIGH"}
 _BUDGETS = {Effort.LOW: 1024, Effort.MEDIUM: 8192, Effort.HIGH: 16384, Effort.XHIGH: 24576, Effort.MAX: 24576}
@@ -18,7 +19,7 @@ _NO_SIGNATURE = "skip_thought_signature_validator"
 _TURNS = history.Turns(b"parts", "model", {"text": history.OPENING})
 
 
-def encode(request: Request, target: Target, streamed: bool) -> bytes:
+def encode(request: Request, target: Target, streamed: bool) -> Body:
     config: Json = {}
     if request.max_tokens is not None:
         config["maxOutputTokens"] = request.max_tokens
@@ -46,8 +47,8 @@ def encode(request: Request, target: Target, streamed: bool) -> bytes:
     ):  # The first request again, with the newest token.
         settings.setdefault("continuationToken", token)
         messages = messages[:-1]
-    arrays["contents"] = _TURNS.join(history.rendered(messages, target, _message))
-    return history.body(settings, target, arrays)
+    arrays["contents"] = _TURNS.join(*history.rendered(messages, target, _message, text_results=True))
+    return json_object(settings, target.extra_body, arrays)
 
 
 def _thinking(request: Request, target: Target) -> Json:
@@ -74,16 +75,16 @@ def _tool(tool: Tool) -> object:
     return {**history.declared(tool), "parametersJsonSchema": history.object_schema(tool)}
 
 
-def _message(message: Message, reply: Response | None, target: Target) -> Rendered:
+def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
     if isinstance(message, Response):
-        return Rendered.of("assistant", _reply(message, target))
+        return _reply(message, target)
     if not isinstance(message, ToolResult):
-        return Rendered.of("user", [_part(part) for part in message.parts() if part] or [_part(history.NO_OUTPUT)])
+        return [_part(part) for part in message.parts() if part] or [_part(history.NO_OUTPUT)]
     response = {"error" if message.is_error else "output": history.result_text(message)}
     result: Json = {"name": history.legal_name(message.name), "response": response}
     if reply is not None and _has_ids(reply, target):
         result["id"] = message.call_id
-    return Rendered.of("tool", [{"functionResponse": result}], [_part(part) for part in history.attachments(message)])
+    return [{"functionResponse": result}]
 
 
 def _has_ids(reply: Response, target: Target) -> bool:

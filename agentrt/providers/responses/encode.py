@@ -8,10 +8,11 @@ from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
 from agentrt.providers import answers, history, media
-from agentrt.providers.history import Json, Rendered, Target
+from agentrt.providers.body import Body, json_object
+from agentrt.providers.history import Json, Target
 
 
-def encode(request: Request, target: Target, streamed: bool) -> bytes:
+def encode(request: Request, target: Target, streamed: bool) -> Body:
     settings: Json = {"model": target.name, "store": False}
     if streamed:
         settings["stream"] = True
@@ -34,26 +35,26 @@ def encode(request: Request, target: Target, streamed: bool) -> bytes:
         arrays["tools"] = [history.rendered_tools(request.tools, _tool)]
         if request.tool_choice != "auto":
             settings["tool_choice"] = request.tool_choice
-    items = [form.data for form in history.rendered(request.messages, target, _message) if form.data]
+    _, items = history.rendered(request.messages, target, _message)
     if request.system:  # Not `instructions`: the JSON mode looks for the word "json" only in the input.
         items.insert(0, b"," + dumps({"role": "system", "content": request.system}))
     arrays["input"] = history.without_first_comma(items)
-    return history.body(settings, target, arrays)
+    return json_object(settings, target.extra_body, arrays)
 
 
 def _tool(tool: Tool) -> object:
     return {"type": "function", **history.declared(tool), "parameters": history.object_schema(tool), "strict": False}
 
 
-def _message(message: Message, reply: Response | None, target: Target) -> Rendered:
+def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
     if isinstance(message, Response):
-        return Rendered.of("assistant", _reply(message, target))
+        return _reply(message, target)
     parts = [_part(part, target) for part in message.parts() if part] if message.media else None
     if isinstance(message, ToolResult):
         call_id = history.legal_id(message.call_id, reply, target)
         output = parts or history.result_text(message)
-        return Rendered.of("tool", [{"type": "function_call_output", "call_id": call_id, "output": output}])
-    return Rendered.of("user", [{"role": "user", "content": parts or message.text}])
+        return [{"type": "function_call_output", "call_id": call_id, "output": output}]
+    return [{"role": "user", "content": parts or message.text}]
 
 
 def _part(part: str | Media, target: Target) -> Json:
