@@ -8,58 +8,75 @@ import gc
 import sys
 import time
 import tracemalloc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from report import figure, header, row
-from wide_cases import CASES, Case
+from wide_cases import CASES, Case, Job, resources
+
+SAMPLES = 3
+TICK_S = 0.001
+Work = Callable[[], object]
 
 
-@contextmanager
-def holds() -> Iterator[list[float]]:
-    """The longest time that one callback of the event loop took."""
-    longest, run = [0.0], asyncio.Handle._run
+def cpu_seconds(work: Work) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
-    def timed(handle: asyncio.Handle) -> None:
-        start = time.perf_counter()
-        run(handle)
-        longest[0] = max(longest[0], time.perf_counter() - start)
 
-    asyncio.Handle._run = timed
+def peak_bytes(work: Work) -> float:
+    tracemalloc.start()
     try:
-        yield longest
+        work()
+        return tracemalloc.get_traced_memory()[1]
     finally:
-        asyncio.Handle._run = run
-
-
-async def sample(case: Case, size: int, *, memory: bool) -> tuple[float, float]:
-    """CPU seconds and the longest hold; or, with `memory`, the peak in bytes."""
-    async with case.prepare(size) as job:
-        gc.collect()
-        if memory:
-            tracemalloc.start()
-        with holds() as longest:
-            await asyncio.sleep(0)
-            start = time.process_time()
-            await job()
-            cpu = time.process_time() - start
-            await asyncio.sleep(0)
-        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    return (peak, 0) if memory else (cpu, longest[0])
 
 
-async def measure(case: Case) -> None:
-    await sample(case, case.size, memory=False)
-    cpu, hold = map(min, zip(*[await sample(case, case.size, memory=False) for _ in range(3)], strict=True))
-    large_cpu, _ = await sample(case, 10 * case.size, memory=False)
-    peak, large_peak = [(await sample(case, size, memory=True))[0] for size in (case.size, 10 * case.size)]
+async def longest_hold(job: Job) -> float:
+    """The longest that a timer, set again and again, waited between two of its calls."""
+    loop, ticks = asyncio.get_running_loop(), []
+
+    def tick() -> None:
+        nonlocal timer
+        ticks.append(time.perf_counter())
+        timer = loop.call_later(TICK_S, tick)
+
+    timer = loop.call_soon(tick)
+    await asyncio.sleep(0)
+    await job()
+    timer.cancel()
+    return max(map(float.__sub__, [*ticks[1:], time.perf_counter()], ticks))
+
+
+def measure(case: Case, runner: asyncio.Runner) -> None:
+    def least(meter: Callable[[Job], float], size: int, samples: int = SAMPLES) -> float:
+        figures = []
+        for _ in range(samples):
+            prepared = case.prepare(size)
+            job = runner.run(prepared.__aenter__())
+            try:
+                gc.collect()
+                figures.append(meter(job))
+            finally:
+                runner.run(prepared.__aexit__(None, None, None))
+        return min(figures)
+
+    def of_job(meter: Callable[[Work], float]) -> Callable[[Job], float]:
+        return meter if case.has_own_loop else lambda job: meter(lambda: runner.run(job()))
+
+    least(of_job(cpu_seconds), case.size, 1)
+    hold = "" if case.has_own_loop else figure(least(lambda job: runner.run(longest_hold(job)), case.size) * 1e3)
+    cpu, large_cpu = [least(of_job(cpu_seconds), size) for size in (case.size, 10 * case.size)]
+    peak, large_peak = [least(of_job(peak_bytes), size, 1) for size in (case.size, 10 * case.size)]
     growth = f"{large_cpu / cpu:.1f}x", f"{large_peak / peak:.1f}x"
-    row(case.title.format(f"{case.size:,}"), figure(cpu * 1e3), figure(hold * 1e3), figure(peak / 1e6), *growth)
+    row(case.title.format(f"{case.size:,}"), figure(cpu * 1e3), hold, figure(peak / 1e6), *growth)
 
 
 if __name__ == "__main__":
-    header("Wide", "job", "CPU ms", "longest hold ms", "peak MB", "CPU at 10x", "memory at 10x")
-    for case in CASES:
-        if not sys.argv[1:] or any(word in case.title for word in sys.argv[1:]):
-            asyncio.run(measure(case))
+    with resources():
+        header("Wide", "job", "CPU ms", "longest hold ms", "peak MB", "CPU at 10x", "memory at 10x")
+        for case in CASES:
+            if not sys.argv[1:] or any(word in case.title for word in sys.argv[1:]):
+                with asyncio.Runner(loop_factory=case.loop) as runner:
+                    measure(case, runner)

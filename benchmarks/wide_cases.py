@@ -1,34 +1,36 @@
-"""The jobs of `wide.py`. Replies come from a mock transport in this process, so that any size can be scripted."""
+"""The jobs of `wide.py`."""
 
 import asyncio
-import io
 import json
 import os
-import ssl
+import socket
 import sys
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, redirect_stdout
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-import httpx
-import trustme
 import uvloop
 from agentrt import Agent, Conversation, Image, Usage, tool
 from agentrt.cli.commands import execute
 from agentrt.integrations.asgi import SSEResponse
+from agentrt.integrations.mcp import MCPClient
 from agentrt.providers import Anthropic, Gemini, OpenAIChat, OpenAIResponses
-from agentrt.stores import SQLiteStore
+from agentrt.stores import PostgresStore, SQLiteStore
 from agentrt.testing import Reply, ScriptedModel, call
 
-sys.path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-from tests.support.dialects import reply
-from tests.support.server import Seen, Server, call_delta, streamed
+import databases
+from mcp_call import SERVER
+from wide_host import HOST
 
-Job = Callable[[], Awaitable[object]]
+# isort: split
+from tests.support.dialects import reply
+from tests.support.server import call_delta, streamed
+
+Job = Callable[[], Any]
+"""Async, unless its case has a loop of its own."""
 Jobs = AsyncIterator[Job]
 
 
@@ -36,36 +38,44 @@ class Case(NamedTuple):
     title: str
     size: int
     prepare: Callable[[int], AbstractAsyncContextManager[Job]]
+    loop: Callable[[], asyncio.AbstractEventLoop] | None
+    has_own_loop: bool
 
 
 CASES: list[Case] = []
+NEW_DATABASE: dict[str, databases.NewDatabase] = {}
 
 
-def case(title: str, size: int, **options: Any) -> Callable[[Any], Any]:
+@contextmanager
+def resources() -> Iterator[None]:
+    with (
+        HOST.running(),
+        databases.sqlite() as NEW_DATABASE["SQLite"],
+        databases.postgres() as NEW_DATABASE["PostgreSQL"],
+    ):
+        yield
+
+
+def case(
+    title: str, size: int, *, loop: Any = None, has_own_loop: bool = False, **options: Any
+) -> Callable[[Any], Any]:
     def register(prepare: Any) -> Any:
-        CASES.append(Case(title, size, partial(asynccontextmanager(prepare), **options)))
+        CASES.append(Case(title, size, partial(asynccontextmanager(prepare), **options), loop, has_own_loop))
         return prepare
 
     return register
 
 
-def served(*replies: Any, dialect: Any = OpenAIChat) -> Any:
-    """A model that gives these replies in turn, and then repeats the last."""
-    ready = [r(Seen("", {}, b"{}")) if callable(r) else r for r in replies]
-    bodies = [(http.content_type, b"".join(http.chunks)) for http in ready]
+def case_in_each_store(title: str, size: int) -> Callable[[Any], None]:
+    def register(prepare: Any) -> None:
+        for name, kind in (("SQLite", SQLiteStore), ("PostgreSQL", PostgresStore)):
+            case(f"{title} in {name}", size, new_store=lambda name=name, kind=kind: kind(NEW_DATABASE[name]()))(prepare)
 
-    async def pieces(body: bytes) -> AsyncIterator[bytes]:
-        for start in range(0, len(body), 2**16):
-            await asyncio.sleep(0)
-            yield body[start : start + 2**16]
+    return register
 
-    def respond(_: httpx.Request) -> httpx.Response:
-        kind, body = bodies.pop(0) if len(bodies) > 1 else bodies[0]
-        return httpx.Response(200, headers={"content-type": kind}, content=pieces(body))
 
-    return dialect(
-        "m", base_url="http://127.0.0.1", http_client=httpx.AsyncClient(transport=httpx.MockTransport(respond))
-    )
+def served(*replies: Any, dialect: Any = OpenAIChat, **options: Any) -> Any:
+    return dialect("m", base_url=HOST.script(*replies, **options))
 
 
 DONE = reply(OpenAIChat, "Done.")
@@ -103,7 +113,7 @@ async def many_tools(size: int) -> Jobs:
     yield partial(finish, Agent(served(*[calling("t0")] * 10, DONE), tools=tools))
 
 
-@case("building an agent with {} tools", 200)
+@case("Building an agent with {} tools", 200)
 async def building(size: int) -> Jobs:
     async def job() -> None:
         Agent(ScriptedModel([]), tools=[tool(echo, name=f"t{n}") for n in range(size)])
@@ -118,8 +128,12 @@ async def parallel(size: int, fn: Any) -> Jobs:
     yield partial(finish, Agent(served(calling("f", size), DONE), tools=[tool(fn, name="f")]))
 
 
-@case("a result of {} records", 20_000, make=lambda n: [{"id": i, "name": "x" * 20, "tags": [1.5]} for i in range(n)])
-@case("a result of {} MB", 5, make=lambda n: "é and text " * (n * 10**6 // 12))
+def megabytes(size: int) -> str:
+    return "é and text " * (size * 10**6 // 12)
+
+
+@case("A result of {} records", 20_000, make=lambda n: [{"id": i, "name": "x" * 20, "tags": [1.5]} for i in range(n)])
+@case("A result of {} MB", 5, make=megabytes)
 async def large_result(size: int, make: Any) -> Jobs:
     value = make(size)
 
@@ -163,7 +177,7 @@ async def subscribers(size: int, is_async: bool) -> Jobs:
     yield job
 
 
-@case("typed output of {} records", 1000)
+@case("Typed output of {} records", 1000)
 async def typed(size: int) -> Jobs:
     @dataclass
     class Line:
@@ -175,7 +189,7 @@ async def typed(size: int) -> Jobs:
     yield partial(finish, Agent(served(reply(OpenAIChat, answer)), output_type=list[Line]))
 
 
-@case("compacting {} entries", 1000)
+@case("Compacting {} entries", 1000)
 async def compacting(size: int) -> Jobs:
     conversation, model = (
         await history(size, Conversation()),
@@ -184,7 +198,7 @@ async def compacting(size: int) -> Jobs:
     yield partial(finish, Agent(model, config={"compact_at_tokens": 5}), conversation=conversation)
 
 
-@case("to_json and from_json of {} entries", 1000)
+@case("`to_json` and `from_json` of {} entries", 1000)
 async def saving(size: int) -> Jobs:
     conversation = await history(size, Conversation())
 
@@ -194,27 +208,40 @@ async def saving(size: int) -> Jobs:
     yield job
 
 
-@case("a turn after reopening {} entries in SQLite", 10_000)
-async def reopening(size: int) -> Jobs:
-    with tempfile.TemporaryDirectory() as folder:
-        async with SQLiteStore(f"{folder}/db") as store:
-            writer = await store.conversation("c")._open(None)  # In one commit, which is quicker than a real run.
-            for entry in await (await history(size, Conversation())).transcript():
+@case_in_each_store("{} turns", 20)
+async def durable(size: int, new_store: Any) -> Jobs:
+    agent = Agent(served(*[calling("echo")] * (size - 1), DONE), tools=[echo], config={"max_turns": size})
+    async with new_store() as store:
+        yield partial(finish, agent, conversation=store.conversation())
+
+
+@case_in_each_store("A result of {} MB", 5)
+async def large_stored_result(size: int, new_store: Any) -> Jobs:
+    async with asynccontextmanager(large_result)(size, megabytes) as job, new_store() as store:
+        yield partial(job, conversation=store.conversation())
+
+
+@case_in_each_store("A turn after reopening {} entries", 10_000)
+async def reopening(size: int, new_store: Any) -> Jobs:
+    async with new_store() as store:
+        writer = await store.conversation("c")._open(None)  # In one commit, which is quicker than a real run.
+        for _ in range(size // 1000):
+            for entry in await (await history(1000, Conversation())).transcript():
                 writer.stage(entry)
-            await writer.close()
-            yield partial(finish, Agent(served(DONE)), conversation=store.conversation("c"))
+        await writer.close()
+        del writer
+        yield partial(finish, Agent(served(DONE)), conversation=store.conversation("c"))
 
 
-@case("{} deltas, detached and followed in SQLite", 2000)
-async def following(size: int) -> Jobs:
+@case_in_each_store("{} deltas, detached and followed", 2000)
+async def following(size: int, new_store: Any) -> Jobs:
     async def job() -> None:
         run = await agent.stream("go", conversation=store.conversation()).detach()
         assert len([event async for event in run.follow()]) > size
 
     agent = Agent(served(streamed(*["word "] * size)))
-    with tempfile.TemporaryDirectory() as folder:
-        async with SQLiteStore(f"{folder}/db") as store:
-            yield job
+    async with new_store() as store:
+        yield job
 
 
 @case("{} deltas as Server-Sent Events", 2000)
@@ -225,48 +252,84 @@ async def sse(size: int) -> Jobs:
     yield lambda: SSEResponse(agent.stream("go"))(scope, asyncio.Event().wait, send)
 
 
-@case("{} calls of run_sync", 10)
+@case("{} calls of `run_sync`", 10, has_own_loop=True)
 async def scripts(size: int) -> Jobs:
     agent = Agent(served(DONE))
-    yield lambda: asyncio.to_thread(lambda: [agent.run_sync("go").output for _ in range(size)])
+    yield lambda: [agent.run_sync("go").output for _ in range(size)]
 
 
 @case("{} sub-agents", 16)
 async def delegating(size: int) -> Jobs:
-    child = Agent(served(DONE), name="child").as_tool(description="Helps.")
+    child = Agent(served(DONE, name="child"), name="child").as_tool(description="Helps.")
     first = reply(OpenAIChat, calls=[(f"c{n}", "child", {"task": str(n)}) for n in range(size)])
     yield partial(finish, Agent(served(first, DONE), tools=[child]))
 
 
-@case("{} turns on a socket with TLS, server included", 100, tls=True, loop=asyncio.new_event_loop)
-@case("{} turns on a socket under uvloop, server included", 100, tls=False, loop=uvloop.new_event_loop)
-@case("{} turns on a socket, server included", 100, tls=False, loop=asyncio.new_event_loop)
-async def sockets(size: int, tls: bool, loop: Any) -> Jobs:
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    step, done = (answer(Seen("", {}, b"{}")) for answer in (calling("echo"), DONE))
+@case("{} turns over TLS", 100, tls=True)
+@case("{} turns under uvloop", 100, tls=False, loop=uvloop.new_event_loop)
+@case("{} turns", 100, tls=False)
+async def turns(size: int, tls: bool) -> Jobs:
+    async def job() -> None:
+        for _ in range(size // 10):
+            await finish(agent)
 
-    async def runs() -> None:
-        async with Server(*[*[step] * 9, done] * (size // 10), ssl=context if tls else None) as server:
-            agent = Agent(OpenAIChat("m", base_url=server.url), tools=[echo])
-            for _ in range(size // 10):
-                await finish(agent)
-
-    def on_its_own_loop() -> None:
-        with asyncio.Runner(loop_factory=loop) as runner:
-            runner.run(runs())
-
-    with authority.cert_pem.tempfile() as path, patch.dict(os.environ, SSL_CERT_FILE=path):
-        yield partial(asyncio.to_thread, on_its_own_loop)
+    agent = Agent(served(*[calling("echo")] * 9, DONE, tls=tls), tools=[echo])
+    yield job
 
 
-@case("`agentrt show` of {} entries", 400)
+@asynccontextmanager
+async def mcp_over_http() -> AsyncIterator[MCPClient]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        descriptor = listener.fileno()
+        server = await asyncio.create_subprocess_exec(sys.executable, SERVER, str(descriptor), pass_fds=[descriptor])
+        try:
+            async with MCPClient.http(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp") as client:
+                yield client
+        finally:
+            server.kill()
+            await server.wait()
+
+
+async def mcp_calls(size: int, connect: Any, calls: Any) -> Jobs:
+    async def job() -> None:
+        transcript = await (await agent.run("go")).conversation.transcript()
+        assert [m.outcome for m in transcript.messages if m.role == "tool"] == ["ok"] * len(wanted)
+
+    wanted = calls(size)
+    async with connect() as client:
+        agent = Agent(served(reply(OpenAIChat, calls=wanted), DONE), tools=await client.tools(include=["add", "big"]))
+        yield job
+
+
+for over, connect in (("stdio", partial(MCPClient.stdio, sys.executable, SERVER)), ("HTTP", mcp_over_http)):
+    for title, usual, calls in (
+        ("{} parallel MCP calls", 16, lambda size: [(f"c{n}", "add", {"a": n, "b": 1}) for n in range(size)]),
+        ("An MCP result of {} KB", 500, lambda size: [("c", "big", {"size": size * 1000})]),
+    ):
+        case(f"{title} over {over}", usual, connect=connect, calls=calls)(mcp_calls)
+
+
+def command(*arguments: str) -> None:
+    """`agentrt run` writes to the descriptor, so replacing `sys.stdout` would not silence it."""
+    with open(os.devnull, "w") as nowhere, open(os.dup(1), "w") as table, redirect_stderr(nowhere):
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            assert execute(arguments) == 0
+            sys.stdout.flush()
+        finally:
+            os.dup2(table.fileno(), 1)
+
+
+@case("`agentrt run --json` of {} deltas", 2000, has_own_loop=True, flags=["--json"])
+@case("`agentrt run` of {} deltas", 2000, has_own_loop=True, flags=[])
+async def running(size: int, flags: list[str]) -> Jobs:
+    with patch.dict(os.environ, VLLM_BASE_URL=HOST.script(streamed(*["word "] * size))):
+        yield partial(command, "run", "--model", "vllm:m", *flags, "go")
+
+
+@case("`agentrt show` of {} entries", 400, has_own_loop=True)
 async def showing(size: int) -> Jobs:
-    def show(path: str) -> None:
-        with redirect_stdout(io.StringIO()):
-            assert execute(["show", path, "c"]) == 0
-
-    with tempfile.TemporaryDirectory() as folder:
-        async with SQLiteStore(f"{folder}/db") as store:
-            await history(size, store.conversation("c"))
-        yield partial(asyncio.to_thread, show, f"{folder}/db")
+    async with SQLiteStore(path := NEW_DATABASE["SQLite"]()) as store:
+        await history(size, store.conversation("c"))
+    yield partial(command, "show", path, "c")

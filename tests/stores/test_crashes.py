@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import random
 import signal
 import sys
 from collections import Counter
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -161,3 +163,24 @@ async def test_a_database_that_goes_silent_fails_the_run_in_bounded_time(postgre
         finally:
             for pid in frozen:
                 os.kill(pid, signal.SIGCONT)
+
+
+async def test_callers_that_leave_at_any_moment_cost_the_pool_no_connection(postgres):
+    async def ask(number):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(chance.uniform(0, 0.2) if number % 3 == 0 else None):
+                [(answer, _)] = await database.read("SELECT :number, pg_sleep(0.002)", {"number": number})
+                return answer
+
+    chance = random.Random(0)
+    async with store_at(postgres.new_database(), pool_size=2) as store:
+        database = store._database
+        answers = await asyncio.gather(*map(ask, range(200)))
+        assert None in answers and all(
+            answer == n or (answer is None and n % 3 == 0) for n, answer in enumerate(answers)
+        )
+        both = [database.read("SELECT pg_backend_pid(), pg_sleep(0.1)", {}) for _ in range(2)]
+        assert len({rows[0][0] for rows in await asyncio.gather(*both)}) == 2
+        async with asyncio.timeout(5):  # The store's own polling uses them now and then.
+            while database._pool.get_idle_size() < 2:
+                await asyncio.sleep(0.01)
