@@ -30,11 +30,12 @@ from agentrt.core.request import Model
 from agentrt.core.result import Output, RunResult
 from agentrt.core.tool import Deps, Tool
 from agentrt.guards.date import Clock, system_clock
+from agentrt.models import Models
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.bus import Bus, Subscription
 from agentrt.runtime.handle import RunHandle
 from agentrt.start import Start
-from agentrt.subagent import agent_as_tool
+from agentrt.subagent import Delegate
 from agentrt.tools.binding import as_tools
 from agentrt.tools.dispatch import dispatch
 from agentrt.tools.function import ToolOptions, is_async
@@ -67,21 +68,13 @@ class Agent(Generic[Deps, Output]):
         clock: Clock | None = system_clock,
         name: str | None = None,
     ) -> None:
-        _functions("instructions", [] if isinstance(instructions, str | None) else [instructions], 1)
-        _functions("output_validator", [] if output_validator is None else [output_validator], 2)
+        if not isinstance(instructions, str):
+            _function("instructions", instructions, 1)
         layers = assembly.layers(_functions("middleware", middleware, 3), cache)
         if stack is not None:
-            layers = _functions("stack", _functions("stack", [stack], 1)[0](layers), 3)
-        observers = _functions("observers", observers, 1)
-        if any(map(is_async, observers)):
-            raise ConfigError("an observer is called inline, so it cannot be async; make it a subscriber")
-        extra_meters = [
-            checked("each of meters", instance(Meter, "a Meter"), meter) for meter in _list("meters", meters)
-        ]
-        if not all(is_async(meter.reserve) and is_async(meter.settle) for meter in extra_meters):
-            raise ConfigError("a meter's reserve and settle must be async")
-        self._clock: Clock | None = None if clock is None else _functions("clock", [clock], 0)[0]
-        self._models = assembly.Models()
+            layers = _functions("stack", _function("stack", stack, 1)(layers), 3)
+        self._clock: Clock | None = _function("clock", clock, 0)
+        self._models = Models()
         blueprint = Blueprint(
             name=checked("name", optional(text), name),
             model=self._models.resolve(model),
@@ -89,15 +82,15 @@ class Agent(Generic[Deps, Output]):
             config=checked("config", group(AgentConfig), {} if config is None else config),
             policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
             output_format=None if output_type is None else format_for(output_type),
-            output_validator=output_validator,
+            output_validator=_function("output_validator", output_validator, 2),
             layers=tuple(layers),
             guards=tuple(assembly.guards(_functions("guards", guards, 1), clock)),
-            meters=partial(assembly.meters, extra_meters),
+            meters=partial(assembly.meters, _meters(meters)),
             system_prompt="",
             instructions=partial(assembly.instructions_for, instructions),
             dispatch=partial(dispatch, _functions("tool_middleware", tool_middleware, 3)),
             resolve_model=self._models.resolve,
-            bus=Bus(observers, _functions("subscribers", subscribers, 1)),
+            bus=Bus(_observers(observers), _functions("subscribers", subscribers, 1)),
         )
         self._blueprint = assembly.complete(blueprint)
 
@@ -196,7 +189,7 @@ class Agent(Generic[Deps, Output]):
         """This agent as a tool that takes a `task`. Give it a `description`; the other options are those of `tool`."""
         if not options.get("description"):
             raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
-        return agent_as_tool(self._blueprint, self._clock, self.aclose, dict(options))
+        return Delegate(self._blueprint, self._clock, self.aclose).as_tool(dict(options))
 
     def subscribe(self, *, capture: Capture = None) -> Subscription:
         """Use as `async with agent.subscribe() as events`, for the events of every run but their deltas."""
@@ -213,8 +206,8 @@ class Agent(Generic[Deps, Output]):
         await self._blueprint.bus.flush()
         await self._models.aclose()
         for tool in self.tools:
-            if isinstance(getattr(tool.fn, "blueprint", None), Blueprint):  # A sub-agent.
-                await vars(tool.fn)["aclose"]()
+            if isinstance(tool.fn, Delegate):
+                await tool.fn.aclose()
 
     def _handle(
         self,
@@ -226,7 +219,7 @@ class Agent(Generic[Deps, Output]):
     ) -> RunHandle[Any]:
         capture = options.pop("capture", None) if streamed else None
         children = checked("children", flag, options.pop("children", False)) if streamed else False
-        keywords = _RUN_KEYWORDS if prompt else (*_RUN_KEYWORDS, "approvals")
+        keywords = (*_RUN_KEYWORDS, "conversation" if prompt else "approvals")
         check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
         if conversation is None and prompt is not None:
             conversation = Conversation()
@@ -247,6 +240,10 @@ def _list(name: str, items: Any) -> list[Any]:
     return list(items)
 
 
+def _function(name: str, fn: Any, arguments: int) -> Any:
+    return None if fn is None else _functions(name, [fn], arguments)[0]
+
+
 def _functions(name: str, items: Any, arguments: int) -> list[Any]:
     functions = _list(name, items)
     for fn in functions:
@@ -257,3 +254,17 @@ def _functions(name: str, items: Any, arguments: int) -> list[Any]:
         except ValueError:
             continue  # Some built-in functions have no signature to check.
     return functions
+
+
+def _observers(given: Any) -> list[Any]:
+    observers = _functions("observers", given, 1)
+    if any(map(is_async, observers)):
+        raise ConfigError("an observer is called inline, so it cannot be async; make it a subscriber")
+    return observers
+
+
+def _meters(given: Any) -> list[Meter]:
+    meters = [checked("each of meters", instance(Meter, "a Meter"), meter) for meter in _list("meters", given)]
+    if not all(is_async(meter.reserve) and is_async(meter.settle) for meter in meters):
+        raise ConfigError("a meter's reserve and settle must be async")
+    return meters

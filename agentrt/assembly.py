@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
-import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from attrs import evolve
 
+from agentrt.core.awaiting import awaited
 from agentrt.core.budget import DOLLARS, OUTPUT_TOKENS, unpriced
 from agentrt.core.caching import ResponseCache
 from agentrt.core.context import Guard, Layer, Meter, RunContext
 from agentrt.core.errors import ConfigError, nearest_first
-from agentrt.core.fields import checked, text
 from agentrt.core.policy import Rewrite
 from agentrt.core.request import Model
 from agentrt.guards.boredom import boredom
@@ -32,8 +30,6 @@ from agentrt.tools.binding import as_tools
 
 Instructions: TypeAlias = str | Callable[[RunContext], str | None] | Callable[[RunContext], Awaitable[str | None]]
 
-_MOST_NAMES = 256
-
 
 def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
     """Outermost first. The built-in layers read each run's own settings, so one stack serves every run."""
@@ -49,6 +45,7 @@ def meters(extra: list[Meter], ctx: RunContext) -> list[Meter]:
         found.append(RunBudget(ctx, OUTPUT_TOKENS, config.max_output_tokens, state.usage.output_tokens))
     if config.max_cost_usd is not None:
         found.append(RunBudget(ctx, DOLLARS, config.max_cost_usd, state.cost_usd or 0))
+    # Shared budgets have an `order`, so that all agents reserve from them alike and none waits in a circle.
     return found + sorted(extra, key=lambda meter: getattr(meter, "order", ""))
 
 
@@ -88,40 +85,7 @@ def _models_of(blueprint: Blueprint) -> Iterator[Model]:
 
 
 async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:
-    added = instructions(ctx) if callable(instructions) else instructions
-    if inspect.isawaitable(added):
-        added = await added
+    added: object = await awaited(instructions(ctx)) if callable(instructions) else instructions
     if not isinstance(added, str | None):
         raise ConfigError(f"instructions must give text or None, not {type(added).__name__}")
     return added
-
-
-class Models:
-    """The models that an agent uses. A name is turned into a model once."""
-
-    def __init__(self) -> None:
-        self._named: dict[str, Model] = {}
-        self._used: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
-
-    def resolve(self, model: Any) -> Model:
-        if isinstance(model, str):
-            if model not in self._named:
-                from agentrt import providers
-
-                if len(self._named) >= _MOST_NAMES:
-                    del self._named[next(iter(self._named))]
-                self._named[model] = providers.model(model)
-            model = self._named[model]
-        if id(model) not in self._used:
-            if not isinstance(model, Model) or isinstance(model, type):
-                raise ConfigError(
-                    f'a model is "host:model" or an instance of a Model subclass, not {type(model).__name__}'
-                )
-            checked("a model's name", text, getattr(model, "name", None))
-            self._used[id(model)] = model
-        resolved: Model = model
-        return resolved
-
-    async def aclose(self) -> None:
-        for model in list(self._used.values()):
-            await model.aclose()

@@ -38,35 +38,42 @@ class Start:
 
     async def open(self) -> Run:
         own = overrides.given(self.options)
+        owner = self.conversation.tenant
         writer = await self.conversation._open(checked("tenant", optional(text), self.options.get("tenant")))
         try:
             return self._begin(writer, own)
         except BaseException:
+            self.conversation.tenant = owner  # A run that was refused makes no claim to it.
             await writer.close()
             raise
 
     def _begin(self, writer: Writer, own: dict[str, Any]) -> Run:
         state, deps = writer.transcript.run, self.options.get("deps")
-        goes_on = self.prompt is None and bool(state.start.run_id) and not state.superseded
+        is_over = state.superseded and not writer.transcript.open_calls
+        goes_on = self.prompt is None and bool(state.start.run_id) and not is_over
         resumed = goes_on and not state.forked
         if goes_on:
             own = overrides.resumed(state.start, own, "deps" in self.options)
         blueprint = overrides.apply(self.blueprint, own)
-        names = (
-            None
-            if not resumed or isinstance(blueprint.policy.unknown_tool, Rewrite)
-            else [tool.name for tool in blueprint.tools]
-        )
-        decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript, names)
+        any_name_runs = not resumed or isinstance(blueprint.policy.unknown_tool, Rewrite)
+        runnable = None if any_name_runs else [tool.name for tool in blueprint.tools]
+        decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript, runnable)
         if self.prompt is None and not resumed and not writer.transcript.awaits_answer:
             raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
         run_id, today = (state.start.run_id, state.start.date_line) if resumed else (new_id(), None)
         if self.clock is not None and not resumed:
             today = date_line(self.clock, blueprint.config.zone())
-        stored, config = overrides.to_store(own), blueprint.config
-        ceilings = f"{config.max_turns} {config.max_output_tokens} {config.max_cost_usd} {config.loop_guard}"
+        config = blueprint.config
         start = RunStart(
-            run_id, time.time(), self.conversation.tenant, resumed, stored, deps is not None, today, ceilings, live=own
+            run_id,
+            time.time(),
+            self.conversation.tenant,
+            resumed,
+            overrides=overrides.to_store(own),
+            has_deps=deps is not None,
+            date_line=today,
+            ceilings=f"{config.max_turns} {config.max_output_tokens} {config.max_cost_usd} {config.loop_guard}",
+            live=own,
         )
         reader = Reader(self.capture or blueprint.policy.capture, self.children) if self.streamed else None
         run = Run(blueprint, self.conversation, writer, start, deps, reader, self.parent)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from agentrt.core.approvals import Answer, Approval, ApprovalDecision, Approve, Deny, PendingCall
 from agentrt.core.conversation import Conversation
 from agentrt.core.entries import ChildEntry, Entry, ToolStart
-from agentrt.core.errors import AgentError, ConfigError, LimitExceeded
+from agentrt.core.errors import AgentError, ConfigError, LimitExceeded, never_began
 from agentrt.core.events import Event
 from agentrt.core.messages import Response, UserMessage
 from agentrt.core.result import RunResult
@@ -59,10 +59,18 @@ class _ChildConversation(Conversation):
         return self._writer
 
 
-def agent_as_tool(
-    blueprint: Blueprint, clock: Clock | None, close: Callable[[], Awaitable[None]], options: dict[str, Any]
-) -> Tool:
-    async def delegate(ctx: ToolContext, task: Task) -> Any:
+class Delegate:
+    def __init__(self, blueprint: Blueprint, clock: Clock | None, aclose: Callable[[], Awaitable[None]]) -> None:
+        self.blueprint, self._clock, self.aclose = blueprint, clock, aclose
+
+    def as_tool(self, options: dict[str, Any]) -> Tool:
+        if not options.setdefault("name", self.blueprint.name):
+            raise ConfigError("a sub-agent needs a name: use Agent(..., name=...)")
+        if not options.setdefault("idempotent", True):
+            raise ConfigError("a sub-agent is resumed, never run twice, so it takes no idempotent=False")
+        return tool(self, **options)
+
+    async def __call__(self, ctx: ToolContext, task: Task) -> Any:
         parent = ctx.run
         assert isinstance(parent, Run)
         _check_depth(parent)
@@ -70,28 +78,18 @@ def agent_as_tool(
             raise ToolError("The task is empty.")
         call = next(state for state in parent.transcript.open_calls if state.call.id == ctx.call_id)
         conversation = _ChildConversation(parent, call)
-        prompt, keywords = UserMessage.of(task), {"deps": parent.deps}
+        prompt, keywords = None if call.child_entries else UserMessage.of(task), {"deps": parent.deps}
         if call.child_entries:
             keywords["approvals"] = _answers(call, await conversation.pending())
-        start = Start(
-            blueprint, clock, None if call.child_entries else prompt, conversation, keywords, False, None, parent
-        )
+        start = Start(self.blueprint, self._clock, prompt, conversation, keywords, False, None, parent)
         try:
             async with RunHandle[Any](conversation, start.open) as run:
                 result = await run.result()
         except AgentError as error:
-            if parent.is_ended_by(error) or (
-                isinstance(error, ConfigError) and error.partial is None
-            ):  # It never began.
+            if parent.is_ended_by(error) or never_began(error):
                 raise
             raise ToolError(f"The agent failed with {type(error).__name__}.{_work_done(call)}") from error
         return await _outcome(result, parent, call)
-
-    if not options.setdefault("name", blueprint.name):
-        raise ConfigError("a sub-agent needs a name: use Agent(..., name=...)")
-    made = tool(delegate, **{**options, "idempotent": True})  # To run it again is to resume it.
-    vars(delegate).update(blueprint=blueprint, aclose=close)  # On the function, so that a copy of the tool has them.
-    return made
 
 
 def _work_done(call: OpenCall) -> str:
@@ -117,7 +115,9 @@ def _answers(call: OpenCall, pending: tuple[PendingCall, ...]) -> dict[str, Appr
 def _approval(decision: ApprovalDecision) -> Approval:
     if decision.decision == "approve":
         return Approve(decision.by)
-    return Deny(decision.text, decision.by) if decision.decision == "deny" else Answer(decision.text, decision.by)
+    if decision.decision == "answer":
+        return Answer(decision.text, decision.by)
+    return Deny(str(decision.text or ""), decision.by)
 
 
 async def _outcome(result: RunResult[Any], parent: Run, call: OpenCall) -> Any:

@@ -170,3 +170,8 @@ async def test_closing_a_parent_closes_its_children():
     async with lead(tool(helper(["x"], subscribers=[slow]), timeout_s=9)) as agent:
         await agent.run("go")
     assert seen.names[-1] == "RunCompleted"
+
+
+def test_a_sub_agent_cannot_be_told_not_to_resume():
+    with pytest.raises(ConfigError, match="idempotent"):
+        Agent(ScriptedModel([]), name="helper").as_tool(description="Helps.", idempotent=False)

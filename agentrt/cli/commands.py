@@ -63,7 +63,7 @@ def run_command(words: tuple[str, ...], resume: bool, as_json: bool, **options: 
 def show_command(db: str, conversation: str | None, tenant: str | None, full: bool) -> Status:
     """List the conversations in DB, a SQLite file or a PostgreSQL DSN, or draw one as a timeline."""
     drawing = asyncio.run(show.show(db, conversation, tenant, full=full))
-    streams.console(sys.stdout).print(drawing)
+    streams.console(sys.stdout).print(drawing, crop=False)
     return Status.OK
 
 

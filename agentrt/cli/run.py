@@ -11,7 +11,7 @@ from typing import Any
 
 from attrs import frozen
 
-from agentrt import Agent, Conversation, IncompleteRun, PayloadCapture, RunHandle, RunResult, StopCause
+from agentrt import Agent, Conversation, PayloadCapture, RunHandle, RunResult, StopCause
 from agentrt.agent_file import keywords_and_servers
 from agentrt.cli import approvals, modules, servers
 from agentrt.cli.database import existing_store, store_at
@@ -109,18 +109,10 @@ def _report(result: RunResult[Any], seconds: float, display: Display, *, stored:
         )
         display.note(f"{summary}. Only a terminal can approve; {advice}.", "yellow")
         return Status.AWAITING_APPROVAL
-    if not _is_whole(result):
+    if not result.has_output or result.stop_cause is StopCause.NO_OUTPUT:
         display.fragment(result.text)
         display.note(f"{summary}. There is no whole answer.", "yellow")
         return Status.INCOMPLETE
     display.answer(result.text)
     display.note(summary)
     return Status.OK
-
-
-def _is_whole(result: RunResult[Any]) -> bool:
-    try:
-        _ = result.output
-    except IncompleteRun:
-        return False
-    return result.stop_cause is not StopCause.NO_OUTPUT

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -28,6 +29,7 @@ from agentrt.entries import (
 )
 
 _LONGEST_TEXT = 300
+_LONGEST_CELL = 10_000  # Laying out a cell takes quadratic time, so a longer text follows the table as it is.
 _DECISIONS = {"approve": "approved", "deny": "denied", "answer": "answered"}
 _STYLES = {"run": "bold", "end": "bold", "user": "cyan", "assistant": "green", "approval": "yellow", "model": "dim"}
 
@@ -45,6 +47,7 @@ class Timeline:
             pad_edge=False,
         )
         self._spends: list[Spend] = []
+        self._long_texts: list[str] = []
         self._start = self._latest = self._earlier_s = 0.0
         for entry in entries:
             self._add(entry, ())
@@ -54,7 +57,8 @@ class Timeline:
         unpriced = any(spend.cost_usd is None and spend.usage != Usage() for spend in self._spends)
         cost = None if unpriced else sum(spend.cost_usd or 0 for spend in self._spends)
         seconds = self._earlier_s + self._latest - self._start
-        return Group(self._table, Text(f"total: {totals(usage, cost, seconds)}", "bold"))
+        long_texts = [Segment(f"text {number}:\n{text}\n") for number, text in enumerate(self._long_texts, 1)]
+        return Group(self._table, Segments(long_texts), Text(f"total: {totals(usage, cost, seconds)}", "bold"))
 
     def _add(self, entry: Entry, path: tuple[str, ...]) -> None:
         """`path` is the calls under which a sub-agent's entry is nested."""
@@ -70,6 +74,9 @@ class Timeline:
             ]
         for step, detail in _rows(entry):
             shown = safe(detail) if self._full else one_line(detail, _LONGEST_TEXT)
+            if len(shown) > _LONGEST_CELL:
+                self._long_texts.append(shown)
+                shown = f"{one_line(detail, _LONGEST_TEXT)} (text {len(self._long_texts)}, below)"
             label = Padding(Text(step, _STYLES.get(step, "")), (0, 0, 0, 2 * len(path)))
             self._table.add_row(offset, label, Text(shown), *spent)
 
@@ -95,7 +102,7 @@ def _rows(entry: Entry) -> Iterator[tuple[str, str]]:
         case Spend():
             yield "model", entry.model + ("" if entry.purpose == TURN else f" ({entry.purpose})") + cached(entry.usage)
         case Response():
-            cut = "" if entry.finish in ("stop", "tool_calls") or entry.paused else f"(incomplete: {entry.finish}) "
+            cut = f"(incomplete: {entry.finish}) " if entry.is_incomplete else ""
             if cut or entry.text.strip():
                 yield "assistant", cut + entry.text
             for call in entry.tool_calls:
@@ -105,7 +112,8 @@ def _rows(entry: Entry) -> Iterator[tuple[str, str]]:
         case ApprovalRequest():
             yield "approval", f"asked for {call_text(entry.call.name, entry.call.arguments)}"
         case ApprovalDecision():
-            by, text = f" by {entry.by}" if entry.by else "", f": {entry.text}" if entry.text else ""
+            by = f" by {entry.by}" if entry.by else ""
+            text = f": {_content(UserMessage(entry.text))}" if entry.text else ""
             yield "approval", _DECISIONS[entry.decision] + by + text
         case Note():
             yield "note", entry.text

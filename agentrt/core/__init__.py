@@ -1,1 +1,1 @@
-"""The vocabulary that every other package shares. Nothing here does I/O."""
+"""The vocabulary that every other package shares. Nothing here opens a connection."""

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from attrs import field, frozen
 
 from agentrt.core.fields import Settings, setting, text
+from agentrt.core.media import Media
 
 
 @frozen
@@ -54,5 +55,5 @@ class ApprovalDecision:
     decision: Literal["approve", "deny", "answer"]
     by: str | None
     time: float
-    text: str | None = field(default=None, repr=False)
+    text: str | tuple[str | Media, ...] | None = field(default=None, repr=False)
     """The reason of a denial, or the result of an answer."""

@@ -20,7 +20,7 @@ FIRST_CAP = 8192
 WRAP_UP_TOKENS = 1024
 _WRAP_UP_NOTE_TOKENS = 64
 _ROOM_TO_ANSWER = 1.05
-_BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
+BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
 
 
 @frozen
@@ -63,14 +63,10 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
     ctx, request = claim.ctx, claim.request
     wrap_up = ctx.transcript.run.wrap_up if request.purpose == TURN else None
     left, wanted = total - spent, claim.max_tokens or FIRST_CAP
-    if wrap_up in _BUDGET_CAUSES:
+    if wrap_up in BUDGET_CAUSES:
         wanted = min(wanted, WRAP_UP_TOKENS)
     if owner.config.force_final_answer and not (ctx.run_id == owner.run_id and wrap_up is not None):
-        left -= min(total / 4, unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS))
-        if request.purpose == TURN and ctx.transcript.run.turns and (reported := ctx.transcript.reported_usage):
-            # If the prompt grows as it just did, the wrap-up must still be able to pay for reading it.
-            growth = max(0, claim.input_tokens - reported.input_tokens) + _WRAP_UP_NOTE_TOKENS
-            left = min(left, total - spent - unit.at_most(claim, growth, 0) * _ROOM_TO_ANSWER)
+        left -= _kept_for_wrap_up(claim, unit, total)
     cap = wanted
     if unit.at_most(claim, 0, wanted) > left:
         cap = bisect_right(range(wanted), left, key=lambda tokens: unit.at_most(claim, 0, tokens)) - 1
@@ -84,3 +80,12 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
         claim.limited_by = unit.cause
     claim.max_tokens = cap
     return amount
+
+
+def _kept_for_wrap_up(claim: Claim, unit: Unit, total: float) -> float:
+    kept, transcript = min(total / 4, unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS)), claim.ctx.transcript
+    if claim.request.purpose == TURN and transcript.run.turns and (reported := transcript.reported_usage):
+        # If the prompt grows as it just did, the wrap-up must still be able to pay for reading it.
+        growth = max(0, claim.input_tokens - reported.input_tokens) + _WRAP_UP_NOTE_TOKENS
+        return max(kept, unit.at_most(claim, growth, 0) * _ROOM_TO_ANSWER)
+    return kept

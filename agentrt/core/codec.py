@@ -26,6 +26,7 @@ from agentrt.core.plan import Plan
 from agentrt.core.render import to_plain
 from agentrt.core.request import Model, Request, Sink
 from agentrt.core.tool import Tool
+from agentrt.core.usage import Usage
 
 FORMAT_VERSION = 1
 
@@ -87,7 +88,8 @@ def _stored_fields(kind: type) -> dict[str, Any]:
 
 
 def _unstructurer(kind: type) -> Any:
-    omit_defaults = not issubclass(kind, events.BaseEvent) and kind.__name__ != "Usage"
+    # Clients read events and their usage, so those show every field.
+    omit_defaults = not issubclass(kind, events.BaseEvent | Usage)
     return make_dict_unstructure_fn(kind, converter, _cattrs_omit_if_default=omit_defaults, **_stored_fields(kind))
 
 
@@ -98,9 +100,13 @@ def _exactly(value: Any, kind: type) -> Any:
 
 
 def _content(data: Any, _: object) -> Any:
-    if isinstance(data, str):
+    if isinstance(data, str | None):
         return data
     return tuple(part if isinstance(part, str) else _untagged(_MEDIA, part) for part in data)
+
+
+def _plain_content(content: Any) -> Any:
+    return content if isinstance(content, str | None) else [p if isinstance(p, str) else _tagged(p) for p in content]
 
 
 _CONTENT = str | tuple[str | Image | PDF, ...]
@@ -113,11 +119,9 @@ for _scalar in (str, int, bool):
 converter.register_unstructure_hook_func(lambda kind: kind is Any, to_plain)
 converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
 converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
-converter.register_unstructure_hook(
-    _CONTENT,
-    lambda content: content if isinstance(content, str) else [p if isinstance(p, str) else _tagged(p) for p in content],
-)
-converter.register_structure_hook(_CONTENT, _content)
+for _kind in (_CONTENT, _CONTENT | None):
+    converter.register_unstructure_hook(_kind, _plain_content)
+    converter.register_structure_hook(_kind, _content)
 converter.register_unstructure_hook(entries.Entry, _tagged)
 converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
 converter.register_unstructure_hook(messages.Message, _tagged)

@@ -8,9 +8,11 @@ from attrs import evolve, field, frozen
 
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.render import clip
+from agentrt.core.usage import BYTES_PER_TOKEN
 
 SUMMARY = "summary"
 """The `source` of the note that holds a summary."""
+_LEFT_OUT = "[An attachment was left out.]"
 
 
 @frozen
@@ -21,7 +23,7 @@ class Compacted:
     """The whole text of the summary's note; `None` if results are only shortened."""
     kept_turns: int
     longest_result: int | None = None
-    """A kept result with more characters shows only its head and tail."""
+    """A kept result of a greater `result_size` shows the attachments that fit, or only its head and tail."""
 
     def apply(self, messages: Sequence[Message]) -> list[Message]:
         cut = cut_position(messages, self.kept_turns)
@@ -35,11 +37,20 @@ class Compacted:
 
     def _shortened(self, message: Message) -> Message:
         limit = self.longest_result
-        if limit is None or not isinstance(message, ToolResult) or (len(message.text) <= limit and not message.media):
+        if limit is None or not isinstance(message, ToolResult) or result_size(message) <= limit:
             return message
-        return evolve(
-            message, content=clip(message.text, limit) + "\n[An attachment was left out.]" * len(message.media)
-        )
+        if (room := limit - len(message.text)) < 0:
+            return evolve(message, content=clip(message.text, limit) + f"\n{_LEFT_OUT}" * len(message.media))
+        parts = []
+        for part in message.parts():
+            room -= 0 if isinstance(part, str) else part.estimated_tokens * BYTES_PER_TOKEN
+            parts.append(part if isinstance(part, str) or room >= 0 else _LEFT_OUT)
+        return evolve(message, content=tuple(parts))
+
+
+def result_size(result: ToolResult) -> int:
+    """In characters, with media counted as the text that would cost as much."""
+    return len(result.text) + sum(media.estimated_tokens for media in result.media) * BYTES_PER_TOKEN
 
 
 def cut_position(messages: Sequence[Message], kept_turns: int) -> int:

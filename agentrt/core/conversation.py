@@ -142,8 +142,7 @@ def _chat_message(message_id: str, entry: Entry) -> ChatMessage | None:
     if isinstance(entry, UserMessage):
         return ChatMessage(message_id, "user", entry.text, entry.media)
     if isinstance(entry, Response) and entry.text.strip():
-        incomplete = entry.finish not in ("stop", "tool_calls") and not entry.paused
-        return ChatMessage(message_id, "assistant", entry.text, incomplete=incomplete)
+        return ChatMessage(message_id, "assistant", entry.text, incomplete=entry.is_incomplete)
     return None
 
 
@@ -164,6 +163,7 @@ def _client_entry(message: object) -> UserMessage | Response | None:
     role, content = message.get("role"), message["content"]
     if isinstance(content, list):
         content = [part.get("text") if isinstance(part, Mapping) and "text" in part else part for part in content]
-    if role == "assistant" and (not content or (isinstance(content, str) and not content.strip())):
+    parts = content if isinstance(content, list) else [content or ""]
+    if role == "assistant" and all(isinstance(part, str) and not part.strip() for part in parts):
         return None  # Chat pages keep an empty bubble for an answer that never came.
     return _entry(role, content)

@@ -84,6 +84,8 @@ class Record:
 
     def as_stored(self) -> Record:
         """A copy that shares nothing with its maker, and reads the same after saving."""
+        if not isinstance(self.name, str):
+            raise ConfigError(f"a Record's name must be text, not {type(self.name).__name__}")
         try:
             return Record(self.name, json.loads(json.dumps(self.data, allow_nan=False)))
         except (TypeError, ValueError) as error:

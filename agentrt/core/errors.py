@@ -105,14 +105,22 @@ class EventsUnavailable(StoreError):
     """There is no such run, or the events that were asked for have expired or were never kept."""
 
 
-def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
+def likeness(wrong: object, name: str) -> float:
     from difflib import SequenceMatcher
 
-    wanted = str(wrong)[:100].lower()
-    return sorted(names, key=lambda name: -SequenceMatcher(None, wanted, name.lower()).ratio())
+    return SequenceMatcher(None, str(wrong)[:100].lower(), name.lower()).ratio()
+
+
+def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: -likeness(wrong, name))
 
 
 def is_cancellation(error: BaseException) -> bool:
     """Whether this task is being cancelled, as opposed to having awaited something that was."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+def never_began(error: BaseException) -> bool:
+    """Whether a run was refused before its start."""
+    return isinstance(error, ConfigError) and error.partial is None

@@ -3,16 +3,13 @@
 import math
 
 from agentrt.core.jsonio import dumps
-from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
 from agentrt.core.transcript import Transcript
+from agentrt.core.usage import BYTES_PER_TOKEN, Usage
 
-BYTES_PER_TOKEN = 4
 _TOKENS_PER_ITEM = 8
-_TOKENS_PER_IMAGE = 1600
-_PDF_BYTES_PER_TOKEN = 40
 _TEMPLATE_TOKENS = 100
 _TOOL_PREAMBLE_TOKENS = 600  # The most that hosts add to a prompt to explain tools.
 _MARGIN = 1.5
@@ -39,21 +36,29 @@ def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = 
 
     A `generous` estimate is for money, where too low is the worse mistake.
     """
-    margin, anchored, added = _MARGIN if generous else 1, 0.0, 0
-    if (reported := transcript.reported_usage) is not None:
-        for message in reversed(request.messages):
-            added += message_tokens(message)
-            if isinstance(message, Response) and message.usage == reported:
-                anchored = reported.input_tokens + added * margin
-                break
-    if anchored and transcript.run.turns:
-        return math.ceil(anchored)
+    margin = _MARGIN if generous else 1
+    from_report = _from_report(request, transcript.reported_usage, margin)
+    if from_report is None:
+        has_tools = request.tools or request.response_format
+        preamble = _TEMPLATE_TOKENS + (_TOOL_PREAMBLE_TOKENS if has_tools else 0)
+        return math.ceil(request_tokens(request) * margin + (preamble if generous else 0))
+    if transcript.run.turns:
+        return from_report
     # A new run may have other tools and another system prompt than the one that the report is from.
-    whole = request_tokens(request)
-    if anchored:  # Most hosts drop old reasoning, and the report already holds whatever they keep.
-        whole -= sum(text_tokens(message.reasoning) for message in request.messages if isinstance(message, Response))
-    preamble = generous * (_TEMPLATE_TOKENS + _TOOL_PREAMBLE_TOKENS * bool(request.tools or request.response_format))
-    return math.ceil(max(anchored, whole) if anchored else whole * margin + preamble)
+    # Most hosts drop old reasoning, and the report already holds whatever they keep.
+    reasoning = sum(text_tokens(message.reasoning) for message in request.messages if isinstance(message, Response))
+    return max(from_report, request_tokens(request) - reasoning)
+
+
+def _from_report(request: Request, reported: Usage | None, margin: float) -> int | None:
+    if reported is None:
+        return None
+    added = 0
+    for message in reversed(request.messages):
+        added += message_tokens(message)
+        if isinstance(message, Response) and message.usage == reported:
+            return math.ceil(reported.input_tokens + added * margin)
+    return None
 
 
 def message_tokens(message: Message) -> int:
@@ -62,7 +67,7 @@ def message_tokens(message: Message) -> int:
     if isinstance(message, Response):
         tokens = reply_tokens(message)
     else:
-        tokens = text_tokens(message.text) + sum(map(_media_tokens, message.media))
+        tokens = text_tokens(message.text) + sum(media.estimated_tokens for media in message.media)
     message.memo["tokens"] = _TOKENS_PER_ITEM + tokens
     return _TOKENS_PER_ITEM + tokens
 
@@ -70,14 +75,6 @@ def message_tokens(message: Message) -> int:
 def reply_tokens(reply: Response) -> int:
     calls = sum(_json_tokens([call.name, call.malformed or call.arguments]) for call in reply.tool_calls)
     return text_tokens(reply.text) + text_tokens(reply.reasoning) + calls
-
-
-def _media_tokens(media: Media) -> int:
-    return (
-        _TOKENS_PER_IMAGE
-        if isinstance(media, Image)
-        else 2 * _TOKENS_PER_IMAGE + len(media.data or b"") // _PDF_BYTES_PER_TOKEN
-    )
 
 
 def _tool_tokens(tool: Tool) -> int:

@@ -16,7 +16,9 @@ from typing import Any, Self
 import attrs
 
 from agentrt.core import files
-from agentrt.core.errors import ConfigError, nearest_first
+from agentrt.core.errors import ConfigError, likeness, nearest_first
+
+_LIKELY_TYPO = 0.6
 
 Check = Callable[[Any], Any]
 """Returns the value to keep, or raises `ValueError` with what the value must be."""
@@ -90,8 +92,10 @@ def check_keys(owner: str, keys: Iterable[object], known: Collection[str], hint:
     for key in keys:
         if key not in known:
             nearest, *others = nearest_first(key, known)
-            rest = f" The others are {', '.join(others)}." if others else ""
-            raise ConfigError(f"{owner} has no setting {key!r}; did you mean {nearest!r}?{rest} {hint}".strip())
+            advice = f". It has {', '.join(known)}."
+            if likeness(key, nearest) >= _LIKELY_TYPO:
+                advice = f"; did you mean {nearest!r}?" + (f" The others are {', '.join(others)}." if others else "")
+            raise ConfigError(f"{owner} has no setting {key!r}{advice} {hint}".strip())
 
 
 def checked(name: str, check: Check, value: Any, *, payload: bool = False) -> Any:

@@ -60,7 +60,8 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def anchored(config: Any, path: Path) -> Any:
     """`config` with its prompt file taken as relative to the settings file at `path`."""
-    if not isinstance(config, dict) or not isinstance(name := config.get("system_prompt_file"), str) or name[:1] in "~":
+    name = config.get("system_prompt_file") if isinstance(config, dict) else None
+    if not isinstance(name, str) or not name or name.startswith("~"):
         return config
     return {**config, "system_prompt_file": str(path.expanduser().absolute().parent / name)}
 

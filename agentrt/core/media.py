@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
+import zlib
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self, TypeAlias
 
@@ -11,6 +14,11 @@ from attrs import field, frozen
 from agentrt.core.errors import ConfigError
 
 MAX_MEDIA_BYTES = 64 * 2**20
+_TOKENS_PER_PICTURE = 1600
+_PDF_BYTES_PER_PAGE = 64_000  # For a file whose pages cannot be counted, such as an encrypted one.
+_MOST_INFLATED = 8 * 2**20
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+_OBJECT_STREAM = re.compile(rb"/ObjStm.{0,300}?stream\r?\n(.*?)(?:endstream|\Z)", re.DOTALL)
 
 
 @frozen
@@ -69,11 +77,32 @@ class Image(_Media):
         "image/webp": (8, b"WEBP"),
         "image/heic": (4, b"ftypheic"),
     }
+    estimated_tokens: ClassVar[int] = _TOKENS_PER_PICTURE
 
 
 @frozen
 class PDF(_Media):
     _SIGNATURES: ClassVar = {"application/pdf": (0, b"%PDF")}
+
+    @cached_property
+    def estimated_tokens(self) -> int:
+        """Hosts charge by the page, however many bytes it takes."""
+        data = self.data or b""
+        return (2 + (_pages(data) or len(data) // _PDF_BYTES_PER_PAGE)) * _TOKENS_PER_PICTURE
+
+
+def _pages(pdf: bytes) -> int:
+    """A page's entry stands in the file itself, or in one of its compressed streams of objects."""
+    pages, room = len(_PAGE.findall(pdf)), _MOST_INFLATED
+    for stream in _OBJECT_STREAM.finditer(pdf):
+        try:
+            objects = zlib.decompressobj().decompress(stream[1], room)
+        except zlib.error:
+            return 0
+        if (room := room - len(objects)) <= 0:
+            return 0
+        pages += len(_PAGE.findall(objects))
+    return pages
 
 
 Media: TypeAlias = Image | PDF

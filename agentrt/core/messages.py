@@ -24,7 +24,7 @@ NO_VALUE: Any = ...
 DATE = "date"
 """The `source` of a note that tells the model a new date."""
 
-_FINISHES = get_args(Finish)
+_FINISHES, _OUTCOMES = get_args(Finish), get_args(Outcome)
 _ID_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 _TO_ID_CHARACTERS = (_ID_CHARACTERS * 5)[:256]
 
@@ -46,6 +46,10 @@ class ToolCall:
     arguments: dict[str, Any] = field(factory=dict, repr=False)
     malformed: str | None = field(default=None, repr=False)
     """What the model wrote, if that was not a JSON object. `arguments` is then empty."""
+
+    def __attrs_post_init__(self) -> None:
+        if not (isinstance(self.id, str) and isinstance(self.name, str) and isinstance(self.arguments, dict)):
+            raise ConfigError("a ToolCall's id and name must be text, and its arguments a dict")
 
     def detached(self) -> ToolCall:
         """A copy whose arguments can be changed without changing the history."""
@@ -89,6 +93,14 @@ class _Message:
 class _Content(_Message):
     """A message of text and media, in order."""
 
+    def _check_content(self) -> None:
+        content: object = self.content  # type: ignore[attr-defined]
+        if isinstance(content, str):
+            return
+        if not isinstance(content, list | tuple) or not all(isinstance(part, str | Media) for part in content):
+            raise ConfigError(f"the content of a {type(self).__name__} is text, or a list of text, Image and PDF")
+        object.__setattr__(self, "content", tuple(content))
+
     def parts(self) -> tuple[str | Media, ...]:
         content: str | tuple[str | Media, ...] = self.content  # type: ignore[attr-defined]
         return (content,) if isinstance(content, str) else content
@@ -103,9 +115,7 @@ class _Content(_Message):
 
     def map_text(self, change: Callable[[str], str]) -> Self:
         """This message with `change` applied to its text; the same object if that changes nothing."""
-        return self.with_parts(tuple(change(part) if isinstance(part, str) else part for part in self.parts()))
-
-    def with_parts(self, parts: tuple[str | Media, ...]) -> Self:
+        parts = tuple(change(part) if isinstance(part, str) else part for part in self.parts())
         if parts == self.parts():
             return self
         return evolve(self, content=parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts)  # type: ignore[call-arg]
@@ -115,6 +125,9 @@ class _Content(_Message):
 class UserMessage(_Content):
     role: ClassVar[Literal["user"]] = "user"
     content: str | tuple[str | Media, ...] = field(repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._check_content()
 
     @classmethod
     def of(cls, prompt: Prompt) -> UserMessage:
@@ -136,6 +149,10 @@ class Note(_Content):
     content: str = field(repr=False)
     source: str = "guard"
 
+    def __attrs_post_init__(self) -> None:
+        if not (isinstance(self.content, str) and isinstance(self.source, str)):
+            raise ConfigError("a Note's content and source must be text")
+
 
 @frozen
 class ToolResult(_Content):
@@ -149,6 +166,11 @@ class ToolResult(_Content):
     """What the tool raised, for tool middleware."""
     value: Any = transient(NO_VALUE)
     """The output that the tool gave to `FinishRun`."""
+
+    def __attrs_post_init__(self) -> None:
+        self._check_content()
+        if self.outcome not in _OUTCOMES:
+            raise ConfigError(f"a ToolResult's outcome must be one of {', '.join(_OUTCOMES)}, not {self.outcome!r}")
 
     @property
     def is_error(self) -> bool:
@@ -183,7 +205,7 @@ class Response(_Message):
     stopped_by: StopCause | None = None
     """The runtime, not the model, cut this reply short."""
     from_cache: bool = field(default=False, kw_only=True)
-    implicit_cap: int | None = field(default=None, eq=False, repr=False, kw_only=True, metadata={"transient": True})
+    implicit_cap: int | None = transient()
     """The cap that cut this reply, if a budget set it only because the request had none."""
     not_offered: tuple[str, ...] = ()
     """The ids of calls to tools that the request did not offer."""
@@ -191,8 +213,18 @@ class Response(_Message):
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.text, str) and isinstance(self.reasoning, str) and isinstance(self.usage, Usage)):
             raise ConfigError("a Response's text and reasoning must be text, and its usage a Usage")
+        if not (isinstance(self.model, str) and (self.request_id is None or isinstance(self.request_id, str))):
+            raise ConfigError("a Response's model and request_id must be text")
         if self.finish not in _FINISHES:
             raise ConfigError(f"a Response's finish must be one of {', '.join(_FINISHES)}, not {self.finish!r}")
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.tool_calls or self.paused or self.text.strip())
+
+    @property
+    def is_incomplete(self) -> bool:
+        return self.finish not in ("stop", "tool_calls") and not self.paused
 
     def map_text(self, change: Callable[[str], str]) -> Self:
         """This message with `change` applied to its text and its calls' strings; itself if nothing changes."""

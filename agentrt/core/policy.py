@@ -11,7 +11,7 @@ from attrs import frozen
 
 from agentrt.core.caching import CachePolicy
 from agentrt.core.errors import ModelError
-from agentrt.core.fields import Settings, flag, group, integer, member, number, setting, text
+from agentrt.core.fields import Settings, flag, group, integer, member, number, settable, setting, text
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.request import Model
 
@@ -33,7 +33,10 @@ class RunLimits(Settings):
 
     def as_changes(self) -> Mapping[str, Any]:
         """Only the limits that were given, so that an override never lifts a cap by accident."""
-        return {name: getattr(self, name) for name in vars(self)["_given"]}
+        given, fields = vars(self)["_given"], settable(RunLimits)
+        if len(given) == len(fields):  # A copy or a loaded file names them all, set or not.
+            given = [name for name in given if getattr(self, name) != fields[name].default]
+        return {name: getattr(self, name) for name in given}
 
 
 class UnknownToolPolicy(enum.Enum):

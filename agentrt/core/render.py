@@ -20,6 +20,16 @@ _NUMBERS = frozenset({int, float})
 _LARGE = 2**63
 
 
+def to_content(value: object) -> str | tuple[str | Media, ...]:
+    """A tool's result, as a model gets it."""
+    parts = value if isinstance(value, list | tuple) else (value,)
+    if any(isinstance(part, Media) for part in parts) and all(isinstance(part, str | Media) for part in parts):
+        return tuple(parts)
+    nested: list[Media] = []
+    text = to_text(value, nested)
+    return (text, *nested) if nested else text
+
+
 def to_text(value: object, media: list[Media] | None = None) -> str:
     """A string as it is, anything else as JSON. Images and PDFs inside it are numbered, and added to `media`."""
     plain = to_plain(value, media)

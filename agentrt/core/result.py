@@ -31,9 +31,14 @@ class RunResult(Generic[Output]):
     _answer: tuple[Output, ...] = field(repr=False, alias="answer")
 
     @property
+    def has_output(self) -> bool:
+        """Whether the run has a whole answer, so that `output` can be read."""
+        return bool(self._answer)
+
+    @property
     def output(self) -> Output:
         """The whole answer. Raises `IncompleteRun` if the run has none."""
-        if not self._answer:
+        if not self.has_output:
             error = IncompleteRun(f"the run stopped with {self.stop_cause.name} and has no whole answer")
             error.partial = self
             raise error

@@ -79,9 +79,10 @@ class RunState:
         elif isinstance(entry, ToolStart):
             self.last_seen = entry.time
         elif isinstance(entry, UserMessage):
-            if self.end is not None and self.outcome is not None:
+            takes_no_more = self.finished_by is not None or self.wrap_up is not None
+            if self.outcome is not None and (self.end is not None or takes_no_more):
                 self.superseded = True
-            elif self.finished_by is None and self.wrap_up is None:
+            elif not takes_no_more:
                 self.outcome, self.whole, self.paused_text = None, False, ""
         elif isinstance(entry, Note):
             self.paused_text = ""

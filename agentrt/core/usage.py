@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from attrs import frozen
 
+from agentrt.core.errors import ConfigError
+
+BYTES_PER_TOKEN = 4
+"""For estimates."""
+
 
 @frozen
 class Usage:
@@ -13,6 +18,11 @@ class Usage:
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     output_tokens: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        for count in (self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens):
+            if type(count) is not int or count < 0:
+                raise ConfigError(f"a count in Usage must be an int, 0 or more, not {count!r}")
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(

@@ -24,7 +24,7 @@ class Verdict(Exception):
     """A guard returns one; a layer or meter raises one. It is not a failure, so other layers let it through."""
 
     def __init__(self, cause: StopCause) -> None:
-        if not isinstance(cause, StopCause) or cause in (StopCause.COMPLETED, StopCause.NO_OUTPUT):
+        if not isinstance(cause, StopCause) or cause in (StopCause.COMPLETED, StopCause.NO_OUTPUT, StopCause.FAILED):
             raise ConfigError(f"{type(self).__name__} takes a StopCause for an unfinished run, not {cause!r}")
         super().__init__(cause)
         self.cause = cause

@@ -130,7 +130,7 @@ class View:
         self._own_prompts, self._refusals = [], 0
         if self.calls:
             self.close_calls()
-        if not (reply.tool_calls or reply.paused or reply.text.strip()):
+        if reply.is_blank:
             return  # Hosts refuse a blank message.
         self._messages.append(reply)
         if reply.stopped_by is not None and not reply.tool_calls:

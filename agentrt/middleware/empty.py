@@ -7,7 +7,6 @@ from attrs import evolve
 from agentrt.core.context import CallNext, RunContext
 from agentrt.core.errors import EmptyResponse, ModelError
 from agentrt.core.events import ReplyReissued
-from agentrt.core.fields import checked, flag, integer, optional
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
 from agentrt.core.verdicts import Verdict
@@ -16,29 +15,25 @@ _MOST_GROWTH = 4
 
 
 class EmptyReplyRecovery:
-    """Asks again when a model spent its whole cap thinking. Unset options follow the run's `RunPolicy`."""
-
-    def __init__(self, *, retries: int | None = None, error_on_empty: bool | None = None) -> None:
-        self._retries: int | None = checked("retries", optional(integer(0)), retries)
-        self._error_on_empty: bool | None = checked("error_on_empty", optional(flag), error_on_empty)
+    """Asks again when a model spent its whole cap thinking, as the run's `RunPolicy` says."""
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         response = await call_next(request)
         if response.implicit_cap is not None:
             response = await _with_larger_caps(response, request, ctx, call_next)
-        if not _is_empty(response):
+        if not response.is_blank:
             return response
         cap = request.max_tokens
-        for _ in range(ctx.policy.truncated_empty_retries if self._retries is None else self._retries):
-            if not (_is_empty(response) and response.finish == "length" and response.stopped_by is None):
+        for _ in range(ctx.policy.truncated_empty_retries):
+            if not (response.is_blank and response.finish == "length" and response.stopped_by is None):
                 break
             if cap is not None and request.max_tokens is not None:
                 cap = min(2 * cap, _MOST_GROWTH * request.max_tokens)
             ctx.emit(ReplyReissued, request.model.name, cap)
             response = await call_next(evolve(request, max_tokens=cap))
-        strict = ctx.policy.error_on_empty_response if self._error_on_empty is None else self._error_on_empty
+        strict = ctx.policy.error_on_empty_response
         explained = response.finish == "content_filter" or response.stopped_by or ctx.transcript.run.paused_text.strip()
-        if strict and request.purpose == TURN and _is_empty(response) and not explained:
+        if strict and request.purpose == TURN and response.is_blank and not explained:
             raise EmptyResponse(f"{request.model.name} gave no text and no tool call (finish: {response.finish})")
         return response
 
@@ -58,7 +53,3 @@ async def _with_larger_caps(response: Response, request: Request, ctx: RunContex
                 raise
             break  # The model's own maximum is lower.
     return response
-
-
-def _is_empty(response: Response) -> bool:
-    return not (response.tool_calls or response.paused or response.text.strip())

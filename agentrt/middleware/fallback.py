@@ -11,9 +11,8 @@ from attrs import define, evolve
 from agentrt.core.context import CallNext, RunContext
 from agentrt.core.errors import ContextOverflow, ModelError
 from agentrt.core.events import FallbackUsed
-from agentrt.core.fields import checked, group, integer, optional, positive
+from agentrt.core.fields import checked, integer, positive
 from agentrt.core.messages import Response
-from agentrt.core.policy import FallbackPolicy
 from agentrt.core.request import TURN, Model, Request
 
 _MOST_TRACKED = 1024
@@ -26,20 +25,19 @@ class _Health:
 
 
 class Fallback:
-    """Follows `policy`, or else the run's `RunPolicy.fallback`.
+    """Follows the run's `RunPolicy.fallback`.
 
     After `failures` transient failures in a row a model goes to the back of the chain. One call tries it first again
     every `probe_after_s`.
     """
 
-    def __init__(self, policy: FallbackPolicy | None = None, *, failures: int = 3, probe_after_s: float = 30) -> None:
-        self._policy: FallbackPolicy | None = checked("policy", optional(group(FallbackPolicy)), policy)
+    def __init__(self, *, failures: int = 3, probe_after_s: float = 30) -> None:
         self._failures: int = checked("failures", integer(1), failures)
         self._probe_after_s: float = checked("probe_after_s", positive, probe_after_s)
         self._failing: dict[Hashable, _Health] = {}
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
-        if (policy := self._policy or ctx.policy.fallback) is None:
+        if (policy := ctx.policy.fallback) is None:
             return await call_next(request)
         chain = [request.model, *(m for m in map(ctx.resolve_model, policy.models) if m is not request.model)]
         waiting = deque((model, True) for model in chain)

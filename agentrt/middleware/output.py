@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-
 from attrs import evolve
 
+from agentrt.core.awaiting import awaited
 from agentrt.core.caching import CachePolicy
 from agentrt.core.context import CallNext, OutputValidator, RunContext
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError, StructuredOutputError
 from agentrt.core.events import OutputRejected
-from agentrt.core.fields import checked, function, integer, optional
+from agentrt.core.fields import checked, integer
 from agentrt.core.formats import ResponseFormat
 from agentrt.core.jsonio import without_fence
 from agentrt.core.messages import Note, Response
@@ -35,14 +34,13 @@ class _Rejections:
 
 
 class OutputValidation:
-    """Checks the answer against the request's format, and then with `validator` or else the agent's own."""
+    """Checks the answer against the request's format, and then with the agent's `output_validator`."""
 
-    def __init__(self, validator: OutputValidator | None = None, *, retries: int = 2) -> None:
-        self._validator: OutputValidator | None = checked("validator", optional(function), validator)
+    def __init__(self, *, retries: int = 2) -> None:
         self._retries: int = checked("retries", integer(0), retries)
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
-        form, validator = request.response_format or _TEXT, self._validator or ctx.output_validator
+        form, validator = request.response_format or _TEXT, ctx.output_validator
         if request.purpose != TURN or (form.kind == "text" and validator is None):
             return await call_next(request)
         note = None
@@ -93,10 +91,14 @@ async def _accepted(text: str, form: ResponseFormat, validator: OutputValidator 
         return text
     as_given = form.render(value)
     try:
-        verdict = validator(value, ctx)
-        verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        verdict = await awaited(validator(value, ctx))
     except (ValueError, ToolError) as error:
         raise Invalid(str(error)) from None
+    if verdict is False and value is False:
+        raise ConfigError(
+            "output_validator returned False for the answer False, which could accept or reject it: "
+            "return None to accept, and raise ValueError to reject"
+        )
     if verdict is False:
         raise Invalid("it did not pass the application's check")
     if (replacement := form.render(value if verdict is None or verdict is True else verdict)) == as_given:

@@ -9,7 +9,6 @@ import anyio
 from agentrt.core.context import CallNext, RunContext
 from agentrt.core.errors import ModelError
 from agentrt.core.events import RetryScheduled
-from agentrt.core.fields import checked, group, optional
 from agentrt.core.messages import Response
 from agentrt.core.policy import RetryPolicy
 from agentrt.core.request import Request
@@ -18,13 +17,10 @@ LONGEST_WAIT_S = 60
 
 
 class Retry:
-    """Follows `policy`, or else the run's `RunPolicy.retry`."""
-
-    def __init__(self, policy: RetryPolicy | None = None) -> None:
-        self._policy: RetryPolicy | None = checked("policy", optional(group(RetryPolicy)), policy)
+    """Follows the run's `RunPolicy.retry`."""
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
-        policy = self._policy or ctx.policy.retry
+        policy = ctx.policy.retry
         backoff, failures = policy.initial_backoff_s, 0
         while True:
             try:

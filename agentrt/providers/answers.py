@@ -5,7 +5,8 @@ Whichever it is, the decoder gives the answer as the reply's text.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from attrs import evolve
 
@@ -26,40 +27,41 @@ def adapt(request: Request, quirks: Quirks, *, expressible: bool) -> tuple[Reque
     """
     tools = request.tools if request.tool_choice != "none" or quirks.disables_tools else ()
     form = request.response_format
+    if form is None and tools is request.tools:
+        return request, None
     if form is None or form.kind == "text":
-        return (
-            request if tools is request.tools and form is None else evolve(request, tools=tools, response_format=None)
-        ), None
+        return evolve(request, tools=tools, response_format=None), None
     usable = request.tools if request.tool_choice != "none" else ()
     is_object = form.schema is None or form.schema.get("type") == "object"
-    native = (
-        expressible and is_object and (quirks.formats == "with_tools" or (quirks.formats == "alone" and not usable))
-    )
+    host_takes_it = quirks.formats == "with_tools" or (quirks.formats == "alone" and not usable)
+    native = expressible and is_object and host_takes_it
     if form.schema is not None and is_object and not native:
-        name = "final_answer"
-        while any(tool.name == name for tool in usable):
-            name += "_"
-        answer = Tool(name, "Give the final answer. Call this alone, once you have all you need.", form.schema, print)
-        forced = request.tool_choice == "required" or (quirks.forces_tools and not request.reasons)
-        system: str | None = _with_line(
-            request, f"Give your final answer by calling the {name} tool, and in no other way."
-        )
-        return evolve(
-            request,
-            system=system,
-            tools=(*usable, answer),
-            tool_choice="required" if forced else "auto",
-            response_format=None,
-        ), name
+        return _with_answer_tool(request, form.schema, usable, quirks)
     system = request.system
     if form.schema is None:
         system = _with_line(request, "Give your final answer as one JSON object, and nothing else.")
     elif not (native and quirks.reads_schema):
-        system = _with_line(
-            request, f"Give your final answer as JSON of this schema, and nothing else: {dumps(form.schema).decode()}"
-        )
+        schema = dumps(form.schema).decode()
+        system = _with_line(request, f"Give your final answer as JSON of this schema, and nothing else: {schema}")
     tools = tools if quirks.formats == "with_tools" or not native else ()
     return evolve(request, system=system, tools=tools, response_format=form if native else None), None
+
+
+def _with_answer_tool(
+    request: Request, schema: dict[str, Any], tools: Sequence[Tool], quirks: Quirks
+) -> tuple[Request, str]:
+    name = "final_answer"
+    while any(tool.name == name for tool in tools):
+        name += "_"
+    answer = Tool(name, "Give the final answer. Call this alone, once you have all you need.", schema, _never_called)
+    forced = request.tool_choice == "required" or (quirks.forces_tools and not request.reasons)
+    system = _with_line(request, f"Give your final answer by calling the {name} tool, and in no other way.")
+    choice: Literal["required", "auto"] = "required" if forced else "auto"
+    return evolve(request, system=system, tools=(*tools, answer), tool_choice=choice, response_format=None), name
+
+
+def _never_called() -> None:
+    """The decoder turns a call of the final-answer tool into text."""
 
 
 def _with_line(request: Request, line: str) -> str:

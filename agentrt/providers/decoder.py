@@ -11,7 +11,7 @@ from attrs import define, field
 from agentrt.core.jsonio import dumps, well_formed
 from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
 from agentrt.core.request import Request, Sink
-from agentrt.core.usage import NO_USAGE, Usage
+from agentrt.core.usage import BYTES_PER_TOKEN, NO_USAGE, Usage
 from agentrt.providers.history import Json, Target, legal_name
 from agentrt.providers.think import ThinkSplitter
 
@@ -72,7 +72,11 @@ class Decoder(ABC):
 
     def usage_so_far(self) -> Usage:
         """For a reply that failed: what was reported, or else a guess from a body that was never decoded."""
-        return Usage(output_tokens=self.undecoded // 4) if self.usage is NO_USAGE and self.undecoded else self.usage
+        return (
+            Usage(output_tokens=self.undecoded // BYTES_PER_TOKEN)
+            if self.usage is NO_USAGE and self.undecoded
+            else self.usage
+        )
 
     @abstractmethod
     def read_event(self, event: Json) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,6 +9,7 @@ from typing import TypeAlias
 
 import httpx
 
+from agentrt.core.awaiting import awaited
 from agentrt.core.errors import ConfigError
 from agentrt.providers.endpoint import Endpoint
 
@@ -61,8 +61,7 @@ class Headers:
 
     async def with_token(self) -> httpx.Headers:
         assert callable(self._credential)
-        pending = self._credential()
-        token = await pending if inspect.isawaitable(pending) else pending
+        token: object = await awaited(self._credential())
         if not isinstance(token, str) or not token.strip():
             raise ConfigError("the api_key function must give the token as text")
         if (token := token.strip()) not in self._tokens:

@@ -14,6 +14,7 @@ from attrs import evolve, field, frozen
 
 from agentrt.core.errors import ModelError
 from agentrt.core.jsonio import dumps
+from agentrt.core.media import Media
 from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, UserMessage, new_call_id
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
@@ -114,7 +115,7 @@ def rendered(
         messages = (*messages, Note(_CONTINUE))  # Some models refuse a prompt that ends with their own words.
     key = target.key
     forms: list[Any] = [message.memo.get(key) for message in messages]
-    forms.append(None)
+    forms.append(None)  # So that the search ends.
     known = forms.index(None)
     # A result that is split is never rendered itself, so it is always among the rest.
     if text_results and any(map(_has_attachments, messages[known:])):
@@ -147,15 +148,23 @@ def _attachments_last(messages: Sequence[Message]) -> Iterator[Message]:
             waiting = []
         if _has_attachments(message):
             if "split" not in message.memo:
-                label = f"Attached to the result of the tool {legal_name(message.name)}:"
-                message.memo["split"] = (
-                    evolve(message, content=result_text(message)),
-                    UserMessage((label, *message.media)),
-                )
+                message.memo["split"] = _split(message)
             message, attached = message.memo["split"]
             waiting.append(attached)
         yield message
     yield from waiting
+
+
+def _split(result: ToolResult) -> tuple[ToolResult, UserMessage]:
+    """Each attachment leaves a label in its place, and follows under the same one, which no other call's has."""
+    lines: list[str] = []
+    attached: list[str | Media] = []
+    for part in result.parts():
+        if not isinstance(part, str):
+            attached += (label := f"<attachment {len(attached) // 2 + 1} of {_digest(result.call_id)[:4]}>"), part
+        lines.append(part if isinstance(part, str) else label)
+    heading = f"Attached to the result of the tool {legal_name(result.name)}:"
+    return evolve(result, content="\n".join(lines)), UserMessage((heading, *attached))
 
 
 def without_first_comma(items: Body) -> Body:
@@ -186,7 +195,7 @@ class Turns:
             elif data:
                 model_spoke = message.role == "assistant"
                 pieces += (self._open[model_spoke], memoryview(data)[1:])
-        return [pieces[0][3:], *pieces[1:], b"]}"] if pieces else []
+        return [pieces[0].removeprefix(b"]},"), *pieces[1:], b"]}"] if pieces else []
 
 
 def result_text(result: ToolResult) -> str:

@@ -34,6 +34,7 @@ _CONNECT_TIMEOUT_S = 20
 _EXTENSIONS = {"timeout": {"connect": _CONNECT_TIMEOUT_S}}  # No read timeout: the watchdog has that job.
 _LONG_REPLY_TOKENS = 8192
 _LONGEST_ERROR = 1200
+_SSL_CONTEXT = re.compile(r" ssl:<[^>]*>")  # aiohttp names it even for plain HTTP.
 
 
 class ModelOptions(TypedDict, total=False):
@@ -96,7 +97,8 @@ class HttpModel(Model):
         self.context_window = given["context_window"]
         self.prices = given["prices"] or (listed_prices(endpoint.host or "", name) if is_listed else None)
         self.least_max_tokens = 16 if self._dialect == "responses" and is_listed else 1
-        self.spec = f"{endpoint.host}:{name}" if endpoint.host and given["base_url"] is None else name
+        has_name = endpoint.host and given["base_url"] is None and HOSTS[endpoint.host].dialect == self._dialect
+        self.spec = f"{endpoint.host}:{name}" if has_name else name
         """The name under which settings are saved."""
         self.server = f"{base.host}:{base.port or (443 if base.scheme == 'https' else 80)}"
         self._stream: bool | None = given["stream"]
@@ -194,7 +196,7 @@ class HttpModel(Model):
             what = f"did not begin a reply within {self._first_token_s:g} s (first_token_timeout_s)"
         else:
             what = "broke off its reply" if answered else "could not be reached"
-            what += f": {type(error).__name__}: {error}"
+            what += f": {type(error).__name__}: {_SSL_CONTEXT.sub('', str(error))}"
         return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
 
     def _presentable(self, message: str) -> str:
@@ -204,8 +206,8 @@ class HttpModel(Model):
         )
 
     def _extra_body(self, extra: Mapping[str, Any]) -> dict[str, Any]:
-        for key in extra.keys() & {*self._arrays, "stream"}:
-            raise ConfigError(f"extra_body cannot set {key!r}, which the runtime fills in")
+        if taken := extra.keys() & {*self._arrays, "stream"}:
+            raise ConfigError(f"extra_body cannot set {min(taken)!r}, which the runtime fills in")
         try:
             dumps(extra)
         except (TypeError, ValueError) as error:

@@ -49,10 +49,8 @@ class SSEParser:
                 name = line[6:].strip()
             elif line[:6] == b"error:":  # Not in the standard; llama.cpp has sent it.
                 events.append((b"error", line[6:].strip()))
-            elif line[:1] == b"{" or (
-                name == b"bare" and line[:1] != b":"
-            ):  # Gemini's error, as JSON with no field name.
-                name = b"bare"
+            elif line[:1] == b"{" or (name == b"bare" and line[:1] != b":"):
+                name = b"bare"  # Gemini's error, as JSON with no field name.
                 data.append(line)
             elif line[:3] == b"\xef\xbb\xbf":
                 self._name = name

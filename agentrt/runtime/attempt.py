@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 async def attempt(run: Run, request: Request) -> Response:
-    request = run.note_request(request)
+    request = run.passing_inward(request)
     await run.checkpoint()
     run.check_deadline()
     _check_window(run, request)
@@ -51,9 +51,8 @@ async def attempt(run: Run, request: Request) -> Response:
 
 def _check_window(run: Run, request: Request) -> None:
     """Some servers cut a long prompt silently, so one that will not fit is not sent."""
-    if (window := request.model.context_window) is not None and (
-        size := prompt_tokens(request, run.transcript)
-    ) >= window:
+    window = request.model.context_window
+    if window is not None and (size := prompt_tokens(request, run.transcript)) >= window:
         overflow = ContextOverflow(
             f"the prompt is about {size:,} tokens, and the window of {request.model.name} is {window:,}."
         )
@@ -127,8 +126,7 @@ class _Sending:
             response = evolve(response, stopped_by=self._claim.limited_by)
         elif finish == "length" and self._claim.implicit_cap:
             response = evolve(response, implicit_cap=cap)
-        offered = self._run.offered_tools()
-        if strays := tuple([call.id for call in response.tool_calls if call.name not in offered]):
+        if strays := self._run.not_offered(response.tool_calls):
             response = evolve(response, not_offered=strays)
         self._sink.close(response)
         self._record(usage, usage != reported, finish=finish, request_id=response.request_id, response=response)
@@ -137,9 +135,9 @@ class _Sending:
     def _failed(self, error: BaseException) -> None:
         run, sink = self._run, self._sink
         sink.close(None)
-        reported, status = (
-            (error.usage or NO_USAGE, error.status) if isinstance(error, ModelError) else (NO_USAGE, None)
-        )
+        reported, status = NO_USAGE, None
+        if isinstance(error, ModelError):
+            reported, status = error.usage or NO_USAGE, error.status
         usage = reported
         if reported.output_tokens <= 1 and (produced := sink.tokens()):  # A stream may open with a count of 1.
             usage = self._estimated(reported, produced)
@@ -170,9 +168,21 @@ class _Sending:
     def _record(self, usage: Usage, estimated: bool, **outcome: Any) -> None:
         run, request, number = self._run, self._request, self._sink.attempt
         name, duration = request.model.name, time.monotonic() - self._began
-        cost = cost_of(request.model.prices, usage)
-        self.spend = Spend(number, name, request.purpose, usage, time.time(), run.seq + 1, estimated, cost)
-        run.writer.stage(self.spend)
-        run.emit(
-            ModelCompleted, number, name, request.purpose, usage, estimated, cost, duration, request=request, **outcome
-        )
+        cost = None
+        try:
+            cost = cost_of(request.model.prices, usage)
+        finally:  # The tokens were spent, even if the user's prices function fails.
+            self.spend = Spend(number, name, request.purpose, usage, time.time(), run.seq + 1, estimated, cost)
+            run.writer.stage(self.spend)
+            run.emit(
+                ModelCompleted,
+                number,
+                name,
+                request.purpose,
+                usage,
+                estimated,
+                cost,
+                duration,
+                request=request,
+                **outcome,
+            )

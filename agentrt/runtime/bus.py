@@ -25,6 +25,7 @@ class Bus:
     def __init__(self, observers: Iterable[Consumer], subscribers: Iterable[Consumer]) -> None:
         self._subscribers = [_Subscriber(subscriber) for subscriber in subscribers]
         inline = [*observers, *(subscriber.deliver for subscriber in self._subscribers)]
+        # `partial` makes a key of each, even of one that is unhashable or is given twice.
         self.listeners: dict[Consumer, PayloadCapture | None] = {partial(consumer): None for consumer in inline}
 
     def publish(self, event: Event, capture: PayloadCapture) -> None:

@@ -120,8 +120,10 @@ class Deltas:
             return
         self.discard_all()
         if source is None or source.shown:
-            run.attempts += 1
-        replay = AttemptSink(run, run.attempts if source is None or source.shown else source.attempt, True)
+            number = run.attempts = run.attempts + 1
+        else:
+            number = source.attempt
+        replay = AttemptSink(run, number, True)
         replay.reasoning(reply.reasoning)
         replay.text(reply.text)
         for index, call in enumerate(reply.tool_calls if run.reader.capture.tool_io else ()):

@@ -29,10 +29,8 @@ async def settle_loose_ends(run: Run, *, keep_seen_text: bool) -> None:
 
 def stage_end(run: Run, cause: StopCause, error: BaseException | None) -> None:
     elapsed = asyncio.get_running_loop().time() - run.began
-    kind, refused = (
-        None if error is None else type(error).__name__,
-        isinstance(error, ModelError) and error.prompt_refused,
-    )
+    kind = None if error is None else type(error).__name__
+    refused = isinstance(error, ModelError) and error.prompt_refused
     run.writer.stage(RunEnd(cause, time.time(), run.seq + 1, run.attempts, elapsed, kind, refused))
 
 

@@ -39,7 +39,9 @@ class RunHandle(Generic[Output]):
         self._prepare: Callable[[], Awaitable[Run]] | None = prepare
         self._task: asyncio.Task[None] | None = None
         self._done = asyncio.Event()
-        self._interruptible = self._closing = self._suspended = False
+        self._interruptible = self._closing = False
+        self._suspended = False
+        """The run stops with no end on record, so that another process can resume it."""
         self._suspended_by: BaseException | None = None
         self._outcome: RunResult[Output] | BaseException = asyncio.CancelledError()
 
@@ -112,9 +114,8 @@ class RunHandle(Generic[Output]):
         if self._interruptible and self._task is not None and not run.cancelled:
             self._task.cancel()
         run.cancelled = True
-        self._suspended = self._suspended_by is not None or (
-            self._suspended and self._closing
-        )  # Stop wins over shutdown.
+        if self._suspended_by is None and not self._closing:
+            self._suspended = False  # A cancellation wins over a shutdown.
 
     def steer(self, text: Prompt) -> None:
         """Add a user message to the next turn. If the model is already answering, there will be one more turn."""
@@ -158,7 +159,8 @@ class RunHandle(Generic[Output]):
             cause = await _drive_until_deadline(run)
             answer = await answer_of(run, cause)
         except asyncio.CancelledError:
-            cause, error = StopCause.CANCELLED if self._suspended_by is None else StopCause.FAILED, self._suspended_by
+            error = self._suspended_by
+            cause = StopCause.CANCELLED if error is None else StopCause.FAILED
             # Nobody asked for it, so the event loop is shutting down. A stored run is left for another process.
             self._suspended |= not run.cancelled and self.conversation._durable
         except BaseException as failure:

@@ -10,6 +10,7 @@ from agentrt.core.events import WrapUpStarted
 from agentrt.core.messages import Note
 from agentrt.core.verdicts import StopCause, Verdict, WrapUp
 from agentrt.runtime.run import Run
+from agentrt.runtime.turn import take_turn
 
 _WRAP_UP = Note(
     "This run has reached its limit, and no more tools can be used. "
@@ -47,7 +48,7 @@ async def _step(run: Run) -> StopCause | None:
         return state.outcome
     if state.wrap_up is None:
         await _ask_guards(run)
-    await run.take_turn()
+    await take_turn(run)
     return None
 
 

@@ -1,10 +1,10 @@
-"""A live run: the `RunContext` that layers and guards get, and the turn that the loop takes."""
+"""A live run: the `RunContext` that layers and guards get."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.core.events import ApprovalAnswered, AttemptDiscarded, Custom, Event, NoteAdded, RunStarted
-from agentrt.core.messages import Note, Prompt, Response, UserMessage, new_call_id
+from agentrt.core.messages import Note, Prompt, Response, ToolCall, UserMessage
 from agentrt.core.policy import PayloadCapture
 from agentrt.core.request import TURN, Model, Request
 from agentrt.core.tool import Tool
@@ -47,9 +47,8 @@ class Run(RunContext):
         self.run_id, self.deps, self.tenant = start.run_id, deps, start.tenant
         self.parent_run_id = None if parent is None else parent.run_id
         self._ancestors: tuple[Run, ...] = () if parent is None else parent.lineage
-        self._buses: dict[Bus, PayloadCapture] = {blueprint.bus: blueprint.policy.capture} | (
-            parent._buses if parent else {}
-        )
+        self._buses: dict[Bus, PayloadCapture] = {blueprint.bus: blueprint.policy.capture}
+        self._buses |= {} if parent is None else parent._buses
         if parent is not None and parent.reader is not None and parent.reader.children:
             self.reader = parent.reader
         self.config, self.policy, self.tools = blueprint.config, blueprint.policy, blueprint.tools
@@ -74,12 +73,14 @@ class Run(RunContext):
         self.steering: list[UserMessage] = []
         self.attempting: list[asyncio.Task[Any] | None] = []
         self.cancelled = self.ended = False
-        self._system: tuple[str | None, int] | None = None
+        self.system: str | None = None
+        """The system prompt, once the first turn has built it."""
         self._sent_tools = blueprint.tools
-        self._by_name: tuple[tuple[Tool, ...], dict[str, Tool]] = (), {}
-        self._stack: CallNext = partial(attempt, self)
+        self._indexed: tuple[Tool, ...] = ()
+        self._by_name: dict[str, Tool] = {}
+        self.stack: CallNext = partial(attempt, self)
         for layer in reversed(blueprint.layers):
-            self._stack = _Link(self, layer, self._stack)
+            self.stack = _Link(self, layer, self.stack)
 
     @property
     def lineage(self) -> tuple[Run, ...]:
@@ -96,9 +97,9 @@ class Run(RunContext):
     def take_tool_calls(self, wanted: int) -> int:
         lineage = self.lineage
         for run in reversed(lineage):
-            if (most := run.policy.limits.max_tool_calls) is not None and (
-                wanted := min(wanted, most - run._tool_calls)
-            ) <= 0:
+            if (most := run.policy.limits.max_tool_calls) is None:
+                continue
+            if (wanted := min(wanted, most - run._tool_calls)) <= 0:
                 raise LimitExceeded("max_tool_calls", most, run.run_id)
         for run in lineage:
             run._tool_calls += wanted
@@ -110,7 +111,7 @@ class Run(RunContext):
     def release(self) -> None:
         """Drop the references that lead back here, so that the run and its `deps` are freed without the collector."""
         if not self.attempting:
-            self._stack, self.meters = _after_the_end, []
+            self.stack, self.meters = _after_the_end, []
             del self.deltas
 
     def open_with(self, *entries: Entry) -> None:
@@ -180,7 +181,7 @@ class Run(RunContext):
             raise ConfigError("side calls nest without end: a layer that makes them must check request.purpose")
         token = _side_call_depth.set(depth + 1)
         try:
-            return await self._stack(request)
+            return await self.stack(request)
         finally:
             _side_call_depth.reset(token)
 
@@ -200,70 +201,20 @@ class Run(RunContext):
 
     def offered_tools(self) -> Mapping[str, Tool]:
         """The tools of the request that was sent."""
-        if self._by_name[0] is not self._sent_tools:
-            self._by_name = self._sent_tools, {tool.name: tool for tool in self._sent_tools}
-        return self._by_name[1]
+        if self._indexed is not self._sent_tools:
+            self._indexed, self._by_name = self._sent_tools, {tool.name: tool for tool in self._sent_tools}
+        return self._by_name
 
-    async def take_turn(self) -> None:
-        """Ask the model. The reply becomes durable with whatever is appended next, before anything acts on it."""
-        request = await self._next_request()
-        self._sent_tools = request.tools
-        reply = await self._stack(request)
-        if not isinstance(reply, Response):
-            raise ConfigError(f"a middleware returned {type(reply).__name__}, not a Response")
-        self.deltas.conclude(reply)
-        self.writer.stage(self._for_transcript(reply))
+    def not_offered(self, calls: Iterable[ToolCall]) -> tuple[str, ...]:
+        return tuple([call.id for call in calls if call.name not in self.offered_tools()])
 
-    async def _next_request(self) -> Request:
-        if self._system is None:
-            stable, own = self.blueprint.system_prompt, await self.blueprint.instructions(self)
-            self._system = (
-                "\n\n".join(filter(None, (stable, own, self.transcript.run.start.date_line))) or None,
-                len(stable),
-            )
-        return Request(
-            self.blueprint.model,
-            self._system[0],
-            self.transcript.messages,
-            self.blueprint.tools,
-            "auto" if self.transcript.run.wrap_up is None else "none",
-            self.response_format,
-            max_tokens=self.config.max_tokens,
-            effort=self.config.effort,
-            thinking=self.config.thinking,
-            cache_prompt=self.config.cache_prompt,
-            stable_system=self._system[1],
-        )
-
-    def note_request(self, request: Request) -> Request:
+    def passing_inward(self, request: Request) -> Request:
         """Give the next layer a model object. The innermost request of a turn decides which tools were offered."""
         if isinstance(request.model, str):
             request = evolve(request, model=self.resolve_model(request.model))
         if request.purpose == TURN:
             self._sent_tools = request.tools if request.tool_choice != "none" else ()
         return request
-
-    def _for_transcript(self, reply: Response) -> Response:
-        """Give each call an id that no other call in the conversation has, and mark those not offered."""
-        calls, taken, offered = [], set[str](), self.offered_tools()
-        for call in reply.tool_calls:
-            # An approval's id is built from call ids with these two characters.
-            if (
-                not call.id
-                or "/" in call.id
-                or "#" in call.id
-                or call.id in taken
-                or call.id in self.transcript.call_ids
-            ):
-                call = evolve(call, id=new_call_id())
-            taken.add(call.id)
-            calls.append(call)
-        not_offered = tuple([call.id for call in calls if call.name not in offered])
-        if reply.model and not_offered == reply.not_offered and tuple(calls) == reply.tool_calls:
-            return reply
-        return evolve(
-            reply, tool_calls=tuple(calls), not_offered=not_offered, model=reply.model or self.blueprint.model.name
-        )
 
 
 class _Link:
@@ -275,7 +226,7 @@ class _Link:
         self._run, self._layer, self._call_next = run, layer, call_next
 
     def __call__(self, request: Request) -> Awaitable[Response]:
-        return self._layer(self._run.note_request(request), self._run, self._call_next)
+        return self._layer(self._run.passing_inward(request), self._run, self._call_next)
 
 
 async def _after_the_end(request: Request) -> Response:

@@ -7,7 +7,6 @@ billionths of a dollar, or tokens, so sums never drift.
 from __future__ import annotations
 
 import asyncio
-import inspect
 import math
 import random
 import time
@@ -15,6 +14,7 @@ import weakref
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from agentrt.core.awaiting import awaited
 from agentrt.core.budget import DOLLARS, Unit, fit
 from agentrt.core.context import Claim
 from agentrt.core.conversation import new_id
@@ -88,9 +88,7 @@ class TenantBudget:
     async def reserve(self, claim: Claim) -> None:
         tenant = claim.ctx.tenant
         cap = self._cap(tenant) if callable(self._cap) else self._cap
-        total = checked(
-            f"{self._what} for the tenant {tenant!r}", number(0), await cap if inspect.isawaitable(cap) else cap
-        )
+        total = checked(f"{self._what} for the tenant {tenant!r}", number(0), await awaited(cap))
         async with self._queues.setdefault(tenant, asyncio.Lock()):  # One claim in each process asks the store.
             while not await self._try(claim, self._key(tenant), total):  # noqa: ASYNC110  Other processes cannot wake it.
                 await asyncio.sleep(random.uniform(0, 2 * _WAIT_S))

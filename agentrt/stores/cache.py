@@ -6,7 +6,7 @@ import base64
 
 from agentrt.stores.database import Database, Parameters
 
-LONGEST_TTL_S = 30 * 86_400.0
+_DEFAULT_TTL_S = 30 * 86_400.0
 
 _GET = "SELECT value FROM agentrt_cache WHERE key = :key AND expires > {now}"
 _SET = """INSERT INTO agentrt_cache VALUES (:key, :value, {now} + :ttl_s)
@@ -25,6 +25,6 @@ class StoredCache:
         parameters: Parameters = {
             "key": key,
             "value": base64.b64encode(value).decode(),
-            "ttl_s": float(ttl_s or LONGEST_TTL_S),
+            "ttl_s": float(ttl_s or _DEFAULT_TTL_S),
         }
         await self._database.write((_SET,), parameters)

@@ -54,9 +54,8 @@ class StoredRun:
                         f"events {after + 1} to {event.seq - 1} of run {self.id} have expired or were not kept"
                     )
                 if not after and not isinstance(event, RunStarted):
-                    skipped = (
-                        event.seq
-                    )  # The start has expired, as it may while an approval waits: begin at a resumption.
+                    # The start has expired, as it may while an approval waits: begin at a resumption.
+                    skipped = event.seq
                     continue
                 if event.seq > after:
                     after = event.seq

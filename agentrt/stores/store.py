@@ -34,10 +34,8 @@ class Store:
         self, database: Database, *, lease_s: float = 8, event_retention_s: float = 86_400, drain_s: float = 5
     ) -> None:
         self._database, self._drain_s = database, checked("drain_s", number(0), drain_s)
-        lease, retention = (
-            checked("lease_s", positive, lease_s),
-            checked("event_retention_s", positive, event_retention_s),
-        )
+        lease = checked("lease_s", positive, lease_s)
+        retention = checked("event_retention_s", positive, event_retention_s)
         self._keeper = Keeper(database, float(lease), float(retention))
         self._task: asyncio.Task[None] | None = None
 

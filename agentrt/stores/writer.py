@@ -54,14 +54,14 @@ class StoredWriter(Writer):
         self._unconfirmed: tuple[tuple[str, ...], dict[str, Any]] | None = None
         self._lock = asyncio.Lock()
         self._failure: AgentError | None = None
-        self._logger: asyncio.Task[None] | None = None
-        self._logging = self.releasing = self.closed_cleanly = False
+        self._event_task: asyncio.Task[None] | None = None
+        self._keeps_events = self.releasing = self.closed_cleanly = False
         self.renewed = 0.0
 
     def detach(self) -> DetachedRun:
-        self._logging = True
+        self._keeps_events = True
         self._collect_events()
-        self._logger = asyncio.create_task(self._log_events())
+        self._event_task = asyncio.create_task(self._store_events())
         return StoredRun(self._keeper, self.transcript.run.start.run_id, self._tenant)
 
     async def flush(self) -> None:
@@ -70,10 +70,10 @@ class StoredWriter(Writer):
 
     async def close(self, terminal: Event | None = None) -> None:
         try:
-            if self._logger is not None:
-                self._logger.cancel()
+            if self._event_task is not None:
+                self._event_task.cancel()
             self._collect_events()
-            self._events += [terminal] if terminal is not None and self._logging else []
+            self._events += [terminal] if terminal is not None and self._keeps_events else []
             self.releasing = True
             if self._writes or self._unconfirmed or len(self.transcript) > self._stored:
                 await self._commit()
@@ -84,9 +84,8 @@ class StoredWriter(Writer):
 
     def lose(self, error: AgentError | None = None) -> AgentError:
         """Nothing more can be written, so the run stops."""
-        lost = f"conversation {self._id!r} was taken by another writer" + " after this one's lease lapsed" * bool(
-            self._writes
-        )
+        when = " after this one's lease lapsed" if self._writes else ""
+        lost = f"conversation {self._id!r} was taken by another writer{when}"
         self._failure = self._failure or error or ConversationBusy(lost)
         if self.live is not None and self._writes:
             self.live._suspend(self._failure)
@@ -102,7 +101,7 @@ class StoredWriter(Writer):
             return False
         return True
 
-    async def _log_events(self) -> None:
+    async def _store_events(self) -> None:
         with suppress(AgentError):  # `lose` has told the run.
             while True:
                 await asyncio.sleep(EVENT_BATCH_S)
@@ -111,7 +110,7 @@ class StoredWriter(Writer):
                     await self._commit()
 
     def _collect_events(self) -> None:
-        if self._logging and self.live is not None:
+        if self._keeps_events and self.live is not None:
             self._events += self.live._take_events()
 
     async def _commit(self) -> None:
@@ -124,9 +123,8 @@ class StoredWriter(Writer):
             if len(self.transcript) > self._stored or self._events or self.releasing:
                 await self._send(*self._next_write())
             if not self.releasing and time.monotonic() - self.renewed > self._keeper.lease_s:
-                await self._send(
-                    *self._next_write()
-                )  # This process was frozen, so that answer no longer proves the lease.
+                # This process was frozen, so that answer no longer proves the lease.
+                await self._send(*self._next_write())
 
     async def _send(self, statements: tuple[str, ...], parameters: dict[str, Any]) -> None:
         self._unconfirmed, sent = (statements, parameters), time.monotonic()
@@ -140,12 +138,8 @@ class StoredWriter(Writer):
             raise self.lose(error) from None
         if not accepted:
             raise self.lose()
-        self._unconfirmed, self._stored, self._writes, self.renewed = (
-            None,
-            parameters["entries"],
-            parameters["write"],
-            sent,
-        )
+        self._unconfirmed, self.renewed = None, sent
+        self._stored, self._writes = parameters["entries"], parameters["write"]
 
     def _next_write(self) -> tuple[tuple[str, ...], dict[str, Any]]:
         from agentrt.core.codec import dump_entry, dump_event

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
+from agentrt.core.awaiting import awaited
 from agentrt.core.errors import ConfigError
 from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Finish, Response, ToolCall, new_call_id
@@ -94,8 +94,8 @@ class ScriptedModel(Model):
         if self._function is None and not self._steps:
             raise AssertionError(f"the script of {self.name} has no step for request {len(self.requests)}")
         step: Any = self._function or self._steps.popleft()
-        if callable(step) and inspect.isawaitable(step := step(request)):
-            step = await step
+        if callable(step):
+            step = await awaited(step(request))
         match step:
             case Reply():
                 return step

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from agentrt.core.approvals import Answer, Approval, ApprovalDecision, ApprovalRequest, Approve, Deny, PendingCall
+from agentrt.core.awaiting import awaited
 from agentrt.core.context import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import ApprovalRequested
 from agentrt.core.messages import ToolCall, ToolResult
-from agentrt.core.render import to_plain, to_text
+from agentrt.core.render import to_content, to_plain
 from agentrt.core.tool import Tool, ToolContext
 from agentrt.core.transcript import Transcript
 from agentrt.core.verdicts import Stop, StopCause
@@ -25,7 +25,8 @@ def decisions_for(approvals: object, transcript: Transcript, tools: Collection[s
     if not isinstance(approvals, Mapping):
         raise ConfigError("approvals maps the id of each pending call to Approve, Deny or Answer")
     pending = [call.id for call in transcript.pending]
-    for call_id in approvals.keys() - pending:
+    if strays := approvals.keys() - pending:
+        call_id = min(strays, key=str)
         used = any(isinstance(entry, ApprovalDecision) and entry.id == call_id for entry in transcript)
         state = "has already been answered" if used else "is not pending"
         raise ConfigError(
@@ -46,7 +47,7 @@ def _decision(call_id: str, approval: Approval) -> ApprovalDecision:
         case Deny():
             return ApprovalDecision(call_id, "deny", approval.by, time.time(), approval.reason)
         case Answer():
-            return ApprovalDecision(call_id, "answer", approval.by, time.time(), to_text(approval.result))
+            return ApprovalDecision(call_id, "answer", approval.by, time.time(), to_content(approval.result))
     raise ConfigError(f"approval {call_id!r} must be Approve(), Deny() or Answer(...), not {type(approval).__name__}")
 
 
@@ -84,4 +85,4 @@ async def _needs_approval(arguments: dict[str, Any], tool: Tool, context: Callab
     if not callable(rule := tool.needs_approval):
         return rule
     needed = rule(to_plain(binding_of(tool).with_defaults(arguments)), context())
-    return bool(await needed if inspect.isawaitable(needed) else needed)
+    return bool(await awaited(needed))

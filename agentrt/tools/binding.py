@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentrt.core import imports
+from agentrt.core.awaiting import awaited
 from agentrt.core.errors import ConfigError
 from agentrt.core.schema.validate import Invalid, Validator
 from agentrt.core.tool import Tool, ToolContext
@@ -57,10 +58,12 @@ class Binding:
         self._needed = {parameter.name for parameter in named if parameter.default is parameter.empty}
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             self._accepted = {parameter.name for parameter in named}
-            for name in properties.keys() - self._accepted:
-                raise ConfigError(f"fn is called with keyword arguments, and it has no parameter {name!r}")
-        for name in self._needed - properties.keys() if "properties" in spec.schema else ():
-            raise ConfigError(f"fn needs {name!r}, which is not in the schema; it is called with keyword arguments")
+            if extra := properties.keys() - self._accepted:
+                raise ConfigError(f"fn is called with keyword arguments, and it has no parameter {min(extra)!r}")
+        if "properties" in spec.schema and (missing := self._needed - properties.keys()):
+            raise ConfigError(
+                f"fn needs {min(missing)!r}, which is not in the schema; it is called with keyword arguments"
+            )
 
     async def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         """The function's arguments. Raises `Invalid`."""
@@ -70,11 +73,11 @@ class Binding:
             structured: dict[str, Any] = structure.structure_fields(given, self._hints)
             return structured
         # A raw schema may allow what its function cannot take.
-        for name in self._needed - given.keys():
-            raise Invalid(f"{name!r} is required")
-        for name in () if self._accepted is None else given.keys() - self._accepted:
-            raise Invalid(f"{name[:100]!r} was unexpected")
-        return dict(given)
+        if missing := self._needed - given.keys():
+            raise Invalid(f"{min(missing)!r} is required")
+        if self._accepted is not None and (extra := given.keys() - self._accepted):
+            raise Invalid(f"{min(extra)[:100]!r} was unexpected")
+        return given
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {**{name: value for name, value in self._defaults.items() if name not in self._contexts}, **arguments}
@@ -90,7 +93,7 @@ class Binding:
             _executors[loop] = ThreadPoolExecutor(MAX_THREADS, "agentrt-tool")
         in_context = contextvars.copy_context().run
         value = await loop.run_in_executor(_executors[loop], in_context, self._call_sync, positional, arguments)
-        return await value if inspect.isawaitable(value) else value
+        return await awaited(value)
 
     def _call_sync(self, positional: list[Any], arguments: dict[str, Any]) -> Any:
         try:

@@ -17,12 +17,11 @@ from attrs import evolve
 from agentrt.core import log
 from agentrt.core.context import CallTool, RunContext, ToolLayer
 from agentrt.core.entries import ToolStart
-from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, is_cancellation, nearest_first
+from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, is_cancellation, nearest_first, never_began
 from agentrt.core.events import ToolCompleted, ToolStarted
-from agentrt.core.media import Media
 from agentrt.core.messages import Outcome, ToolCall, ToolResult
 from agentrt.core.policy import InvalidArgsPolicy, Rewrite, UnknownToolPolicy
-from agentrt.core.render import clip, to_text
+from agentrt.core.render import clip, to_content, to_text
 from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
 from agentrt.core.verdicts import Stop, StopCause, Verdict
@@ -100,7 +99,7 @@ class _Execution:
         try:
             if call.malformed is not None:
                 raise Invalid(f"they are not a JSON object: {clip(call.malformed, 400)}")
-            arguments = await binding_of(tool).arguments(call.arguments)
+            arguments = await binding_of(tool).arguments(call.detached().arguments)  # Events hold the original.
         except Invalid as error:
             if self._ctx.policy.invalid_args is InvalidArgsPolicy.FAIL:
                 self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")
@@ -137,6 +136,8 @@ class _Execution:
             else:
                 async with asyncio.timeout(tool.timeout_s) as timeout:
                     value = await binding_of(tool).call(arguments, self._context)
+            if hasattr(value, "__next__") or hasattr(value, "__anext__"):  # It may never end.
+                raise ConfigError(f"tool {tool.name} returned an iterator; return a list")
         except FinishRun as finish:
             return ToolResult(call.id, call.name, to_text(finish.output), "finished", value=finish.output)
         except ToolError as error:
@@ -145,7 +146,7 @@ class _Execution:
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, Verdict) or is_cancellation(error) or self._ctx.is_ended_by(error):
                 raise
-            if isinstance(error, ConfigError) and self._state.child_entries and error.partial is None:
+            if self._state.child_entries and never_began(error):
                 raise  # A sub-agent that cannot be resumed must keep its work and its approvals.
             if timeout is not None and timeout.expired():
                 return evolve(ToolResult.unknown(call, f"timed out after {tool.timeout_s:g} s"), exception=error)
@@ -155,7 +156,7 @@ class _Execution:
             return ToolResult(
                 call.id, call.name, f"The tool failed with {type(error).__name__}.", "error", exception=error
             )
-        return ToolResult(call.id, call.name, _content(value))
+        return ToolResult(call.id, call.name, to_content(value))
 
     def _context(self) -> ToolContext:
         ctx, call_id = self._ctx, self._state.call.id
@@ -182,12 +183,3 @@ class _Execution:
 
     def _known_name(self) -> str | None:
         return self.call.name if self.call.name in self._tools else None
-
-
-def _content(value: object) -> str | tuple[str | Media, ...]:
-    parts = value if isinstance(value, list | tuple) else (value,)
-    if any(isinstance(part, Media) for part in parts) and all(isinstance(part, str | Media) for part in parts):
-        return tuple(parts)
-    nested: list[Media] = []
-    text = to_text(value, nested)
-    return (text, *nested) if nested else text

@@ -13,7 +13,8 @@ from agentrt.core.context import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys
 from agentrt.core.schema import hints
-from agentrt.core.schema.derive import describe, object_schema
+from agentrt.core.schema.derive import object_schema
+from agentrt.core.schema.docstrings import describe
 from agentrt.core.tool import Tool, ToolContext
 
 

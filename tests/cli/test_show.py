@@ -44,3 +44,11 @@ async def test_show_creates_no_store(folder):
     for code, out, err in await asyncio.gather(*(cli("show", name) for name in ("no.db", "other.db", "shop.py"))):
         assert (code > 0, out, err.count("\n")) == (True, "", 1)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+async def test_a_very_long_text_is_shown_whole_below_the_table(folder):
+    text = "short line\n" * 2000 + "w" * 500
+    async with store_at("long.db") as store:
+        await store.conversation("c").append(text + "\x1b")
+    shown = await cli("show", "long.db", "c", "--full")
+    assert "(text 1, below)" in " ".join(shown.out.split()) and f"text 1:\n{text}\\x1b\n" in shown.out

@@ -119,3 +119,15 @@ async def test_a_fork_taken_in_mid_call_is_valid():
     async with Agent(ScriptedModel([call("wait")]), tools=[wait]).stream("go") as run:
         await asyncio.sleep(1)
         assert (await continued(await run.conversation.fork()))[2].outcome == "unknown"
+
+
+async def test_a_run_that_is_refused_does_not_claim_the_conversation():
+    conversation = Conversation()
+    with pytest.raises(ConfigError):
+        await Agent(ScriptedModel([])).run("go", conversation=conversation, tenant="a", config={"max_turn": 1})
+    assert conversation.tenant is None
+
+
+@pytest.mark.parametrize("blank", [None, " ", [], [{"type": "text", "text": ""}]])
+async def test_a_clients_empty_bubble_is_passed_over(blank):
+    assert await Conversation.from_messages([{"role": "assistant", "content": blank}]).messages() == []

@@ -203,11 +203,11 @@ async def test_an_empty_reply_can_be_an_error(empty):
     await continued(caught.value.partial.conversation)
 
 
-@pytest.mark.parametrize("said", [False, True])
-async def test_a_validators_verdict_is_never_a_boolean_answer(said):
-    verdicts = iter([False, True])
-    model = ScriptedModel([json.dumps(not said), json.dumps(said)])
-    assert (await Agent(model, output_type=bool, output_validator=lambda *_: next(verdicts)).run("go")).output is said
+async def test_a_validators_verdict_is_never_a_boolean_answer():
+    verdicts, model = iter([False, True]), ScriptedModel(["true", "false"])
+    assert (await Agent(model, output_type=bool, output_validator=lambda *_: next(verdicts)).run("go")).output is False
+    with pytest.raises(ConfigError, match="could accept or reject"):
+        await Agent(ScriptedModel(["false", "true"]), output_type=bool, output_validator=lambda said, _: said).run("go")
 
 
 async def test_a_replacement_is_what_streams_and_what_is_stored():

@@ -1,6 +1,6 @@
 import pytest
 
-from agentrt import Agent, ContextOverflow, ModelError, RetryPolicy, RunPolicy
+from agentrt import Agent, ContextOverflow, ModelError, RunPolicy
 from agentrt.events import AttemptDiscarded, RetryScheduled
 from agentrt.middleware import Retry
 from agentrt.providers import OpenAIChat
@@ -62,5 +62,5 @@ async def test_a_retry_follows_deltas_that_were_shown(fault):
 
 async def test_each_model_call_has_fresh_retries_and_the_layer_works_alone():
     model = ScriptedModel([busy(), "one", busy(), "two"])
-    agent = Agent(model, stack=lambda _: [Retry(RetryPolicy(max_attempts=2))])
+    agent = Agent(model, policy={"retry": {"max_attempts": 2}}, stack=lambda _: [Retry()])
     assert [(await agent.run("go")).output for _ in range(2)] == ["one", "two"]

@@ -83,7 +83,7 @@ async def test_a_refused_connection_names_the_host():
         pass
     with pytest.raises(ModelError, match=f"127.0.0.1:{server.port} could not be reached") as caught:
         await agent_on(server).run("go")
-    assert caught.value.retryable
+    assert caught.value.retryable and "SSLContext" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

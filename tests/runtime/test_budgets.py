@@ -19,7 +19,7 @@ from agentrt import (
 from agentrt.core.estimate import request_tokens
 from agentrt.events import ModelCompleted, ToolStarted
 from agentrt.middleware import MemoryCache
-from agentrt.testing import Reply, ScriptedModel, call
+from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from tests.support.runs import continued, read
 
 PRICES = Prices(input=1000, output=2000)
@@ -237,3 +237,10 @@ async def test_concurrent_attempts_together_never_pass_the_budget():
 
     config = {"max_output_tokens": 1000, "force_final_answer": False}
     assert (await Agent(obeying(lambda _: 600), guards=[three], config=config).run("go")).usage.output_tokens == 1000
+
+
+async def test_an_attempt_is_on_record_though_its_prices_function_fails():
+    seen = EventRecorder()
+    with pytest.raises(KeyError):
+        await Agent(ScriptedModel(["Hi"], prices=lambda usage: {}[usage]), observers=[seen]).run("go")
+    assert seen.of(ModelCompleted)[0].usage == seen.events[-1].usage == Usage(10, output_tokens=5)

@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from attrs import evolve
 
 from agentrt import (
     Agent,
@@ -209,3 +210,9 @@ async def test_an_override_may_set_a_limit_to_its_default():
 async def test_a_backoff_past_the_deadline_fails_over_at_once():
     policy = {"retry": {"initial_backoff_s": 30}, "fallback": FallbackPolicy([ScriptedModel(["x"])])}
     assert (await limited(ScriptedModel([BUSY]), max_wall_clock_s=5).run("go", policy=policy)).output == "x"
+
+
+async def test_a_copy_of_some_limits_lifts_no_other():
+    agent = Agent(ScriptedModel([call("f"), "Done."]), policy={"limits": {"max_model_calls": 1}})
+    with pytest.raises(LimitExceeded, match="max_model_calls"):
+        await agent.run("go", policy={"limits": evolve(RunLimits(max_tool_calls=9), max_depth=2)})

@@ -10,6 +10,7 @@ from agentrt import (
     AgentError,
     ConfigError,
     Conversation,
+    FinishRun,
     IncompleteRun,
     ModelError,
     Note,
@@ -280,3 +281,18 @@ async def test_a_finished_run_lets_go_of_its_deps_at_once():
         assert result.output == "2" and watch() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("ending", ["finished", "wrapped up"])
+async def test_steering_that_comes_too_late_for_a_run_is_answered_by_resume(ending):
+    async def finish() -> None:
+        await asyncio.sleep(2)
+        raise FinishRun("First.")
+
+    steps = [call("finish")] if ending == "finished" else [call("nothing"), Reply("First.", delay_s=2)]
+    agent = Agent(ScriptedModel([*steps, "Second."]), tools=[finish], config={"max_turns": 1})
+    async with agent.stream("go") as run:
+        await asyncio.sleep(1)
+        run.steer("And this.")
+        assert (await run.result()).output == "First."
+    assert (await agent.resume(run.conversation)).output == "Second."

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, FinishRun, Note, StopCause, ToolCall, ToolContext, ToolError, tool
+from agentrt import Agent, FinishRun, Note, StopCause, Tool, ToolCall, ToolContext, ToolError, tool
 from agentrt.events import Custom, ToolCompleted
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from tests.support.clock import now
@@ -239,3 +239,19 @@ async def test_a_note_added_during_a_call_comes_after_the_turns_results():
     model = ScriptedModel([[call("chatty"), call("wait", seconds=1)], "done"])
     await Agent(model, tools=[chatty, wait]).run("go")
     assert [message.role for message in model.requests[-1].messages] == ["user", "assistant", "tool", "tool", "note"]
+
+
+async def test_a_tool_that_changes_its_arguments_changes_no_event():
+    seen, grow = EventRecorder(), Tool("grow", "", {"type": "object"}, lambda items: items.append(1))
+    model = ScriptedModel([call("grow", items=[]), "Done."])
+    await Agent(model, tools=[grow], observers=[seen], policy={"capture": {"tool_io": True}}).run("go")
+    assert seen.of(ToolCompleted)[0].arguments == {"items": []}
+
+
+async def test_an_iterator_is_no_result():
+    async def rows() -> Any:
+        return map(str, range(3))
+
+    model = ScriptedModel([call("rows"), "Done."])
+    await Agent(model, tools=[rows]).run("go")
+    assert model.requests[1].messages[-1].text == "The tool failed with ConfigError."

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import enum
-import inspect
-import math
-import re
 from collections import abc, deque
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -13,6 +10,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from agentrt.core.errors import ConfigError
 from agentrt.core.render import to_plain
 from agentrt.core.schema import hints
+from agentrt.core.schema.constraints import constrained
+from agentrt.core.schema.docstrings import describe
 from agentrt.core.schema.hints import Field
 from agentrt.core.schema.walk import Schema
 
@@ -32,10 +31,6 @@ ARRAYS: dict[Any, type] = {
     **{kind: kind for kind in (frozenset, deque, tuple)},
 }
 MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
-_CAUTIONS = ("note", "notes", "warning", "warnings")
-_GOOGLE_CAUTION = r"(?m)^(?:Notes?|Warnings?|Important|Caution): *\n(?:(?: +.*)?(?:\n|\Z))+"
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-_CONSTRAINTS = {**_BOUNDS, "multiple_of": "multipleOf", "pattern": "pattern", "description": "description"}
 
 
 def schema_of(hint: Any) -> Schema:
@@ -84,7 +79,7 @@ class _Deriver:
         if hint is Any or hint is object:
             return {}
         if origin is Annotated:
-            return _annotated(self.schema(arguments[0]), arguments[1:])
+            return constrained(self.schema(arguments[0]), arguments[1:])
         if hints.is_record(hint) or hints.is_alias(hint):
             return self._named(hint)
         if (inner := hints.unwrap(hint)) is not hint:
@@ -124,7 +119,7 @@ class _Deriver:
             schema["propertyNames"] = {"pattern": "^-?[0-9]+$"}
         elif keys.get("type", "string" if not keys else None) != "string":
             raise ConfigError(f"the keys of a mapping must be strings or integers, not {key!r}")
-        elif "enum" in keys:
+        elif keys.keys() & {"enum", "pattern", "minLength", "maxLength"}:
             schema["propertyNames"] = keys
         return schema
 
@@ -163,44 +158,3 @@ def _one_of(choices: Iterable[Any]) -> Schema:
     values = [to_plain(choice) for choice in choices]
     kinds = {_JSON_TYPES.get(type(value)) for value in values}
     return {"type": kinds.pop(), "enum": values} if len(kinds) == 1 and None not in kinds else {"enum": values}
-
-
-def _annotated(schema: Schema, notes: Iterable[Any]) -> Schema:
-    """Apply a string as the description, and the constraints of `annotated_types` and Pydantic's `Field`."""
-    for note in notes:
-        if isinstance(note, str):
-            schema["description"] = note
-            continue
-        _annotated(schema, getattr(note, "metadata", None) or ())
-        for attribute, keyword in _CONSTRAINTS.items():
-            if isinstance(value := getattr(note, attribute, None), str | int | float) and value not in (
-                math.inf,
-                -math.inf,
-            ):
-                schema[keyword] = value
-        for bound in ("min", "max"):
-            if isinstance(value := getattr(note, f"{bound}_length", None), int):
-                for member in schema.get("anyOf", [schema]):
-                    if unit := {"string": "Length", "array": "Items", "object": "Properties"}.get(member.get("type")):
-                        member[bound + unit] = value
-    return schema
-
-
-def describe(docstring: str) -> tuple[str, dict[str, str]]:
-    """The description in a Google, NumPy or Sphinx docstring, and that of each parameter."""
-    docstring = inspect.cleandoc(docstring)
-    if "\n" not in docstring:
-        return docstring, {}
-    import docstring_parser
-
-    # The parser drops Google-style sections that it does not know.
-    cautions = [" ".join(section.split()) for section in re.findall(_GOOGLE_CAUTION, docstring)]
-    parsed = docstring_parser.parse("\n" + re.sub(_GOOGLE_CAUTION, "", docstring))
-    described = {
-        name.strip(): " ".join(parameter.description.split())
-        for parameter in parsed.params
-        if parameter.description
-        for name in parameter.arg_name.split(",")
-    }
-    cautions += [f"{meta.args[0].title()}: {meta.description}" for meta in parsed.meta if meta.args[0] in _CAUTIONS]
-    return "\n\n".join([(parsed.description or "").strip(), *cautions]).strip(), described

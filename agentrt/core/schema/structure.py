@@ -8,13 +8,13 @@ import enum
 import uuid
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import cattrs
 
 from agentrt.core.jsonio import dumps
 from agentrt.core.render import clip, to_plain
-from agentrt.core.schema import hints
+from agentrt.core.schema import constraints, hints
 from agentrt.core.schema.derive import ARRAYS, schema_of
 from agentrt.core.schema.validate import Invalid, Validator
 
@@ -82,7 +82,13 @@ def _decimal(value: Any, _: Any) -> decimal.Decimal:
 
 def _unwrapping_hook(hint: Any) -> Hook:
     inner = cache(lambda: hints.unwrap(hint))  # Late, since an alias may refer to itself.
-    return lambda value, _: _converter.structure(value, inner())
+    limits = constraints.constraints_in(get_args(hint)[1:]) if get_origin(hint) is Annotated else []
+
+    def hook(value: Any, _: Any) -> Any:
+        constraints.check(structured := _converter.structure(value, inner()), limits)
+        return structured
+
+    return hook
 
 
 def _is_class(hint: Any, base: type) -> bool:

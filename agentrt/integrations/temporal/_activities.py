@@ -16,9 +16,7 @@ from agentrt import (
     ConfigError,
     Conversation,
     ConversationBusy,
-    IncompleteRun,
     ModelError,
-    RunResult,
     StopCause,
     StoreError,
     UserMessage,
@@ -83,7 +81,7 @@ class _Activities:
         result = await self.agent.resume(conversation, approvals=approvals, **options)
         if result.stop_cause is StopCause.CANCELLED and await _state(conversation) == "interrupted":
             raise StoreError("the store was closed during the run")
-        outcome = Outcome(result.run_id, result.stop_cause.value, _is_whole(result))
+        outcome = Outcome(result.run_id, result.stop_cause.value, result.has_output)
         return Report(outcome, [call.id for call in result.pending], prompts)
 
     async def _cancel(self, conversation: StoredConversation) -> None:
@@ -148,11 +146,3 @@ def _may_pass(error: Exception) -> bool:
     if isinstance(error, ModelError):
         return error.retryable
     return isinstance(error, StoreError | ConversationBusy | OSError | RPCError)
-
-
-def _is_whole(result: RunResult[Any]) -> bool:
-    try:
-        _ = result.output
-    except IncompleteRun:
-        return False
-    return True

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from attrs import evolve
 
@@ -59,33 +60,32 @@ class Cache:
 
     async def _read(self, key: str, ctx: RunContext) -> Response | None:
         codec = await imports.load("agentrt.core.codec")
-        try:
+        with _failure_logged(ctx):
             async with asyncio.timeout(CACHE_TIMEOUT_S):
                 value = await self._cache.get(key)
-            if value is None:
-                return None
-            stored: Response = codec.load_entry(value)
-            if not _is_whole(stored):
-                return None
-            calls = tuple([ToolCall(new_call_id(), call.name, call.arguments) for call in stored.tool_calls])
-            return evolve(stored, tool_calls=calls, from_cache=True)
-        except (Exception, asyncio.CancelledError) as error:
-            if is_cancellation(error):
-                raise
-            log.warn("cache_failed", error, run_id=ctx.run_id)
-            return None
+            if value is not None and _is_whole(stored := codec.load_entry(value)):
+                calls = tuple([ToolCall(new_call_id(), call.name, call.arguments) for call in stored.tool_calls])
+                hit: Response = evolve(stored, tool_calls=calls, from_cache=True)
+                return hit
+        return None
 
     async def _write(self, key: str, response: Response, ttl_s: float | None, ctx: RunContext) -> None:
         codec = await imports.load("agentrt.core.codec")
         # The prompt's size is kept, since compaction goes by it.
         stored = evolve(response, usage=Usage(input_tokens=response.usage.input_tokens), request_id=None)
-        try:
+        with _failure_logged(ctx):
             async with asyncio.timeout(CACHE_TIMEOUT_S):
                 await self._cache.set(key, codec.dump_entry(stored).encode(), ttl_s)
-        except (Exception, asyncio.CancelledError) as error:
-            if is_cancellation(error):
-                raise
-            log.warn("cache_failed", error, run_id=ctx.run_id)
+
+
+@contextmanager
+def _failure_logged(ctx: RunContext) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, asyncio.CancelledError) as error:
+        if is_cancellation(error):
+            raise
+        log.warn("cache_failed", error, run_id=ctx.run_id)
 
 
 def _is_whole(response: Response) -> bool:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
-from agentrt.core.compaction import SUMMARY, Compacted, cut_position
-from agentrt.core.estimate import BYTES_PER_TOKEN, message_tokens
+from agentrt.core.compaction import SUMMARY, Compacted, cut_position, result_size
+from agentrt.core.estimate import message_tokens
 from agentrt.core.messages import Message, Note, Response, ToolResult
+from agentrt.core.usage import BYTES_PER_TOKEN
 
 _SHORTEST_RESULT = 200
 
@@ -38,8 +39,10 @@ def shorten_only(messages: Sequence[Message], room: float | None) -> Compacted |
 
 
 def _with_short_results(plan: Compacted, messages: Sequence[Message], room: float | None) -> Compacted:
-    results = [message for message in messages[cut_position(messages, plan.kept_turns) :] if message.role == "tool"]
-    longest = max((len(result.text) + len(result.media) * 4 * _SHORTEST_RESULT for result in results), default=0)
+    results = [
+        message for message in messages[cut_position(messages, plan.kept_turns) :] if isinstance(message, ToolResult)
+    ]
+    longest = max(map(result_size, results), default=0)
     while room is not None and longest > _SHORTEST_RESULT and _size(plan, messages) > room:
         longest = max(_SHORTEST_RESULT, min(longest * 4 // 5, int(room * BYTES_PER_TOKEN)))
         plan = evolve(plan, longest_result=longest)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from attrs import evolve
 
+from agentrt.core.budget import BUDGET_CAUSES
 from agentrt.core.compaction import Compacted, cut_position
 from agentrt.core.config import COMPACT_FRACTION
 from agentrt.core.context import CallNext, RunContext
@@ -13,11 +14,14 @@ from agentrt.core.estimate import prompt_tokens, request_tokens, text_tokens
 from agentrt.core.events import CompactionFailed, HistoryCompacted
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Model, Request
-from agentrt.core.verdicts import StopCause
 from agentrt.middleware.compaction.cut import choose, shorten_only
 from agentrt.middleware.compaction.summary import INSTRUCTIONS, Summariser
 
 _MOST_SUMMARY_TOKENS = 4096
+_SUMMARY_SHARE = 1 / 8  # Of the window, at most.
+_MOST_DENSITY = 3
+_USABLE_SHARE = 0.9  # Of the window, as sizes are only estimates.
+_FRAMING_TOKENS = 100
 _FAILED = "compaction_failed"
 _HEADING = (
     "Earlier turns of this conversation were replaced by the summary below. A model wrote it. "
@@ -59,9 +63,14 @@ class Compaction:
         self, request: Request, ctx: RunContext, window: int | None, *, overflowed: bool
     ) -> Request | None:
         guessed, before = request_tokens(request), prompt_tokens(request, ctx.transcript)
-        density = min(3, max(1, before / guessed))  # Real tokens for each estimated one.
+        density = min(_MOST_DENSITY, max(1, before / guessed))  # Real tokens for each estimated one.
         model = request.model if self.model is None else ctx.resolve_model(self.model)
-        budget = min([_MOST_SUMMARY_TOKENS, *(max(1, size // 8) for size in (window, model.context_window) if size)])
+        budget = min(
+            [
+                _MOST_SUMMARY_TOKENS,
+                *(max(1, int(size * _SUMMARY_SHARE)) for size in (window, model.context_window) if size),
+            ]
+        )
         fixed = request_tokens(evolve(request, messages=()))
         room = None if window is None else (COMPACT_FRACTION * window - budget) / density - fixed
         if overflowed and (window is None or before <= window):  # The estimate is no guide, so halve the history.
@@ -70,18 +79,13 @@ class Compaction:
             return None
         if window is not None and request_tokens(evolve(request, messages=plan.apply(request.messages))) >= window:
             return None  # What must stay word for word does not fit, so giving up the rest would gain nothing.
-        if ctx.transcript.run.wrap_up in (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET):
+        if ctx.transcript.run.wrap_up in BUDGET_CAUSES:
             plan = shorten_only(request.messages, room) or plan  # What is left of the budget is for the answer.
         summariser, summary = Summariser(ctx, model, self._instructions, budget), None
         if plan.summary is not None:
-            # A piece shares its window with the summary so far, the summary under check, and the reply.
             size = min(filter(None, (model.context_window, None if self.model else window)), default=None)
-            piece = (
-                None if size is None else (0.9 * size - 3 * budget) / density - text_tokens(self._instructions) - 100
-            )
-            summary = await summariser.summarise(
-                request.messages[: cut_position(request.messages, plan.kept_turns)], piece
-            )
+            older = request.messages[: cut_position(request.messages, plan.kept_turns)]
+            summary = await summariser.summarise(older, self._piece_tokens(size, budget, density) if size else None)
             if summary is None:
                 await ctx.append(Record(_FAILED))
                 ctx.emit(CompactionFailed)
@@ -93,6 +97,10 @@ class Compaction:
         after = int(request_tokens(smaller) * density)
         ctx.emit(HistoryCompacted, before, after, plan.kept_turns, summariser.regenerated, summary)
         return smaller
+
+    def _piece_tokens(self, window: int, budget: int, density: float) -> float:
+        """A piece shares its window with the summary so far, the summary under check, and the reply."""
+        return (_USABLE_SHARE * window - 3 * budget) / density - text_tokens(self._instructions) - _FRAMING_TOKENS
 
 
 class _Tries:

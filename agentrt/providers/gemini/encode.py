@@ -42,9 +42,8 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
                 "functionCallingConfig": {"mode": "NONE" if request.tool_choice == "none" else "ANY"}
             }
     messages: Sequence[Message] = request.messages
-    while messages and (
-        token := _continuation(messages[-1], target)
-    ):  # The first request again, with the newest token.
+    # A paused turn goes on with the first request again, and the newest token.
+    while messages and (token := _continuation(messages[-1], target)):
         settings.setdefault("continuationToken", token)
         messages = messages[:-1]
     arrays["contents"] = _TURNS.join(*history.rendered(messages, target, _message, text_results=True))

@@ -1,0 +1,65 @@
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+from annotated_types import Gt, Interval, Len, Predicate, Timezone
+from pydantic import AfterValidator, Field, PlainSerializer, StringConstraints
+
+from agentrt import Agent, ConfigError, StructuredOutputError, tool
+from agentrt.testing import ScriptedModel, call
+
+
+class OwnBound(Gt):
+    pass
+
+
+def taking(hint):
+    async def take(value):
+        return "ran"
+
+    take.__annotations__ = {"value": hint}
+    return tool(take)
+
+
+@pytest.mark.parametrize(
+    ("hint", "good", "bad"),
+    [
+        (Annotated[Decimal, Field(gt=0, le=100)], ["100", 0.5], ["5000", "-3", 5000]),
+        (Annotated[Decimal | None, Field(ge=0.1, multiple_of=0.1)], ["0.1", "0.3", None], ["0.25", "0"]),
+        (Annotated[float, Field(le=Decimal("100"))], [100], [100.5]),
+        (Annotated[date, Interval(ge=date(2030, 1, 1))], ["2030-01-01"], ["2029-12-31"]),
+        (Annotated[timedelta, Field(gt=0, lt=timedelta(hours=1))], [1], [0, 3600]),
+        (Annotated[int | str, OwnBound(0)], [1, "any"], [0]),
+        (Annotated[set[int], Len(2)], [[1, 2]], [[1, 1]]),
+        (dict[Annotated[str, Field(pattern="^a", max_length=2)], int], [{"ab": 1}], [{"b": 1}, {"abc": 1}]),
+        (list[Annotated[Decimal, Gt(0), PlainSerializer(str)]], [["1"]], [["1", "0"]]),
+    ],
+)
+async def test_a_constraint_is_enforced_where_a_schema_cannot_say_it(hint, good, bad):
+    model = ScriptedModel([[call("take", value=value) for value in good + bad], "Done."])
+    await Agent(model, tools=[taking(hint)]).run("go")
+    outcomes = [message.outcome for message in model.requests[1].messages[2:]]
+    assert outcomes == ["ok"] * len(good) + ["rejected"] * len(bad)
+
+
+async def test_an_answer_is_held_to_its_constraints_too():
+    with pytest.raises(StructuredOutputError, match="at most 100"):
+        await Agent(ScriptedModel(lambda _: '{"value": "101"}'), output_type=Annotated[Decimal, Field(le=100)]).run(
+            "go"
+        )
+
+
+@pytest.mark.parametrize(
+    ("note", "says"),
+    [
+        (AfterValidator(str.strip), "AfterValidator"),
+        (Predicate(str.islower), "Predicate"),
+        (Field(decimal_places=0), "decimal_places"),
+        (StringConstraints(to_lower=True), "to_lower"),
+        (Timezone(None), "Timezone"),
+    ],
+)
+def test_a_constraint_that_would_be_ignored_is_refused(note, says):
+    with pytest.raises(ConfigError, match=f"value: {says} is not enforced"):
+        taking(Annotated[str, note])
