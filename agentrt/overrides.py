@@ -18,6 +18,7 @@ from agentrt.tools.binding import as_tools
 
 KEYWORDS = ("config", "policy", "model", "tools", "output_type")
 _SETTINGS = ("config", "policy")
+_STORED_KINDS = {"config": dict, "policy": dict, "model": str, "output_type": str}
 
 
 def apply(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
@@ -62,6 +63,8 @@ def resumed(start: RunStart, overrides: Mapping[str, Any], deps_given: bool) -> 
     for key, value in earlier.items():
         if value is None and key not in overrides:
             raise ConfigError(f"the run was started with a {key}= that cannot be stored; pass it again to resume")
+        if start.live is None and value is not None and not isinstance(value, _STORED_KINDS.get(key, ())):
+            raise ConfigError(f"the saved run is damaged: its {key}= cannot be read")
     if earlier.get("tools") and "tools" in overrides:
         names = {tool.name for tool in overrides["tools"]}
         kept = [tool for tool in earlier["tools"] if tool.name not in names]

@@ -47,6 +47,7 @@ class _ChildWriter(Writer):
 
     async def close(self, terminal: Event | None = None) -> None:
         """What is staged becomes durable with the parent's next entry."""
+        self.live = None
 
 
 class _ChildConversation(Conversation):

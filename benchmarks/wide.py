@@ -8,7 +8,7 @@ import gc
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from report import figure, header, row
 from wide_cases import CASES, Case, Job, resources
@@ -50,32 +50,32 @@ async def longest_hold(job: Job) -> float:
 
 
 def measure(case: Case, runner: asyncio.Runner) -> None:
-    def least(meter: Callable[[Job], float], size: int, samples: int = SAMPLES) -> float:
-        figures = []
-        for _ in range(samples):
+    def samples(meter: Callable[[Job], float], size: int, count: int = SAMPLES) -> Iterator[float]:
+        for _ in range(count):
             prepared = case.prepare(size)
             job = runner.run(prepared.__aenter__())
             try:
                 gc.collect()
-                figures.append(meter(job))
+                yield meter(job)
             finally:
                 runner.run(prepared.__aexit__(None, None, None))
-        return min(figures)
 
     def of_job(meter: Callable[[Work], float]) -> Callable[[Job], float]:
         return meter if case.has_own_loop else lambda job: meter(lambda: runner.run(job()))
 
-    least(of_job(cpu_seconds), case.size, 1)
-    hold = "" if case.has_own_loop else figure(least(lambda job: runner.run(longest_hold(job)), case.size) * 1e3)
-    cpu, large_cpu = [least(of_job(cpu_seconds), size) for size in (case.size, 10 * case.size)]
-    peak, large_peak = [least(of_job(peak_bytes), size, 1) for size in (case.size, 10 * case.size)]
+    first = later = ""
+    if not case.has_own_loop:
+        cold, *warm = samples(lambda job: runner.run(longest_hold(job)), case.size, 1 + SAMPLES)
+        first, later = figure(cold * 1e3), figure(max(warm) * 1e3)
+    cpu, large_cpu = [min(samples(of_job(cpu_seconds), size)) for size in (case.size, 10 * case.size)]
+    peak, large_peak = [min(samples(of_job(peak_bytes), size, 1)) for size in (case.size, 10 * case.size)]
     growth = f"{large_cpu / cpu:.1f}x", f"{large_peak / peak:.1f}x"
-    row(case.title.format(f"{case.size:,}"), figure(cpu * 1e3), hold, figure(peak / 1e6), *growth)
+    row(case.title.format(f"{case.size:,}"), figure(cpu * 1e3), first, later, figure(peak / 1e6), *growth)
 
 
 if __name__ == "__main__":
     with resources():
-        header("Wide", "job", "CPU ms", "longest hold ms", "peak MB", "CPU at 10x", "memory at 10x")
+        header("Wide", "job", "CPU ms", "first hold ms", "later hold ms", "peak MB", "CPU at 10x", "memory at 10x")
         for case in CASES:
             if not sys.argv[1:] or any(word in case.title for word in sys.argv[1:]):
                 with asyncio.Runner(loop_factory=case.loop) as runner:

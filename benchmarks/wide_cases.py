@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import uvloop
-from agentrt import Agent, Conversation, Image, Usage, tool
+from agentrt import Agent, Conversation, Image, Tool, Usage, tool
 from agentrt.cli.commands import execute
 from agentrt.integrations.asgi import SSEResponse
 from agentrt.integrations.mcp import MCPClient
@@ -119,6 +119,27 @@ async def building(size: int) -> Jobs:
         Agent(ScriptedModel([]), tools=[tool(echo, name=f"t{n}") for n in range(size)])
 
     yield job
+
+
+@case("Building an agent with {} new raw schemas", 20)
+async def building_raw(size: int) -> Jobs:
+    async def job() -> None:
+        Agent(ScriptedModel([]), tools=[Tool(f"t{n}", "", schema, dict_of) for n, schema in enumerate(schemas)])
+
+    def dict_of(**arguments: str) -> object:
+        return arguments
+
+    schemas = [{"properties": {os.urandom(4).hex(): {"type": "string"} for _ in range(5)}} for _ in range(size)]
+    yield job
+
+
+@case("One run of {} turns, whose first result is an image", 50)
+async def long_run(size: int) -> Jobs:
+    async def shot(text: str) -> Image:
+        return Image(b"\x89PNG" + bytes(200_000))
+
+    model = served(calling("shot"), *[calling("echo")] * (size - 2), DONE)
+    yield partial(finish, Agent(model, tools=[shot, echo], config={"max_turns": size}))
 
 
 @case("{} parallel sync calls", 16, fn=lambda text: text)
@@ -246,10 +267,12 @@ async def following(size: int, new_store: Any) -> Jobs:
 
 @case("{} deltas as Server-Sent Events", 2000)
 async def sse(size: int) -> Jobs:
-    async def send(_: object) -> None: ...
+    async def send(message: dict[str, Any]) -> None:
+        counts.append(message.get("body", b"").count(b'"type":"TextDelta"'))
 
-    agent, scope = Agent(served(streamed(*["word "] * size))), {"type": "http", "headers": []}
+    agent, scope, counts = Agent(served(streamed(*["word "] * size))), {"type": "http", "headers": []}, []
     yield lambda: SSEResponse(agent.stream("go"))(scope, asyncio.Event().wait, send)
+    assert sum(counts) == size
 
 
 @case("{} calls of `run_sync`", 10, has_own_loop=True)
@@ -265,13 +288,14 @@ async def delegating(size: int) -> Jobs:
     yield partial(finish, Agent(served(first, DONE), tools=[child]))
 
 
-@case("{} turns over TLS", 100, tls=True)
-@case("{} turns under uvloop", 100, tls=False, loop=uvloop.new_event_loop)
-@case("{} turns", 100, tls=False)
+@case("{} runs over TLS", 10, tls=True)
+@case("{} runs under uvloop", 10, tls=False, loop=uvloop.new_event_loop)
+@case("{} runs of ten turns", 10, tls=False)
 async def turns(size: int, tls: bool) -> Jobs:
     async def job() -> None:
-        for _ in range(size // 10):
-            await finish(agent)
+        async with agent:  # So that each sample pays for its connection.
+            for _ in range(size):
+                await finish(agent)
 
     agent = Agent(served(*[calling("echo")] * 9, DONE, tls=tls), tools=[echo])
     yield job

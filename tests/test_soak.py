@@ -7,11 +7,11 @@ import os
 import random
 import sys
 import threading
+import tracemalloc
 from collections import Counter, deque
+from contextlib import AsyncExitStack, suppress
 
-import pytest
-
-from agentrt import Agent, FallbackPolicy, ModelError, RunPolicy, StopCause
+from agentrt import Agent, ModelError, StopCause
 from agentrt.testing import EventRecorder
 from tests.support.dialects import DIALECTS, reply
 from tests.support.runs import assert_valid
@@ -19,13 +19,20 @@ from tests.support.server import Http, Server, error, frame, sse
 
 RUNS = int(os.environ.get("AGENTRT_SOAK_RUNS", 1500))
 AT_ONCE, ROUNDS = 50, 5
+BLOCKS_A_CONNECTION = 150  # Both of its ends.
+LONGEST_RUN_S, STALL_S = 1000, 2000  # Only a timeout gets a run past a stall in time.
+
+
+def is_doomed(job):
+    """Every one of its attempts fails."""
+    return int(job) % 100 == 0
 
 
 def look(job: str) -> str:
     return f"RESULT {job}"
 
 
-def host(dialect, rng, seen):
+def host(dialect, tries, seen):
     """Calls a tool and then answers, both with the job's own name. One attempt in five fails."""
 
     def answer(request):
@@ -35,6 +42,10 @@ def host(dialect, rng, seen):
             reply(dialect, calls=[("a", "look", {"job": job})]) if first else reply(dialect, f"The answer to {job}.")
         )(request)
         seen["attempts"] += 1
+        tries[job] += 1
+        rng = random.Random(f"{job} {tries[job]}")
+        if is_doomed(job):
+            return error(503)
         if rng.random() >= 0.2:
             return good
         seen["faults"] += 1
@@ -46,7 +57,7 @@ def host(dialect, rng, seen):
                 error(503),
                 b"",
                 Http([head], content_type=good.content_type, drop=rng.random() < 0.5),
-                Http([head, 30], content_type=good.content_type),
+                Http([head, STALL_S], content_type=good.content_type),
                 sse(*good.chunks[:-3], frame({"error": {"code": 503}})),
                 reply(dialect, rng.choice(["", "The ans"]), cut=True)(request),
                 reply(dialect, " ")(request),
@@ -56,11 +67,16 @@ def host(dialect, rng, seen):
     return answer
 
 
-async def one_run(agent, job, rng):
-    events, leave_at = EventRecorder(), rng.randrange(60)
+async def one_run(agents, job):
+    rng, events = random.Random(job), EventRecorder()
+    agent, leave_at = rng.choice(agents), rng.randrange(60)
     try:
         if rng.random() < 0.3:
-            result = await asyncio.wait_for(agent.run(f"JOB-{job}"), rng.choice([1, 999, 999]))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(rng.choice([1, None, None])) as patience:
+                    result = await agent.run(f"JOB-{job}")
+            if patience.expired():
+                return "left"
         else:
             async with agent.stream(f"JOB-{job}") as run:
                 async for event in run:
@@ -69,48 +85,56 @@ async def one_run(agent, job, rng):
                         return "left"
                 result = await run.result()
             assert events.text.strip() == result.text
-    except (ModelError, TimeoutError) as failure:
-        return type(failure).__name__
+    except ModelError:
+        assert events.text == ""
+        return "doomed" if is_doomed(job) else "unlucky"
     assert_valid((await result.conversation.transcript()).messages)
-    assert result.stop_cause is not StopCause.COMPLETED or result.output == f"The answer to {job}."
+    whole = {StopCause.COMPLETED: f"The answer to {job}.", StopCause.NO_OUTPUT: "", StopCause.TRUNCATED: None}
+    assert (result.output if result.has_output else None) == whole[result.stop_cause]
     return result.stop_cause.name
 
 
-@pytest.mark.parametrize("seed", [0])
-async def test_no_wrong_answer_passes_and_nothing_piles_up(seed, caplog):
+def threads_outside_pools():
+    return {thread for thread in threading.enumerate() if not thread.name.startswith(("agentrt-tool_", "asyncio_"))}
+
+
+async def test_no_wrong_answer_passes_and_nothing_piles_up(caplog):
     caplog.set_level(logging.ERROR, "agentrt")  # Or pytest itself would keep every warning.
-    rng, seen, outcomes, sizes = random.Random(seed), Counter(), Counter(), []
-    threads = threading.active_count()
-    servers = [await Server(host(dialect, rng, seen)).__aenter__() for dialect in DIALECTS]
-    try:
-        models = [
-            d("m", base_url=s.url, first_token_timeout_s=20, idle_timeout_s=20)
-            for d, s in zip(DIALECTS, servers, strict=True)
-        ]
-        agents = [
-            Agent(m, tools=[look], policy=RunPolicy(fallback=FallbackPolicy([models[n - 1]])))
-            for n, m in enumerate(models)
-        ]
+    tries, seen, outcomes, blocks, threads = Counter(), Counter(), Counter(), [], threads_outside_pools()
+
+    async def work(jobs):
+        for job in jobs:
+            async with asyncio.timeout(LONGEST_RUN_S):
+                outcome = await one_run(agents, job)
+            outcomes[outcome] += 1
+
+    async with AsyncExitStack() as stack:
+        servers = [await stack.enter_async_context(Server(host(dialect, tries, seen))) for dialect in DIALECTS]
         for server in servers:
             server.requests = deque(maxlen=0)
-
-        async def work(jobs):
-            for job in jobs:
-                outcome = await one_run(rng.choice(agents), job, rng)
-                outcomes[outcome] += 1
-
-        for round_number in range(ROUNDS):
-            jobs = iter(range(round_number * RUNS // ROUNDS, (round_number + 1) * RUNS // ROUNDS))
+        timeouts = {"first_token_timeout_s": 20, "idle_timeout_s": 20}
+        models = [d("m", base_url=s.url, **timeouts) for d, s in zip(DIALECTS, servers, strict=True)]
+        agents = [
+            Agent(m, tools=[look], policy={"fallback": {"models": [models[n - 1]]}}) for n, m in enumerate(models)
+        ]
+        stack.callback(tracemalloc.stop)
+        for number in range(ROUNDS):  # The agents stay open throughout, as in a service.
+            if number == ROUNDS - 1:
+                tracemalloc.start()
+            jobs = iter(range(number * RUNS // ROUNDS, (number + 1) * RUNS // ROUNDS))
             await asyncio.gather(*(work(jobs) for _ in range(AT_ONCE)))
-            for agent in agents:
-                await agent.aclose()
-            await asyncio.sleep(60)
+            await asyncio.sleep(STALL_S + 1)
+            tries.clear()
             gc.collect()
-            sizes.append(sys.getallocatedblocks())
-            assert len(asyncio.all_tasks()) == 1 and not any(server.open for server in servers)
-    finally:
-        for server in servers:
-            await server.__aexit__()
-    print(dict(outcomes), dict(seen), "allocated blocks:", sizes)
-    assert outcomes.total() == RUNS and outcomes["COMPLETED"] > 0.6 * RUNS and outcomes["left"] > 0.05 * RUNS
-    assert sizes[-1] - sizes[1] < 5000 and threading.active_count() <= threads + 64
+            idle_connections = sum(len(server.open) for server in servers)
+            blocks.append(sys.getallocatedblocks() - BLOCKS_A_CONNECTION * idle_connections)
+            assert len(asyncio.all_tasks()) == 1 + idle_connections <= 1 + len(servers) * AT_ONCE
+        kept_bytes = tracemalloc.get_traced_memory()[0]
+        for agent in agents:
+            await agent.aclose()
+        await asyncio.sleep(60)
+        assert len(asyncio.all_tasks()) == 1 and not any(server.open for server in servers)
+    print(dict(outcomes), dict(seen), "allocated blocks:", blocks, "bytes kept from the last round:", kept_bytes)
+    assert outcomes.total() == RUNS and outcomes["COMPLETED"] > 0.7 * RUNS and outcomes["left"] > 0.05 * RUNS
+    assert outcomes["doomed"] > 0 and outcomes["unlucky"] <= RUNS / 1000
+    assert blocks[-1] - blocks[1] < 5000 and kept_bytes < 2 * 2**20 and threads_outside_pools() <= threads

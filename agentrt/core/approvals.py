@@ -57,3 +57,8 @@ class ApprovalDecision:
     time: float
     text: str | tuple[str | Media, ...] | None = field(default=None, repr=False)
     """The reason of a denial, or the result of an answer."""
+
+    @property
+    def call_id(self) -> str:
+        """An approval's id is its call's, then any `#` and a count, or `/` and the id that a sub-agent gave."""
+        return self.id.partition("/")[0].partition("#")[0]

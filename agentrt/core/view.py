@@ -91,9 +91,8 @@ class View:
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].requests.append(entry.call)
         elif isinstance(entry, ApprovalDecision):
-            for call in self.calls.values():
-                if any(request.id == entry.id for request in call.requests):
-                    call.decisions[entry.id] = entry
+            if entry.call_id in self.calls:
+                self.calls[entry.call_id].decisions[entry.id] = entry
         elif isinstance(entry, Compacted):
             self._compact(entry)
         elif isinstance(entry, WrapUpStart):

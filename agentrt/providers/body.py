@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -14,8 +14,8 @@ from agentrt.core.jsonio import dumps
 
 Body: TypeAlias = list[bytes]
 
-_MOST_AT_ONCE = 2**20  # aiohttp warns of more.
-_SLICE = 2**18
+_SLICE = 2**20  # aiohttp warns of more at once.
+_PAUSE_S = 0.001
 
 
 def json_object(settings: dict[str, Any], extra: Mapping[str, Any], arrays: Mapping[str, Body]) -> Body:
@@ -41,7 +41,7 @@ def _merged(settings: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, 
 
 
 def post(url: httpx.URL, headers: httpx.Headers, body: Body, extensions: dict[str, Any]) -> httpx.Request:
-    if (size := sum(map(len, body))) > _MOST_AT_ONCE:
+    if (size := sum(map(len, body))) > _SLICE:
         request = httpx.Request("POST", url, headers=headers, stream=_Slices(body), extensions=extensions)
         request.headers["content-length"] = str(size)
     else:
@@ -52,17 +52,21 @@ def post(url: httpx.URL, headers: httpx.Headers, body: Body, extensions: dict[st
 
 
 class _Slices(httpx.AsyncByteStream):
-    """Other runs go on between slices."""
+    """Between slices other runs go on, and a refusal is read before the next write finds the connection closed."""
 
     def __init__(self, body: Body) -> None:
         self._body = body
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        for number, data in enumerate(self._slices()):
+            if number:
+                await asyncio.sleep(_PAUSE_S)
+            yield data
+
+    def _slices(self) -> Iterator[bytes]:
         starts, first = list(accumulate(map(len, self._body), initial=0)), 0
         while first < len(self._body):
             after = max(first + 1, bisect_right(starts, starts[first] + _SLICE) - 1)
             data = self._body[first] if after == first + 1 else b"".join(self._body[first:after])
-            for start in range(0, len(data), _SLICE):
-                yield data[start : start + _SLICE]
-                await asyncio.sleep(0)
+            yield from (data[start : start + _SLICE] for start in range(0, len(data), _SLICE))
             first = after

@@ -19,7 +19,6 @@ import httpx
 from agentrt.core import imports
 from agentrt.core.errors import ConfigError
 
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
 _Key = tuple[asyncio.AbstractEventLoop, str]
 _pools: dict[_Key, Pool] = {}
 _building: dict[_Key, asyncio.Lock] = {}
@@ -82,7 +81,7 @@ async def _build(key: _Key) -> None:
     for (loop, _), pool in list(_pools.items()):
         if loop.is_closed():
             pool.abandon()
-    httpx_aiohttp = await imports.load("httpx_aiohttp")
+    transport = await imports.load("agentrt.providers.transport")
     url = httpx.URL(key[1])
     proxy = _proxy(url)
     if url.scheme == "https" or (proxy and proxy.url.scheme == "https"):
@@ -90,7 +89,7 @@ async def _build(key: _Key) -> None:
     else:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so it needs no certificates.
     if key not in _pools:
-        pool = _pools[key] = Pool(key, httpx_aiohttp.AiohttpTransport(verify=context, limits=_LIMITS, proxy=proxy))
+        pool = _pools[key] = Pool(key, transport.Transport(verify=context, proxy=proxy))
         await anext(pool._keeper)
 
 

@@ -126,8 +126,7 @@ class Run(RunContext):
             self.emit(AttemptDiscarded, number)
         for entry in self._opening:
             if isinstance(entry, ApprovalDecision):
-                call = next(state.call for state in self.transcript.open_calls if entry.id in state.decisions)
-                self.emit(ApprovalAnswered, entry.id, call.id, entry.decision, entry.by)
+                self.emit(ApprovalAnswered, entry.id, entry.call_id, entry.decision, entry.by)
 
     def emit(self, event: Any, /, *args: Any, **kwargs: Any) -> None:
         if self.ended:

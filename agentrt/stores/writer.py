@@ -12,9 +12,11 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from attrs import evolve
+
 from agentrt.core.conversation import Conversation, new_id
 from agentrt.core.errors import AgentError, ConversationBusy, StoreError
-from agentrt.core.events import Event
+from agentrt.core.events import Event, ModelCompleted, ModelStarted
 from agentrt.core.transcript import Transcript
 from agentrt.core.writer import DetachedRun, Writer
 from agentrt.stores.database import key_of, quoted
@@ -111,7 +113,7 @@ class StoredWriter(Writer):
 
     def _collect_events(self) -> None:
         if self._keeps_events and self.live is not None:
-            self._events += self.live._take_events()
+            self._events += map(_without_request, self.live._take_events())
 
     async def _commit(self) -> None:
         async with self._lock:
@@ -173,3 +175,8 @@ class StoredWriter(Writer):
             parameters |= {"run": key_of(self._tenant, run.start.run_id), "last_seq": events[-1].seq}
             parameters |= {"events": "\n".join(map(dump_event, events)), "retention_s": self._keeper.retention_s}
         return tuple(statements), parameters
+
+
+def _without_request(event: Event) -> Event:
+    """Each request repeats the history, so storing them would take quadratic space."""
+    return evolve(event, request=None) if isinstance(event, ModelStarted | ModelCompleted) else event

@@ -1,12 +1,14 @@
 """The parsers that we wrote, each as a function of bytes, with inputs to start from. Only our own errors may come out.
 
+A target returns whether it took its input.
+
 With atheris installed, fuzz one under a cap on memory and time:
 
     .venv/bin/python -m tests.fuzz.targets chat -max_total_time=60 -rss_limit_mb=2048 -timeout=5
 """
 
 import asyncio
-import json
+import re
 import sys
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -16,18 +18,20 @@ if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports(include=["agentrt"]) if __name__ == "__main__" else nullcontext():
-    from agentrt import Agent, AgentConfig, AgentError, Conversation, RunPolicy, events
+    from agentrt import Agent, AgentConfig, AgentError, Conversation, Image, ModelError, RunPolicy, events
     from agentrt.providers.sse import SSEParser
-    from agentrt.testing import ScriptedModel, call
+    from agentrt.testing import Reply, ScriptedModel, call
+    from agentrt.tools import plan
     from tests.core.test_settings import CONFIG, POLICY
-    from tests.support.dialects import DIALECTS, reply
+    from tests.support.dialects import DIALECTS, PNG, reply
     from tests.support.server import Seen
     from tests.support.wire import client
 
 
 def sse(data):
-    middle, halves = len(data) // 2, SSEParser()
-    assert SSEParser().feed(data) == halves.feed(data[:middle]) + halves.feed(data[middle:])
+    whole, bytewise = SSEParser().feed(data), SSEParser()
+    assert whole == [event for n in range(len(data)) for event in bytewise.feed(data[n : n + 1])]
+    return bool(whole)
 
 
 def decoder(dialect, data):
@@ -43,35 +47,44 @@ def decoder(dialect, data):
 
     if (saved := asyncio.run(twice())) is not None:
         Conversation.from_json(saved)
+    return saved is not None
 
 
 def take(n: int, tags: list[str | None] | None = None, more: dict[str, float] | None = None) -> str:
-    assert type(n) is int
-    return "ok"
+    return str(n) if type(n) is int else "wrong"
 
 
 def repair(data):
     model = ScriptedModel([call("take", data.decode(errors="surrogateescape")), "done"])
     assert Agent(model, tools=[take], policy={"invalid_args": "normalize"}).run_sync("go").output == "done"
-    assert model.requests[-1].messages[-1].outcome in ("ok", "rejected")
+    result = model.requests[-1].messages[-1]
+    assert result.outcome == "rejected" or (result.outcome == "ok" and result.text != "wrong")
+    if result.outcome == "ok" and not re.search(rb"\\|\d[eE]", data):  # Unless it is spelt in another way.
+        assert result.text.encode() in data
+    return result.outcome == "ok"
 
 
 def conversation(data):
+    agent = Agent(ScriptedModel(lambda _: "x"))
     with suppress(AgentError):
-        opened = Conversation.from_json(data)
-        Agent(ScriptedModel(lambda _: "x")).run_sync("go", conversation=opened)
-        opened.to_json()
+        asyncio.run(agent.resume(Conversation.from_json(data)))
+    with suppress(AgentError):
+        return bool(agent.run_sync("go", conversation=Conversation.from_json(data)).conversation.to_json())
+    return False
 
 
 def event(data):
     with suppress(AgentError):
-        events.to_json(events.from_json(data))
+        return bool(events.to_json(events.from_json(data)))
+    return False
 
 
 def settings(data):
     for kind in (AgentConfig, RunPolicy):
         with suppress(AgentError):
             (kind.from_json if data[:1] == b"{" else kind.from_toml)(data).to_toml()
+            return True
+    return False
 
 
 def replies(dialect):
@@ -79,7 +92,21 @@ def replies(dialect):
     return [b"".join(answer(streamed=streamed)(Seen("", {}, b"{}")).chunks) for streamed in (True, False)]
 
 
-EVENT = {"type": "TextDelta", "run_id": "r", "parent_run_id": None, "seq": 1, "time": 1.5, "attempt": 1, "text": "a"}
+async def events_of_a_run():
+    """One of each kind that it has. Between them they hold every type of field."""
+    steps = [{"title": "Count", "status": "completed"}]
+    script = [
+        Reply("Ha", error=ModelError("Cut.", retryable=True)),
+        [call("take", n=1), call("plan", steps=steps)],
+        "7",
+    ]
+    agent = Agent(
+        ScriptedModel(script), tools=[take, plan], output_type=int, policy={"retry": {"initial_backoff_s": 0}}
+    )
+    async with agent.stream(["go", Image(PNG)], capture={"model_io": True, "tool_io": True}) as run:
+        return [*{type(event): events.to_json(event).encode() async for event in run}.values()]
+
+
 TARGETS = {
     "sse": (sse, [b"\xef\xbb\xbfevent: a\r\ndata: b\rdata: c\n\n: d\n{\n}\n\n"]),
     **{
@@ -88,7 +115,7 @@ TARGETS = {
     },
     "repair": (repair, [b'```json\n{"x": {"n": "3", "tags": "[1, null]", "more": {"a": "0.50"}}}\n```']),
     "conversation": (conversation, [(Path(__file__).parents[1] / "stores/samples/conversation-1.json").read_bytes()]),
-    "event": (event, [json.dumps(EVENT).encode()]),
+    "event": (event, asyncio.run(events_of_a_run())),
     "settings": (settings, [getattr(s, form)().encode() for s in (CONFIG, POLICY) for form in ("to_json", "to_toml")]),
 }
 

@@ -2,12 +2,14 @@ import asyncio
 import base64
 import contextlib
 import random
+import socket
 
 import httpx
 import pytest
 
 from agentrt import Agent, Conversation, Image, ModelError, StopCause
 from agentrt.providers import OpenAIChat
+from tests.conftest import open_sockets
 from tests.support.dialects import DIALECTS, PNG, reply
 from tests.support.server import Server, error
 
@@ -45,7 +47,10 @@ async def reading_no_body(answer):
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         try:
             async with Agent(OpenAIChat("m", base_url=url, first_token_timeout_s=1), stack=lambda _: []) as agent:
+                before = open_sockets()
                 yield agent, reached
+                await asyncio.sleep(0.05)
+                assert open_sockets() == before + len(writers), "only the server's own end may be left"
         finally:
             for writer in writers:
                 writer.transport.abort()
@@ -67,3 +72,22 @@ async def test_a_run_is_cancelled_while_it_sends():
         await reached.wait()
         run.cancel()
         assert (await run.result()).stop_cause is StopCause.CANCELLED
+
+
+async def test_a_refusal_is_read_though_the_server_closes_in_mid_upload():
+    def refuse(listener):
+        for _ in range(40):
+            with listener.accept()[0] as connection:
+                connection.recv(2**16)
+                connection.sendall(b"HTTP/1.1 413 X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+
+    statuses = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(asyncio.to_thread(refuse, listener))
+        agent = Agent(OpenAIChat("m", base_url=f"http://127.0.0.1:{listener.getsockname()[1]}"), stack=lambda _: [])
+        for _ in range(40):
+            with pytest.raises(ModelError) as caught:
+                await agent.run(HUGE[: 2**21])
+            statuses.append(caught.value.status)
+        await serving
+    assert statuses.count(413) > 30  # TCP may lose a reply that a reset follows.

@@ -282,3 +282,11 @@ async def test_a_follower_is_told_of_a_run_that_was_replaced_and_of_a_wrong_curs
         for following, says in ((store.run(first.id).follow(), "replaced"), (second.follow(9999), "no event 9999")):
             with pytest.raises(StoreError, match=says):
                 await EventRecorder().read(following)
+
+
+async def test_stored_events_do_not_repeat_the_history(address):
+    async with store_at(address) as store:
+        agent = Agent(ScriptedModel(["Hello."]))
+        run = await agent.stream("go", conversation=store.conversation(), capture={"model_io": True}).detach()
+        started, completed = [event async for event in run.follow() if hasattr(event, "request")]
+    assert (started.request, completed.request, completed.response.text) == (None, None, "Hello.")

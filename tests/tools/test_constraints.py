@@ -6,7 +6,7 @@ import pytest
 from annotated_types import Gt, Interval, Len, Predicate, Timezone
 from pydantic import AfterValidator, Field, PlainSerializer, StringConstraints
 
-from agentrt import Agent, ConfigError, StructuredOutputError, tool
+from agentrt import Agent, ConfigError, StructuredOutputError, Tool, tool
 from agentrt.testing import ScriptedModel, call
 
 
@@ -63,3 +63,12 @@ async def test_an_answer_is_held_to_its_constraints_too():
 def test_a_constraint_that_would_be_ignored_is_refused(note, says):
     with pytest.raises(ConfigError, match=f"value: {says} is not enforced"):
         taking(Annotated[str, note])
+
+
+async def test_unique_items_are_compared_as_json_does():
+    unique = [[1, True, "1", "True", [1], {"1": 1}, None, 0, False], [[], {}], [{"id": n} for n in range(5000)]]
+    repeated = [[1, 1.0], [{"a": [1], "b": 2}, {"b": 2, "a": [1.0]}]]
+    take = Tool("take", "", {"properties": {"value": {"uniqueItems": True}}}, lambda value: "ran")
+    model = ScriptedModel([[call("take", value=value) for value in unique + repeated], "Done."])
+    await Agent(model, tools=[take]).run("go")
+    assert [message.outcome for message in model.requests[1].messages[2:]] == ["ok"] * 3 + ["rejected"] * 2

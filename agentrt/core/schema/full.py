@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -19,13 +20,21 @@ _verdicts: ContextVar[dict[tuple[int, int], Any]] = ContextVar("verdicts")
 
 
 def full_validator(schema: Schema) -> Explain:
+    try:
+        return _from_json(json.dumps(schema))
+    except (RecursionError, TypeError, ValueError, AttributeError) as error:
+        raise ConfigError(f"the schema is invalid: {error}") from None
+
+
+@lru_cache(maxsize=1024)  # Checking a schema takes milliseconds, and a service may build its tools for each run.
+def _from_json(text: str) -> Explain:
     import jsonschema
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
 
     try:
-        schema = _with_python_patterns(schema)
+        schema = _with_python_patterns(json.loads(text))
         kind = _draft(schema)
         kind.check_schema(schema, format_checker=jsonschema.FormatChecker(["regex"]))
         registry: Registry[Any] = Registry()  # It has no way to retrieve anything.
@@ -37,11 +46,10 @@ def full_validator(schema: Schema) -> Explain:
         raise ConfigError(f"the schema is invalid at {error.json_path}: {error.message}") from None
     except Unresolvable as error:
         raise ConfigError(f"the schema refers to {error.ref!r}, which is not inside it; nothing is fetched") from None
-    except (RecursionError, TypeError, ValueError, AttributeError) as error:
-        raise ConfigError(f"the schema is invalid: {error}") from None
     schema.pop("$schema", None)  # It would switch back to the class without `_reference_once`.
     extend: Any = jsonschema.validators.extend
-    validator = extend(kind, {"$ref": _reference_once(kind.VALIDATORS["$ref"])})(schema, registry=registry)
+    keywords = {"$ref": _reference_once(kind.VALIDATORS["$ref"]), "uniqueItems": _unique_items}
+    validator = extend(kind, keywords)(schema, registry=registry)
 
     def explain(value: Any, most: int) -> list[tuple[str, str]]:
         token = _verdicts.set({})
@@ -69,6 +77,23 @@ def _reference_once(follow: Callable[..., Iterator[Any]]) -> Callable[..., Itera
     return reference
 
 
+def _unique_items(_validator: Any, wanted: bool, value: Any, _schema: Schema) -> Iterator[Any]:
+    """jsonschema's own compares every pair of objects."""
+    from jsonschema import ValidationError
+
+    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError("it has an item twice")
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    plain: Hashable = str(value).encode() if isinstance(value, bool) else value  # In JSON, true is not 1.
+    return plain
+
+
 def _deepest(error: Any) -> Any:
     """Of a union's failed members, the one that got furthest is most likely the one that was meant."""
     while error.context and (inner := max(error.context, key=lambda cause: len(cause.path))).path:
@@ -90,15 +115,12 @@ def _draft(schema: Schema) -> Any:
 
 
 def _with_python_patterns(schema: Schema) -> Schema:
-    import json
-
-    copied: Schema = json.loads(json.dumps(schema))
-    for part in subschemas(copied):
+    for part in subschemas(schema):
         if isinstance(part.get("pattern"), str):
             part["pattern"] = _python_pattern(part["pattern"])
         if isinstance(part.get("patternProperties"), dict):
             part["patternProperties"] = {_python_pattern(key): item for key, item in part["patternProperties"].items()}
-    return copied
+    return schema
 
 
 def _python_pattern(pattern: str) -> str:

@@ -1,0 +1,32 @@
+"""httpx's interface on aiohttp's connections. Imported on first use, as aiohttp is slow to import."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any
+
+import aiohttp
+from aiohttp.connector import Connection
+from httpx_aiohttp import AiohttpTransport
+
+_KEEP_ALIVE_S = 30
+
+
+class Transport(AiohttpTransport):
+    def get_client(self) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
+        return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response)
+
+
+class _Response(aiohttp.ClientResponse):
+    def start(self, connection: Connection) -> Coroutine[Any, Any, Any]:
+        connection.add_callback(partial(_drop_unsent, connection.transport))
+        return super().start(connection)
+
+
+def _drop_unsent(transport: asyncio.Transport | None) -> None:
+    """Closing would wait to send the rest of the request, for ever if the server has stopped reading."""
+    if transport is not None and not transport.is_closing() and transport.get_write_buffer_size():
+        transport.abort()
