@@ -82,8 +82,12 @@ async def one_run(agents, job):
                 async for event in run:
                     events(event)
                     if len(events.events) == leave_at:
-                        return "left"
-                result = await run.result()
+                        break
+                else:
+                    result = await run.result()
+            if len(events.events) == leave_at:
+                await run.conversation.append("It is free, so its run has ended.")
+                return "left"
             assert events.text.strip() == result.text
     except ModelError:
         assert events.text == ""
