@@ -52,7 +52,7 @@ class Start:
         is_over = state.superseded and not writer.transcript.open_calls
         goes_on = self.prompt is None and bool(state.start.run_id) and not is_over
         resumed = goes_on and not state.forked
-        if goes_on:
+        if goes_on or (self.prompt is None and state.steered_late):
             own = overrides.resumed(state.start, own, "deps" in self.options)
         blueprint = overrides.apply(self.blueprint, own)
         any_name_runs = not resumed or isinstance(blueprint.policy.unknown_tool, Rewrite)

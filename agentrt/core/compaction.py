@@ -43,8 +43,9 @@ class Compacted:
             return evolve(message, content=clip(message.text, limit) + f"\n{_LEFT_OUT}" * len(message.media))
         parts = []
         for part in message.parts():
-            room -= 0 if isinstance(part, str) else part.estimated_tokens * BYTES_PER_TOKEN
-            parts.append(part if isinstance(part, str) or room >= 0 else _LEFT_OUT)
+            size = 0 if isinstance(part, str) else part.estimated_tokens * BYTES_PER_TOKEN
+            parts.append(part if size <= room else _LEFT_OUT)
+            room -= size if size <= room else 0
         return evolve(message, content=tuple(parts))
 
 

@@ -1,8 +1,10 @@
 """Token counts guessed from size, for when a provider has not said."""
 
 import math
+from collections.abc import Iterable
 
 from agentrt.core.jsonio import dumps
+from agentrt.core.media import PDF
 from agentrt.core.messages import Message, Response
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
@@ -13,6 +15,7 @@ _TOKENS_PER_ITEM = 8
 _TEMPLATE_TOKENS = 100
 _TOOL_PREAMBLE_TOKENS = 600  # The most that hosts add to a prompt to explain tools.
 _MARGIN = 1.5
+_MARGIN_PER_PAGE = 4000  # Some hosts charge for a page's text, and for its picture too.
 
 
 def text_tokens(text: str) -> int:
@@ -36,12 +39,12 @@ def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = 
 
     A `generous` estimate is for money, where too low is the worse mistake.
     """
-    margin = _MARGIN if generous else 1
-    from_report = _from_report(request, transcript.reported_usage, margin)
+    from_report = _from_report(request, transcript.reported_usage, generous)
     if from_report is None:
-        has_tools = request.tools or request.response_format
-        preamble = _TEMPLATE_TOKENS + (_TOOL_PREAMBLE_TOKENS if has_tools else 0)
-        return math.ceil(request_tokens(request) * margin + (preamble if generous else 0))
+        if not generous:
+            return request_tokens(request)
+        preamble = _TEMPLATE_TOKENS + (_TOOL_PREAMBLE_TOKENS if request.tools or request.response_format else 0)
+        return _with_margin(request_tokens(request), request.messages) + preamble
     if transcript.run.turns:
         return from_report
     # A new run may have other tools and another system prompt than the one that the report is from.
@@ -50,15 +53,21 @@ def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = 
     return max(from_report, request_tokens(request) - reasoning)
 
 
-def _from_report(request: Request, reported: Usage | None, margin: float) -> int | None:
+def _from_report(request: Request, reported: Usage | None, generous: bool) -> int | None:
     if reported is None:
         return None
-    added = 0
+    added: list[Message] = []
     for message in reversed(request.messages):
-        added += message_tokens(message)
+        added.append(message)
         if isinstance(message, Response) and message.usage == reported:
-            return math.ceil(reported.input_tokens + added * margin)
+            tokens = sum(map(message_tokens, added))
+            return reported.input_tokens + (_with_margin(tokens, added) if generous else tokens)
     return None
+
+
+def _with_margin(tokens: int, messages: Iterable[Message]) -> int:
+    media = (part for message in messages if not isinstance(message, Response) for part in message.parts())
+    return math.ceil(tokens * _MARGIN) + sum(part.pages for part in media if isinstance(part, PDF)) * _MARGIN_PER_PAGE
 
 
 def message_tokens(message: Message) -> int:

@@ -15,6 +15,7 @@ from agentrt.core.errors import ConfigError
 
 MAX_MEDIA_BYTES = 64 * 2**20
 _TOKENS_PER_PICTURE = 1600
+_LEAST_TOKENS_PER_PAGE = 258
 _PDF_BYTES_PER_PAGE = 64_000  # For a file whose pages cannot be counted, such as an encrypted one.
 _MOST_INFLATED = 8 * 2**20
 _PAGE = re.compile(rb"/Type\s*/Page\b")
@@ -85,10 +86,15 @@ class PDF(_Media):
     _SIGNATURES: ClassVar = {"application/pdf": (0, b"%PDF")}
 
     @cached_property
-    def estimated_tokens(self) -> int:
-        """Hosts charge by the page, however many bytes it takes."""
+    def pages(self) -> int:
+        """For estimates, since hosts charge by the page. It is 0 for a URL."""
         data = self.data or b""
-        return (2 + (_pages(data) or len(data) // _PDF_BYTES_PER_PAGE)) * _TOKENS_PER_PICTURE
+        return _pages(data) or len(data) // _PDF_BYTES_PER_PAGE
+
+    @property
+    def estimated_tokens(self) -> int:
+        """At the lowest rate, so that a file which might fit a window is sent."""
+        return 2 * _TOKENS_PER_PICTURE + self.pages * _LEAST_TOKENS_PER_PAGE
 
 
 def _pages(pdf: bytes) -> int:

@@ -43,6 +43,8 @@ class RunState:
     forked: bool = False
     superseded: bool = False
     """A message came after the run had its answer, so going on means a new run."""
+    steered_late: bool = False
+    """That message was meant for this run, so the new one keeps its overrides."""
     turns: int = 0
     attempts: int = 0
     model_calls: int = 0
@@ -81,7 +83,7 @@ class RunState:
         elif isinstance(entry, UserMessage):
             takes_no_more = self.finished_by is not None or self.wrap_up is not None
             if self.outcome is not None and (self.end is not None or takes_no_more):
-                self.superseded = True
+                self.superseded, self.steered_late = True, self.steered_late or self.end is None
             elif not takes_no_more:
                 self.outcome, self.whole, self.paused_text = None, False, ""
         elif isinstance(entry, Note):

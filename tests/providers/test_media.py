@@ -42,20 +42,24 @@ async def test_a_scan_of_one_page_fits_a_window_and_a_budget():
 
 
 @pytest.mark.parametrize("pages", [PAGE * 100, packed(PAGE * 50) * 2], ids=["plain", "compressed"])
-async def test_a_small_file_of_many_pages_does_not(pages):
-    with pytest.raises(ContextOverflow, match="about 163,"):
-        await Agent(ScriptedModel([], context_window=16_000)).run(["Read.", PDF(b"%PDF-1.7\n" + pages)])
+async def test_a_small_file_of_many_pages_is_sent_if_it_might_fit_and_can_be_paid_for(pages):
+    prompt = ["Read.", PDF(b"%PDF-1.7\n" + pages)]
+    with pytest.raises(ContextOverflow, match="about 29,0"):
+        await Agent(ScriptedModel([], context_window=16_000)).run(prompt)
+    agent = Agent(ScriptedModel(["Read."], context_window=32_000, prices=Prices(3, 15)))
+    assert (await agent.run(prompt, config={"max_cost_usd": 1})).stop_cause.name == "COST_BUDGET"
+    assert (await agent.run(prompt, config={"max_cost_usd": 5})).output == "Read."
 
 
 async def test_compaction_keeps_the_images_of_a_result_that_fit():
     async def shots() -> list:
-        return ["Twelve shots.", *(Image(PNG + bytes([number])) for number in range(12))]
+        return ["Twelve shots.", PDF(b"%PDF" + PAGE * 100), *(Image(PNG + bytes([number])) for number in range(12))]
 
     model = ScriptedModel([call("shots"), "Done."], context_window=16_000)
     await Agent(model, tools=[shots]).run("go")
     result = model.requests[-1].messages[-1]
-    assert 3 <= len(result.media) == 12 - result.text.count("left out") < 10
-    assert result.media == tuple((await shots())[1 : 1 + len(result.media)])
+    assert 3 <= len(result.media) == 13 - result.text.count("left out") < 10
+    assert result.media == tuple((await shots())[2 : 2 + len(result.media)])
 
 
 @pytest.mark.parametrize("nested", [False, True])

@@ -291,8 +291,9 @@ async def test_steering_that_comes_too_late_for_a_run_is_answered_by_resume(endi
 
     steps = [call("finish")] if ending == "finished" else [call("nothing"), Reply("First.", delay_s=2)]
     agent = Agent(ScriptedModel([*steps, "Second."]), tools=[finish], config={"max_turns": 1})
-    async with agent.stream("go") as run:
+    async with agent.stream("go", config={"max_tokens": 77}) as run:
         await asyncio.sleep(1)
         run.steer("And this.")
         assert (await run.result()).output == "First."
     assert (await agent.resume(run.conversation)).output == "Second."
+    assert agent.model.requests[-1].max_tokens == 77

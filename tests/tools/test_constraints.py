@@ -1,10 +1,10 @@
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
-from annotated_types import Gt, Interval, Len, Predicate, Timezone
-from pydantic import AfterValidator, Field, PlainSerializer, StringConstraints
+from annotated_types import Gt, Interval, Len, MultipleOf, Predicate, Timezone
+from pydantic import AfterValidator, BaseModel, Field, PastDate, PlainSerializer, StringConstraints, dataclasses
 
 from agentrt import Agent, ConfigError, StructuredOutputError, Tool, tool
 from agentrt.testing import ScriptedModel, call
@@ -12,6 +12,19 @@ from agentrt.testing import ScriptedModel, call
 
 class OwnBound(Gt):
     pass
+
+
+@dataclasses.dataclass
+class Priced:
+    amount: Annotated[Decimal, Field(decimal_places=2)]
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
 
 
 def taking(hint):
@@ -30,6 +43,13 @@ def taking(hint):
         (Annotated[float, Field(le=Decimal("100"))], [100], [100.5]),
         (Annotated[date, Interval(ge=date(2030, 1, 1))], ["2030-01-01"], ["2029-12-31"]),
         (Annotated[timedelta, Field(gt=0, lt=timedelta(hours=1))], [1], [0, 3600]),
+        (Annotated[float, MultipleOf(0.01)], [19.99, 0.3, 1e27], [0.005]),
+        (Annotated[timedelta, MultipleOf(timedelta(minutes=15))], [1800], [1000]),
+        (Annotated[datetime, Gt(datetime(2020, 1, 1))], ["2024-01-01T00:00:00Z"], ["2019-01-01T00:00:00Z"]),
+        (Annotated[datetime, Gt(date(2020, 1, 1))], ["2020-01-01T10:00:00"], ["2020-01-01T00:00:00Z"]),
+        (Annotated[bool | float, Gt(Decimal(1))], [False, 1.5], [1]),
+        (Priced, [{"amount": "1.25"}], [{"amount": "1.255"}]),
+        (Cat | Dog, [{"kind": "cat"}, {"kind": "dog"}], [{"kind": "fox"}]),
         (Annotated[int | str, OwnBound(0)], [1, "any"], [0]),
         (Annotated[set[int], Len(2)], [[1, 2]], [[1, 1]]),
         (dict[Annotated[str, Field(pattern="^a", max_length=2)], int], [{"ab": 1}], [{"b": 1}, {"abc": 1}]),
@@ -57,6 +77,8 @@ async def test_an_answer_is_held_to_its_constraints_too():
         (Predicate(str.islower), "Predicate"),
         (Field(decimal_places=0), "decimal_places"),
         (StringConstraints(to_lower=True), "to_lower"),
+        (PastDate, "PastDate"),
+        (Field(ge="0"), "a bound given as text"),
         (Timezone(None), "Timezone"),
     ],
 )

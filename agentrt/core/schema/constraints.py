@@ -6,6 +6,7 @@ A schema tells the model what it can. The structured value is checked too, since
 
 from __future__ import annotations
 
+import datetime as dt
 import math
 import operator
 from collections.abc import Iterable, Sized
@@ -20,15 +21,13 @@ _BOUNDS = {
     "gt": ("exclusiveMinimum", operator.gt, "more than"),
     "le": ("maximum", operator.le, "at most"),
     "lt": ("exclusiveMaximum", operator.lt, "less than"),
-    "multiple_of": ("multipleOf", lambda value, step: value % step == 0, "a multiple of"),
+    "multiple_of": ("multipleOf", lambda value, step: not value % step, "a multiple of"),
 }
 _LENGTHS = {"min_length": ("min", operator.ge, "at least"), "max_length": ("max", operator.le, "at most")}
 _LENGTH_UNITS = {"string": "Length", "array": "Items", "object": "Properties"}
 _TEXTS = ("pattern", "description")
-_UNSUPPORTED = (
-    *("func", "max_digits", "decimal_places", "strip_whitespace", "to_upper", "to_lower"),
-    *("uuid_version", "path_type", "encoder"),
-)
+_UNSUPPORTED_KINDS = ("Predicate", "Timezone")
+_UNSUPPORTED_OPTIONS = ("max_digits", "decimal_places", "strip_whitespace", "to_upper", "to_lower")
 
 
 def constraints_in(notes: Iterable[Any]) -> list[tuple[str, Any]]:
@@ -38,23 +37,28 @@ def constraints_in(notes: Iterable[Any]) -> list[tuple[str, Any]]:
         if isinstance(note, str):
             found.append(("description", note))
             continue
-        if any(base.__module__.startswith(("pydantic", "annotated_types")) for base in type(note).__mro__):
-            _refuse_unsupported(note)
-        if isinstance(inner := getattr(note, "metadata", None), list):
+        if what := _unsupported(note):
+            raise ConfigError(f"{what} is not enforced in Annotated; put it in a Pydantic model, or check it yourself")
+        if isinstance(inner := getattr(note, "metadata", None), list | tuple):
             found += constraints_in(inner)
         found += [(name, value) for name in (*_BOUNDS, *_LENGTHS) if (value := getattr(note, name, None)) is not None]
         found += [(name, value) for name in _TEXTS if isinstance(value := getattr(note, name, None), str)]
     return found
 
 
-def _refuse_unsupported(note: Any) -> None:
-    kind = type(note).__name__
-    used = [name for name in _UNSUPPORTED if (value := getattr(note, name, None)) is not None and value is not False]
+def _unsupported(note: Any) -> str | None:
+    kind = note if isinstance(note, type) else type(note)
+    if not any(base.__module__.startswith(("pydantic", "annotated_types")) for base in kind.__mro__):
+        return None
+    validates = hasattr(kind, "__get_pydantic_core_schema__") and "Serializ" not in kind.__name__
+    if validates or kind.__name__ in _UNSUPPORTED_KINDS:
+        return kind.__name__
     if not isinstance(getattr(note, "pattern", None), str | None):
-        used.append("a compiled pattern")
-    if (used and not kind.endswith("Serializer")) or kind == "Timezone":
-        what = kind if used in ([], ["func"]) else used[0]
-        raise ConfigError(f"{what} is not enforced in Annotated; put it in a Pydantic model, or check it yourself")
+        return "a compiled pattern"
+    if any(isinstance(getattr(note, name, None), str) for name in _BOUNDS):
+        return "a bound given as text"
+    options = ((name, getattr(note, name, None)) for name in _UNSUPPORTED_OPTIONS)
+    return next((name for name, value in options if value is not None and value is not False), None)
 
 
 def constrained(schema: Schema, notes: Iterable[Any]) -> Schema:
@@ -80,13 +84,17 @@ def check(value: Any, constraints: Iterable[tuple[str, Any]]) -> None:
 
 
 def _is_bounded(value: Any, limit: Any) -> bool:
-    return value is not None and all(isinstance(value, kind) == isinstance(limit, kind) for kind in (Number, Sized))
+    if isinstance(value, bool | Sized | None) or (isinstance(value, int | float) and isinstance(limit, int | float)):
+        return False  # The last are the schema's to check.
+    return isinstance(value, Number) == isinstance(limit, Number)
 
 
-def _comparable(value: Any, limit: Any) -> tuple[Any, Any]:
-    """Numbers as they are written, so that 0.3 is a multiple of 0.1."""
+def _comparable(*pair: Any) -> Iterable[Any]:
+    """A float counts as it is written, a date as its midnight, and an offset only if both have one."""
     from decimal import Decimal
 
-    if isinstance(value, float | Decimal) or isinstance(limit, float | Decimal):
-        return Decimal(str(value)), Decimal(str(limit))
-    return value, limit
+    if any(isinstance(side, dt.datetime) for side in pair):
+        pair = tuple(dt.datetime.combine(side, dt.time()) if type(side) is dt.date else side for side in pair)
+    if all(isinstance(side, dt.datetime | dt.time) for side in pair) and not all(side.tzinfo for side in pair):
+        return (side.replace(tzinfo=None) for side in pair)
+    return (Decimal(str(side)) if isinstance(side, float) else side for side in pair)

@@ -146,8 +146,11 @@ class _Deriver:
     def _pydantic(self, model: Any) -> Schema:
         # Each model's definitions get a prefix of their own, since two models may use one name.
         prefix = self._names.setdefault(model, f"P{len(self._names)}_")
+        import pydantic
+
         try:
-            schema: Schema = model.model_json_schema(ref_template=f"#/$defs/{prefix}{{model}}")
+            derive = getattr(model, "model_json_schema", None) or pydantic.TypeAdapter(model).json_schema
+            schema: Schema = derive(ref_template=f"#/$defs/{prefix}{{model}}")
         except Exception as error:
             raise ConfigError(f"{model.__name__} has no JSON Schema: {error}") from None
         self._definitions.update({prefix + name: value for name, value in schema.pop("$defs", {}).items()})

@@ -48,7 +48,11 @@ def _from_json(text: str) -> Explain:
         raise ConfigError(f"the schema refers to {error.ref!r}, which is not inside it; nothing is fetched") from None
     schema.pop("$schema", None)  # It would switch back to the class without `_reference_once`.
     extend: Any = jsonschema.validators.extend
-    keywords = {"$ref": _reference_once(kind.VALIDATORS["$ref"]), "uniqueItems": _unique_items}
+    keywords = {
+        "$ref": _reference_once(kind.VALIDATORS["$ref"]),
+        "uniqueItems": _unique_items,
+        "multipleOf": _multiple_of,
+    }
     validator = extend(kind, keywords)(schema, registry=registry)
 
     def explain(value: Any, most: int) -> list[tuple[str, str]]:
@@ -75,6 +79,16 @@ def _reference_once(follow: Callable[..., Iterator[Any]]) -> Callable[..., Itera
             yield ValidationError(verdicts[key][0], path=verdicts[key][1])
 
     return reference
+
+
+def _multiple_of(validator: Any, step: float, value: Any, _schema: Schema) -> Iterator[Any]:
+    """jsonschema's own divides floats, so it finds that 19.99 is no multiple of 0.01."""
+    from fractions import Fraction
+
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value} is not a multiple of {step}")
 
 
 def _unique_items(_validator: Any, wanted: bool, value: Any, _schema: Schema) -> Iterator[Any]:

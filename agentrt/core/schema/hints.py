@@ -68,14 +68,15 @@ def is_literal(hint: Any) -> bool:
 
 
 def is_pydantic(hint: Any) -> bool:
-    return isinstance(hint, type) and hasattr(hint, "model_json_schema")
+    """A model, or a dataclass of Pydantic's."""
+    return isinstance(hint, type) and hasattr(hint, "__pydantic_validator__")
 
 
 def is_record(hint: Any) -> bool:
     kind = get_origin(hint) or hint
-    return isinstance(kind, type) and (
-        dataclasses.is_dataclass(kind) or attrs.has(kind) or is_typeddict(kind) or _is_named_tuple(kind)
-    )
+    if not isinstance(kind, type) or is_pydantic(hint):
+        return False
+    return dataclasses.is_dataclass(kind) or attrs.has(kind) or is_typeddict(kind) or _is_named_tuple(kind)
 
 
 def fields_of(hint: Any) -> list[Field]:

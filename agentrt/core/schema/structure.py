@@ -71,6 +71,10 @@ def _array(value: Any, hint: Any) -> Any:
     return kind([_converter.structure(element, item) for element in value])
 
 
+def _pydantic(value: Any, kind: Any) -> Any:
+    return getattr(kind, "model_validate_json", kind.__pydantic_validator__.validate_json)(dumps(value))
+
+
 def _decimal(value: Any, _: Any) -> decimal.Decimal:
     try:
         if (number := decimal.Decimal(str(value))).is_finite():
@@ -102,7 +106,7 @@ _converter.register_structure_hook_func(hints.is_union, _union)
 _converter.register_structure_hook_factory(hints.is_literal, _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: _is_class(hint, enum.Enum), _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: hints.unwrap(hint) is not hint, _unwrapping_hook)
-_converter.register_structure_hook_func(hints.is_pydantic, lambda value, model: model.model_validate_json(dumps(value)))
+_converter.register_structure_hook_func(hints.is_pydantic, _pydantic)
 _converter.register_structure_hook(datetime.date, lambda value, kind: kind.fromisoformat(value))
 _converter.register_structure_hook(datetime.time, lambda value, kind: kind.fromisoformat(value))
 _converter.register_structure_hook(datetime.timedelta, lambda value, kind: kind(seconds=value))

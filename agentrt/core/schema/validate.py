@@ -76,6 +76,8 @@ class Validator:
         for part in subschemas(schema):
             for note in _NOTES - {"$defs"}:
                 part.pop(note, None)
+            if "const" in part:  # It cannot compile one without detailed exceptions.
+                part["allOf"] = [{"enum": [part.pop("const")]}]
         validate = fastjsonschema.compile(schema, use_default=False, use_formats=False, detailed_exceptions=False)
 
         def passes(value: Any) -> bool:
