@@ -232,7 +232,7 @@ HOSTILE = '"]); import os; os._exit(1) # {data} \\ \n'
             {"a": None},
             {"a": 1},
         ),
-        ({"properties": {"a": {"multipleOf": 0.5}}}, {"a": 1}, {"a": 10**400}),
+        ({"properties": {"a": {"multipleOf": 0.3}}}, {"a": 0.9}, {"a": 10**400}),
         ({"dependentRequired": {"a": ["b"]}}, {"a": 1, "b": 1}, {"a": 1}),
         ({"allOf": [{"properties": {"a": {}}}], "unevaluatedProperties": False}, {"a": 1}, {"b": 1}),
         ({"properties": {"a": {"pattern": r"^[\p{L} ]+\P{L}$"}}}, {"a": "Zoë 1"}, {"a": "Z0e 1"}),

@@ -97,6 +97,8 @@ def _is_plain(schema: Schema) -> bool:
         return schema.keys() - _NOTES == {"$ref"} and bool(_PLAIN_REFERENCE.fullmatch(schema["$ref"]))
     if any(isinstance(value, float) and not math.isfinite(value) for key, value in schema.items() if key != "default"):
         return False
+    if schema.get("additionalProperties") is False and {*schema.get("required", ())} - {*schema.get("properties", ())}:
+        return False  # Nothing can pass it, and fastjsonschema refuses to compile it.
     choices = [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())]
     names = [*schema.get("properties", ()), *schema.get("required", ()), *choices]
     return all(isinstance(name, str) and _HARMLESS_NAME.fullmatch(name) for name in names)
