@@ -3,7 +3,7 @@
 TARGETS = {  # name: the packages to install, whose versions are reported
     "agentrt": ["agentrt", "httpx-aiohttp"],
     "agno": ["agno", "openai"],
-    "floor": ["httpx-aiohttp", "orjson"],
+    "floor": ["httpx", "httpx-aiohttp", "orjson"],
     "langchain": ["langchain", "langchain-openai", "openai"],
     "openai_agents": ["openai-agents", "openai"],
     "pydantic_ai": ["pydantic-ai-slim[openai]", "openai"],

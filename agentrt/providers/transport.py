@@ -13,6 +13,10 @@ from httpx_aiohttp import AiohttpTransport
 
 _KEEP_ALIVE_S = 30
 
+# asyncio takes a 256 KiB buffer for every read. Until the process has once freed a larger block, glibc maps and unmaps
+# that buffer each time, which is a quarter of the cost of a delta that comes alone.
+bytes(2**21)
+
 
 class Transport(AiohttpTransport):
     def get_client(self) -> aiohttp.ClientSession:
