@@ -15,6 +15,8 @@ EXTENSIONS = {"timeout": httpx.Timeout(60).as_dict()}
 OPENING = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": PROMPT}]
 BY_NAME = {tool.__name__: tool for tool in TOOLS}
 
+bytes(2**21)  # As in agentrt's transport: glibc then stops mapping a new buffer for every read.
+
 
 class Driver:
     """Each message is encoded once, and a request is joined from those bytes."""
