@@ -1,15 +1,16 @@
-"""Any Python value as plain JSON data, or as text for a model. Neither ever fails."""
+"""Any Python value as plain JSON data, or as text for a model. Only a tool's result can be refused."""
 
 import dataclasses
 import datetime
 import enum
 import math
 from collections import deque
-from collections.abc import ItemsView, KeysView, Mapping, ValuesView
+from collections.abc import AsyncIterator, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 import attrs
 
+from agentrt.core.errors import ConfigError
 from agentrt.core.jsonio import MAX_DEPTH, dumps, well_formed
 from agentrt.core.media import Media
 
@@ -21,7 +22,7 @@ _LARGE = 2**63
 
 
 def to_content(value: object) -> str | tuple[str | Media, ...]:
-    """A tool's result, as a model gets it."""
+    """A tool's result, as a model gets it. Raises `ConfigError` if it holds an iterator, which may never end."""
     parts = value if isinstance(value, list | tuple) else (value,)
     if any(isinstance(part, Media) for part in parts) and all(isinstance(part, str | Media) for part in parts):
         return tuple(parts)
@@ -37,7 +38,7 @@ def to_text(value: object, media: list[Media] | None = None) -> str:
 
 
 def to_plain(value: Any, media: list[Media] | None = None, parents: list[int] | None = None) -> Any:
-    """What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string."""
+    """What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string. Only a tool's result has `media`."""
     kind = type(value)
     if kind is not dict and kind is not list:
         if kind in _SCALARS or (kind in _NUMBERS and -_LARGE < value < _LARGE):
@@ -51,6 +52,8 @@ def to_plain(value: Any, media: list[Media] | None = None, parents: list[int] | 
     parents.append(id(value))
     try:
         return _open(value, media, parents)
+    except ConfigError:
+        raise
     except Exception:
         return f"<{kind.__name__}>"
     finally:
@@ -113,6 +116,8 @@ def _open_object(value: Any, media: list[Media] | None, parents: list[int]) -> A
         return to_plain(value.tolist(), media, parents)
     if isinstance(value, list | tuple | deque | range | KeysView | ValuesView | ItemsView):
         return [to_plain(item, media, parents) for item in value]
+    if media is not None and isinstance(value, Iterator | AsyncIterator):
+        raise ConfigError(f"a tool's result cannot hold an iterator ({type(value).__name__}); give a list")
     return str(value)
 
 

@@ -13,8 +13,8 @@ from httpx_aiohttp import AiohttpTransport
 
 _KEEP_ALIVE_S = 30
 
-# asyncio takes a 256 KiB buffer for every read. Until the process has once freed a larger block, glibc maps and unmaps
-# that buffer each time, which is a quarter of the cost of a delta that comes alone.
+# Allocate and free one large block. Until a process has done so, glibc maps and unmaps asyncio's 256 KiB buffer on
+# every read, which is a quarter of the cost of a delta that comes alone.
 bytes(2**21)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -69,10 +69,6 @@ async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call:
     if not isinstance(result, ToolResult):
         raise ConfigError(f"tool middleware {layer!r} returned {type(result).__name__}, not a ToolResult")
     return result
-
-
-def _is_lazy(value: object) -> bool:
-    return type(value).__module__ in ("builtins", "itertools") and isinstance(value, Iterator | AsyncIterator)
 
 
 class _Execution:
@@ -140,8 +136,7 @@ class _Execution:
             else:
                 async with asyncio.timeout(tool.timeout_s) as timeout:
                     value = await binding_of(tool).call(arguments, self._context)
-            if _is_lazy(value):  # It may never end.
-                raise ConfigError(f"tool {tool.name} returned an iterator; return a list")
+            content = to_content(value)
         except FinishRun as finish:
             return ToolResult(call.id, call.name, to_text(finish.output), "finished", value=finish.output)
         except ToolError as error:
@@ -160,7 +155,7 @@ class _Execution:
             return ToolResult(
                 call.id, call.name, f"The tool failed with {type(error).__name__}.", "error", exception=error
             )
-        return ToolResult(call.id, call.name, to_content(value))
+        return ToolResult(call.id, call.name, content)
 
     def _context(self) -> ToolContext:
         ctx, call_id = self._ctx, self._state.call.id

@@ -1,10 +1,22 @@
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Generic, Literal, TypeVar
 
 import pytest
-from annotated_types import Gt, Interval, Len, MultipleOf, Predicate, Timezone
-from pydantic import AfterValidator, BaseModel, Field, PastDate, PlainSerializer, StringConstraints, dataclasses
+from annotated_types import Gt, Interval, Le, Len, MultipleOf, Predicate, Timezone
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Discriminator,
+    Field,
+    PastDate,
+    PlainSerializer,
+    PositiveInt,
+    SkipValidation,
+    StringConstraints,
+    dataclasses,
+)
 
 from agentrt import Agent, ConfigError, StructuredOutputError, Tool, tool
 from agentrt.testing import ScriptedModel, call
@@ -17,6 +29,20 @@ class OwnBound(Gt):
 @dataclasses.dataclass
 class Priced:
     amount: Annotated[Decimal, Field(decimal_places=2)]
+
+
+@dataclass
+class Labelled(Priced):
+    label: str = ""
+
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Offer(Generic[T]):
+    amount: Annotated[Decimal, Field(decimal_places=2)]
+    item: T
 
 
 class Cat(BaseModel):
@@ -49,6 +75,15 @@ def taking(hint):
         (Annotated[datetime, Gt(date(2020, 1, 1))], ["2020-01-01T10:00:00"], ["2020-01-01T00:00:00Z"]),
         (Annotated[bool | float, Gt(Decimal(1))], [False, 1.5], [1]),
         (Priced, [{"amount": "1.25"}], [{"amount": "1.255"}]),
+        (Offer[int], [{"amount": "1", "item": 1}], [{"amount": "1.255", "item": 1}, {"amount": "1", "item": "a"}]),
+        (Annotated[PositiveInt, Gt(-5)], [1], [-1]),
+        (Annotated[int, Le(10), Le(100), Le(5)], [5], [6, 50]),
+        (Annotated[int, MultipleOf(2), MultipleOf(3)], [6], [2, 3]),
+        (Annotated[str, Field(pattern="^a"), Field(pattern="b$")], ["ab"], ["xb", "ax"]),
+        (Annotated[Decimal, MultipleOf(Decimal("0.01"))], ["1e27"], ["1e-9999999", "1e9999999"]),
+        (Annotated[date | timedelta, Gt(date(2030, 1, 1))], [5, "2030-01-02"], ["2030-01-01"]),
+        (SkipValidation[int], [1], ["a"]),
+        (Annotated[Cat | Dog, Discriminator("kind")], [{"kind": "dog"}], [{"kind": "fox"}]),
         (Cat | Dog, [{"kind": "cat"}, {"kind": "dog"}], [{"kind": "fox"}]),
         (Annotated[int | str, OwnBound(0)], [1, "any"], [0]),
         (Annotated[set[int], Len(2)], [[1, 2]], [[1, 1]]),
@@ -61,6 +96,12 @@ async def test_a_constraint_is_enforced_where_a_schema_cannot_say_it(hint, good,
     await Agent(model, tools=[taking(hint)]).run("go")
     outcomes = [message.outcome for message in model.requests[1].messages[2:]]
     assert outcomes == ["ok"] * len(good) + ["rejected"] * len(bad)
+
+
+async def test_a_subclass_of_a_pydantic_dataclass_keeps_its_class_and_fields():
+    model = ScriptedModel(['{"amount": "1.255", "label": "a"}', '{"amount": "1.25", "label": "a"}'])
+    result = await Agent(model, output_type=Labelled).run("go")
+    assert result.output == Labelled(Decimal("1.25"), "a")
 
 
 async def test_an_answer_is_held_to_its_constraints_too():

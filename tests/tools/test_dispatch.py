@@ -1,5 +1,7 @@
 import asyncio
 import contextvars
+import csv
+import itertools
 import threading
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -248,9 +250,12 @@ async def test_a_tool_that_changes_its_arguments_changes_no_event():
     assert seen.of(ToolCompleted)[0].arguments == {"items": []}
 
 
-async def test_an_iterator_is_no_result():
+@pytest.mark.parametrize(
+    "value", [map(str, "ab"), csv.DictReader(["a", "1"]), {"rows": [(n for n in "ab")]}, (itertools.count(),)]
+)
+async def test_an_iterator_is_no_result(value):
     async def rows() -> Any:
-        return map(str, range(3))
+        return value
 
     model = ScriptedModel([call("rows"), "Done."])
     await Agent(model, tools=[rows]).run("go")

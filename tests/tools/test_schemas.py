@@ -205,6 +205,8 @@ def generator(city: str):
         (lambda: Tool("t", "", {"properties": {"town": {}}}, untyped), "no parameter 'town'"),
         (lambda: Tool("t", "", {"properties": {"city": {"type": "text"}}}, untyped), "tool t: the schema is invalid"),
         (lambda: Tool("t", "", {"properties": {"city": {"pattern": "("}}}, untyped), "the schema is invalid"),
+        (lambda: Tool("t", "", {"properties": {"city": {"multipleOf": float("inf")}}}, untyped), "multipleOf is inf"),
+        (lambda: taking(Annotated[int, pydantic.Field(multiple_of=0)], []), "multiple_of must be a positive"),
     ],
 )
 def test_a_wrong_tool_fails_when_the_agent_is_built(build, message):

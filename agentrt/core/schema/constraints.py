@@ -16,16 +16,26 @@ from typing import Any
 from agentrt.core.errors import ConfigError
 from agentrt.core.schema.walk import Schema
 
+
+def _is_multiple(value: Any, step: Any) -> bool:
+    import decimal
+
+    with decimal.localcontext(prec=1000, Emin=decimal.MIN_EMIN):  # By default a tiny remainder would round to zero.
+        return not value % step
+
+
 _BOUNDS = {
     "ge": ("minimum", operator.ge, "at least"),
     "gt": ("exclusiveMinimum", operator.gt, "more than"),
     "le": ("maximum", operator.le, "at most"),
     "lt": ("exclusiveMaximum", operator.lt, "less than"),
-    "multiple_of": ("multipleOf", lambda value, step: not value % step, "a multiple of"),
+    "multiple_of": ("multipleOf", _is_multiple, "a multiple of"),
 }
 _LENGTHS = {"min_length": ("min", operator.ge, "at least"), "max_length": ("max", operator.le, "at most")}
 _LENGTH_UNITS = {"string": "Length", "array": "Items", "object": "Properties"}
 _TEXTS = ("pattern", "description")
+_COMPARABLE = (Number, dt.date, dt.time, dt.timedelta)
+_MARKERS = ("SkipValidation", "Tag")  # They add no check.
 _UNSUPPORTED_KINDS = ("Predicate", "Timezone")
 _UNSUPPORTED_OPTIONS = ("max_digits", "decimal_places", "strip_whitespace", "to_upper", "to_lower")
 
@@ -39,6 +49,8 @@ def constraints_in(notes: Iterable[Any]) -> list[tuple[str, Any]]:
             continue
         if what := _unsupported(note):
             raise ConfigError(f"{what} is not enforced in Annotated; put it in a Pydantic model, or check it yourself")
+        if isinstance(step := getattr(note, "multiple_of", None), int | float) and not 0 < step < math.inf:
+            raise ConfigError(f"multiple_of must be a positive number, not {step}")
         if isinstance(inner := getattr(note, "metadata", None), list | tuple):
             found += constraints_in(inner)
         found += [(name, value) for name in (*_BOUNDS, *_LENGTHS) if (value := getattr(note, name, None)) is not None]
@@ -51,7 +63,8 @@ def _unsupported(note: Any) -> str | None:
     if not any(base.__module__.startswith(("pydantic", "annotated_types")) for base in kind.__mro__):
         return None
     validates = hasattr(kind, "__get_pydantic_core_schema__") and "Serializ" not in kind.__name__
-    if validates or kind.__name__ in _UNSUPPORTED_KINDS:
+    is_marker = kind.__name__ in _MARKERS or isinstance(getattr(note, "discriminator", None), str)
+    if (validates and not is_marker) or kind.__name__ in _UNSUPPORTED_KINDS:
         return kind.__name__
     if not isinstance(getattr(note, "pattern", None), str | None):
         return "a compiled pattern"
@@ -66,12 +79,24 @@ def constrained(schema: Schema, notes: Iterable[Any]) -> Schema:
         if name in _LENGTHS:
             for member in schema.get("anyOf", [schema]):
                 if unit := _LENGTH_UNITS.get(str(member.get("type"))):
-                    member[_LENGTHS[name][0] + unit] = value
-        elif name in _TEXTS:
+                    _require(member, _LENGTHS[name][0] + unit, value)
+        elif name == "description":
             schema[name] = value
+        elif name == "pattern":
+            _require(schema, name, value)
         elif isinstance(value, int | float) and abs(value) != math.inf:
-            schema[_BOUNDS[name][0]] = value
+            _require(schema, _BOUNDS[name][0], value)
     return schema
+
+
+def _require(schema: Schema, keyword: str, value: Any) -> None:
+    """Add a constraint, and keep any of its kind that is already there."""
+    if schema.setdefault(keyword, value) == value:
+        return
+    if keyword in ("pattern", "multipleOf"):
+        schema.setdefault("allOf", []).append({keyword: value})
+    else:
+        schema[keyword] = (max if keyword.startswith(("min", "exclusiveMin")) else min)(schema[keyword], value)
 
 
 def check(value: Any, constraints: Iterable[tuple[str, Any]]) -> None:
@@ -84,13 +109,14 @@ def check(value: Any, constraints: Iterable[tuple[str, Any]]) -> None:
 
 
 def _is_bounded(value: Any, limit: Any) -> bool:
-    if isinstance(value, bool | Sized | None) or (isinstance(value, int | float) and isinstance(limit, int | float)):
-        return False  # The last are the schema's to check.
-    return isinstance(value, Number) == isinstance(limit, Number)
+    schema_checked_it = isinstance(value, int | float) and isinstance(limit, int | float)
+    if schema_checked_it or isinstance(value, bool):
+        return False
+    return any(isinstance(value, kind) and isinstance(limit, kind) for kind in (*_COMPARABLE, type(limit)))
 
 
 def _comparable(*pair: Any) -> Iterable[Any]:
-    """A float counts as it is written, a date as its midnight, and an offset only if both have one."""
+    """A float counts as it is written, a date as its midnight, and a UTC offset only if both have one."""
     from decimal import Decimal
 
     if any(isinstance(side, dt.datetime) for side in pair):

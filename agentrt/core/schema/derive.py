@@ -97,8 +97,8 @@ class _Deriver:
             return {"type": _JSON_TYPES[origin]}
         if issubclass(origin, enum.Enum):
             return _one_of(origin)
-        if hints.is_pydantic(origin):
-            return self._pydantic(origin)
+        if hints.is_pydantic(hint):
+            return self._pydantic(hint)
         if is_fixed_tuple(hint):
             items = [self.schema(item) for item in arguments]
             kinds = [item for position, item in enumerate(items) if item not in items[:position]]
@@ -146,10 +146,8 @@ class _Deriver:
     def _pydantic(self, model: Any) -> Schema:
         # Each model's definitions get a prefix of their own, since two models may use one name.
         prefix = self._names.setdefault(model, f"P{len(self._names)}_")
-        import pydantic
-
         try:
-            derive = getattr(model, "model_json_schema", None) or pydantic.TypeAdapter(model).json_schema
+            derive = hints.pydantic_method(model, "json_schema")
             schema: Schema = derive(ref_template=f"#/$defs/{prefix}{{model}}")
         except Exception as error:
             raise ConfigError(f"{model.__name__} has no JSON Schema: {error}") from None

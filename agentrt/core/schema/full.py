@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
@@ -42,6 +43,8 @@ def _from_json(text: str) -> Explain:
         for part in subschemas(schema):
             for keyword in part.keys() & {"$ref", "$dynamicRef"}:
                 resolver.lookup(part[keyword])
+            if isinstance(step := part.get("multipleOf"), float) and not math.isfinite(step):
+                raise ValueError(f"multipleOf is {step}")
     except jsonschema.SchemaError as error:
         raise ConfigError(f"the schema is invalid at {error.json_path}: {error.message}") from None
     except Unresolvable as error:

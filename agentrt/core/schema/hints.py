@@ -69,7 +69,14 @@ def is_literal(hint: Any) -> bool:
 
 def is_pydantic(hint: Any) -> bool:
     """A model, or a dataclass of Pydantic's."""
-    return isinstance(hint, type) and hasattr(hint, "__pydantic_validator__")
+    return isinstance(kind := get_origin(hint) or hint, type) and hasattr(kind, "__pydantic_validator__")
+
+
+def pydantic_method(hint: Any, name: str) -> Any:
+    """A model's `model_<name>`, which it may override. A dataclass has none, so it gets its adapter's."""
+    import pydantic
+
+    return getattr(hint, f"model_{name}", None) or getattr(pydantic.TypeAdapter(hint), name)
 
 
 def is_record(hint: Any) -> bool:

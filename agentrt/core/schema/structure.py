@@ -71,8 +71,9 @@ def _array(value: Any, hint: Any) -> Any:
     return kind([_converter.structure(element, item) for element in value])
 
 
-def _pydantic(value: Any, kind: Any) -> Any:
-    return getattr(kind, "model_validate_json", kind.__pydantic_validator__.validate_json)(dumps(value))
+def _pydantic_hook(hint: Any) -> Hook:
+    validate = hints.pydantic_method(hint, "validate_json")
+    return lambda value, _: validate(dumps(value))
 
 
 def _decimal(value: Any, _: Any) -> decimal.Decimal:
@@ -106,7 +107,7 @@ _converter.register_structure_hook_func(hints.is_union, _union)
 _converter.register_structure_hook_factory(hints.is_literal, _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: _is_class(hint, enum.Enum), _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: hints.unwrap(hint) is not hint, _unwrapping_hook)
-_converter.register_structure_hook_func(hints.is_pydantic, _pydantic)
+_converter.register_structure_hook_factory(hints.is_pydantic, _pydantic_hook)
 _converter.register_structure_hook(datetime.date, lambda value, kind: kind.fromisoformat(value))
 _converter.register_structure_hook(datetime.time, lambda value, kind: kind.fromisoformat(value))
 _converter.register_structure_hook(datetime.timedelta, lambda value, kind: kind(seconds=value))
