@@ -14,14 +14,23 @@ from agentrt.core.caching import ResponseCache
 from agentrt.core.context import Guard, Layer, Meter, RunContext
 from agentrt.core.errors import ConfigError, nearest_first
 from agentrt.core.policy import Rewrite
-from agentrt.core.request import Model
+from agentrt.core.request import Model, Request
 from agentrt.guards.boredom import boredom
 from agentrt.guards.budget_cut import budget_cut
 from agentrt.guards.date import Clock, date_change
 from agentrt.guards.loop_guard import loop_guard
 from agentrt.guards.step_review import step_review
 from agentrt.guards.turn_ceiling import turn_ceiling
-from agentrt.middleware import Cache, Compaction, EmptyReplyRecovery, Fallback, OutputValidation, Retry
+from agentrt.middleware import (
+    BadCallRecovery,
+    Cache,
+    Compaction,
+    EmptyReplyRecovery,
+    Fallback,
+    OutputValidation,
+    RefusalRecovery,
+    Retry,
+)
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.budgets import RunBudget
 from agentrt.runtime.limits import CallLimit
@@ -34,7 +43,8 @@ Instructions: TypeAlias = str | Callable[[RunContext], str | None] | Callable[[R
 def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
     """Outermost first. The built-in layers read each run's own settings, so one stack serves every run."""
     caching = [] if cache is None else [Cache(cache)]
-    return [Compaction(), *middleware, OutputValidation(), Fallback(), *caching, EmptyReplyRecovery(), Retry()]
+    recoveries: list[Layer] = [BadCallRecovery(), EmptyReplyRecovery(), RefusalRecovery(), Retry()]
+    return [Compaction(), *middleware, OutputValidation(), Fallback(), *caching, *recoveries]
 
 
 def meters(extra: list[Meter], ctx: RunContext) -> list[Meter]:
@@ -66,6 +76,10 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
         raise ConfigError(f"unknown_tool rewrites to {rule.name!r}, which is not a tool; the tools are {known}")
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
         raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
+    for model in _chain(blueprint):
+        model.check(
+            Request(model, tools=tools, max_tokens=config.max_tokens, effort=config.effort, thinking=config.thinking)
+        )
     for model in _models_of(blueprint):
         if config.max_cost_usd is not None and model.prices is None:
             raise unpriced(model.name)
@@ -74,11 +88,17 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
     return evolve(blueprint, tools=tools, system_prompt=config.resolve_system_prompt() or "")
 
 
+def _chain(blueprint: Blueprint) -> Iterator[Model]:
+    """The models that may get a run's turns."""
+    fallback = blueprint.policy.fallback
+    return map(blueprint.resolve_model, (blueprint.model, *(fallback.models if fallback else ())))
+
+
 def _models_of(blueprint: Blueprint) -> Iterator[Model]:
     """Every model that a run is known to use, its sub-agents' too."""
-    fallback = blueprint.policy.fallback
     summarisers = [layer.model for layer in blueprint.layers if isinstance(layer, Compaction) and layer.model]
-    yield from map(blueprint.resolve_model, (blueprint.model, *(fallback.models if fallback else ()), *summarisers))
+    yield from _chain(blueprint)
+    yield from map(blueprint.resolve_model, summarisers)
     for tool in blueprint.tools:
         if isinstance(child := getattr(tool.fn, "blueprint", None), Blueprint):
             yield from _models_of(child)

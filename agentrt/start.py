@@ -16,7 +16,7 @@ from agentrt.core.fields import checked, optional, text
 from agentrt.core.messages import UserMessage
 from agentrt.core.policy import PayloadCapture, Rewrite
 from agentrt.core.writer import Writer
-from agentrt.guards.date import Clock, date_line
+from agentrt.guards.date import Clock, date_line, date_note
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run
@@ -60,9 +60,12 @@ class Start:
         decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript, runnable)
         if self.prompt is None and not resumed and not writer.transcript.awaits_answer:
             raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
-        run_id, today = (state.start.run_id, state.start.date_line) if resumed else (new_id(), None)
+        run_id, first_date = (state.start.run_id, state.start.date_line) if resumed else (new_id(), None)
+        new_date = None
         if self.clock is not None and not resumed:
             today = date_line(self.clock, blueprint.config.zone())
+            first_date = writer.transcript.date_line or today
+            new_date = date_note(today, writer.transcript)
         config = blueprint.config
         start = RunStart(
             run_id,
@@ -71,11 +74,11 @@ class Start:
             resumed,
             overrides=overrides.to_store(own),
             has_deps=deps is not None,
-            date_line=today,
+            date_line=first_date,
             ceilings=f"{config.max_turns} {config.max_output_tokens} {config.max_cost_usd} {config.loop_guard}",
             live=own,
         )
         reader = Reader(self.capture or blueprint.policy.capture, self.children) if self.streamed else None
         run = Run(blueprint, self.conversation, writer, start, deps, reader, self.parent)
-        run.open_with(*([] if self.prompt is None else [self.prompt]), *decisions)
+        run.open_with(*(message for message in (new_date, self.prompt) if message is not None), *decisions)
         return run

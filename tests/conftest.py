@@ -61,6 +61,24 @@ def no_keys_or_proxies(monkeypatch, request):
                 monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def nothing_learned(monkeypatch):
+    """Two tests' servers may get the same port, and what was learned of one must not hold for the other."""
+    monkeypatch.setattr("agentrt.providers.adaptations._learned", {})
+
+
+@pytest.fixture(autouse=True)
+def no_cloud_accounts(monkeypatch):
+    """botocore and google-auth find no credential of this machine's, and ask no metadata server for one."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "GOOGLE_", "GCLOUD_", "CLOUD_ML_", "ANTHROPIC_VERTEX_")):
+            monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+
+
 @pytest.fixture(scope="session")
 def llama():
     import local_model

@@ -15,8 +15,6 @@ from agentrt.core.request import TURN
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 
-FIRST_CAP = 8192
-"""Under a budget every request needs a cap. This is the one for a request that has none."""
 WRAP_UP_TOKENS = 1024
 _WRAP_UP_NOTE_TOKENS = 64
 _ROOM_TO_ANSWER = 1.05
@@ -62,7 +60,7 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
     """
     ctx, request = claim.ctx, claim.request
     wrap_up = ctx.transcript.run.wrap_up if request.purpose == TURN else None
-    left, wanted = total - spent, claim.max_tokens or FIRST_CAP
+    left, wanted = total - spent, claim.max_tokens or request.model.usual_max_tokens
     if wrap_up in BUDGET_CAUSES:
         wanted = min(wanted, WRAP_UP_TOKENS)
     if owner.config.force_final_answer and not (ctx.run_id == owner.run_id and wrap_up is not None):
@@ -76,7 +74,7 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
     if reserved and amount + reserved > left:
         return None
     claim.implicit_cap = request.max_tokens is None
-    if cap < (claim.max_tokens or FIRST_CAP):
+    if cap < (claim.max_tokens or request.model.usual_max_tokens):
         claim.limited_by = unit.cause
     claim.max_tokens = cap
     return amount

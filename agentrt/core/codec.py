@@ -28,7 +28,8 @@ from agentrt.core.request import Model, Request, Sink
 from agentrt.core.tool import Tool
 from agentrt.core.usage import Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 only adds fields that have defaults, so version 1 is read as it is."""
 
 _MESSAGES: dict[str, type] = {
     "user": messages.UserMessage,
@@ -176,8 +177,8 @@ def load_conversation(text: str | bytes) -> tuple[str, str | None, list[entries.
         document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         if not isinstance(document, dict):
             raise ValueError("it is not what to_json gives; for a list of roles and contents use from_messages")
-        if document["version"] != FORMAT_VERSION:
-            raise ValueError(f"its format is version {document['version']!r}, and this release reads {FORMAT_VERSION}")
+        if (version := document["version"]) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"its format is version {version!r}, and this release reads up to {FORMAT_VERSION}")
         tenant = None if document["tenant"] is None else _exactly(document["tenant"], str)
         transcript = [_untagged(_ENTRIES, entry) for entry in _exactly(document["entries"], list)]
         return _exactly(document["id"], str), tenant, transcript

@@ -13,7 +13,7 @@ from agentrt.core.approvals import PendingCall
 from agentrt.core.entries import Entry, Fork, RunStart
 from agentrt.core.errors import ConfigError, ConversationBusy
 from agentrt.core.media import Media
-from agentrt.core.messages import Prompt, Response, UserMessage
+from agentrt.core.messages import DATE, Note, Prompt, Response, UserMessage
 from agentrt.core.transcript import Transcript
 from agentrt.core.writer import Writer
 
@@ -80,6 +80,8 @@ class Conversation:
             if before not in {message.id for message in await self.messages()}:
                 raise ConfigError(f"the conversation has no message with id {before!r}")
             del entries[int(before) :]
+            if entries and isinstance(entries[-1], Note) and entries[-1].source == DATE:
+                entries.pop()
             if entries and isinstance(entries[-1], RunStart) and not entries[-1].resumed:
                 entries.pop()  # The run that the dropped prompt started.
         fork = self._sibling()

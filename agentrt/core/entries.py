@@ -10,7 +10,7 @@ from attrs import field, frozen
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
-from agentrt.core.errors import ConfigError
+from agentrt.core.errors import ConfigError, RefusedFor
 from agentrt.core.messages import Message, transient
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
@@ -46,6 +46,7 @@ class RunEnd:
     """The run's working time so far, pauses aside."""
     error: str | None = None
     prompt_refused: bool = False
+    refused_for: RefusedFor | None = None
 
 
 @frozen

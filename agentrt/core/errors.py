@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from agentrt.core.result import RunResult
     from agentrt.core.usage import Usage
+
+
+RefusedFor: TypeAlias = Literal["media", "length", "content"]
+
+
+class Adaptation(NamedTuple):
+    """A change to the form of a refused request, which its model proposes and then applies."""
+
+    field: str
+    """The part of the request that changes, such as `"stream_options"`. Events show it, so it holds no payload."""
+    facts: Mapping[str, Any]
+    """What the model will do otherwise. For the built-in models, these are facts of a `Profile`."""
+    lasting: bool = True
+    """If the request then succeeds, the change holds for later requests too."""
 
 
 class AgentError(Exception):
@@ -36,6 +50,9 @@ class ModelError(AgentError):
         status: int | None = None,
         retry_after_s: float | None = None,
         prompt_refused: bool = False,
+        refused_for: RefusedFor | None = None,
+        bad_call: bool = False,
+        adaptation: Adaptation | None = None,
         usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
@@ -45,6 +62,12 @@ class ModelError(AgentError):
         self.retry_after_s = retry_after_s if usable else None
         self.prompt_refused = prompt_refused
         """The request's content was refused, so the same content would be refused again."""
+        self.refused_for = refused_for
+        """With `prompt_refused`: what was wrong with the content, if that is known."""
+        self.bad_call = bad_call
+        """The model wrote a tool call that could not be read, so it is told and asked again."""
+        self.adaptation = adaptation
+        """A change with which the host may take the request."""
         self.usage = usage
         """What the provider reported before it failed."""
         self.causes: tuple[ModelError, ...] = ()
@@ -55,7 +78,7 @@ class ContextOverflow(ModelError):
     """The prompt does not fit the model's context window."""
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
-        super().__init__(message, status=status, prompt_refused=True)
+        super().__init__(message, status=status, prompt_refused=True, refused_for="length")
         self.context_window: int | None = None
         """That of the model which overflowed, if it is known."""
 

@@ -168,10 +168,28 @@ class CacheHit(BaseEvent):
 
 @frozen(slots=False)
 class ReplyReissued(BaseEvent):
-    """A reply was cut by its cap, and is asked for again with this one."""
+    """A reply is asked for again with this cap: the last was cut by its own, or had a call that could not be read."""
 
     model: str
     max_tokens: int | None
+    reason: Literal["cap", "bad_call"] = "cap"
+
+
+@frozen(slots=False)
+class RequestAdapted(BaseEvent):
+    """The host refused a field or form that agentrt had chosen, and the request goes again with `field` changed."""
+
+    model: str
+    field: str
+    status: int | None
+
+
+@frozen(slots=False)
+class ContentWithheld(BaseEvent):
+    """The run before was refused for its content, so this many messages are shortened or left out from now on."""
+
+    reason: Literal["media", "length", "content", "guard"]
+    messages: int
 
 
 @frozen(slots=False)
@@ -273,6 +291,8 @@ Event: TypeAlias = (
     | FallbackUsed
     | CacheHit
     | ReplyReissued
+    | RequestAdapted
+    | ContentWithheld
     | OutputRejected
     | RateLimited
     | HistoryCompacted

@@ -163,6 +163,15 @@ def number(minimum: float, *, above: bool = False) -> Check:
 positive = number(0, above=True)
 
 
+def one_of(*choices: str) -> Check:
+    def check(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError("one of " + ", ".join(choices))
+        return value
+
+    return check
+
+
 def member(kind: type[enum.Enum]) -> Check:
     def check(value: Any) -> enum.Enum:
         if isinstance(value, kind):

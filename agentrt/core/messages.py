@@ -207,6 +207,8 @@ class Response(_Message):
     from_cache: bool = field(default=False, kw_only=True)
     implicit_cap: int | None = transient()
     """The cap that cut this reply, if a budget set it only because the request had none."""
+    cost_usd: float | None = transient()
+    """What the host says it billed. It is used in place of the model's `prices`."""
     not_offered: tuple[str, ...] = ()
     """The ids of calls to tools that the request did not offer."""
 

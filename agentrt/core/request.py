@@ -10,12 +10,16 @@ from typing import Literal, Protocol, runtime_checkable
 from attrs import field, frozen
 
 from agentrt.core.caching import CachePolicy
+from agentrt.core.errors import Adaptation
 from agentrt.core.formats import ResponseFormat
-from agentrt.core.messages import Message, Response
+from agentrt.core.messages import Message, Response, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
 
 TURN = "turn"
+PLAIN_REPLY_TOKENS = 8192
+THINKING_REPLY_TOKENS = 32_000
+"""Where a cap must be given and the request has none: room for a reply without thinking, and for one with it."""
 
 
 class Effort(enum.Enum):
@@ -39,6 +43,9 @@ class Sink(Protocol):
     def tool_call(self, index: int, name: str, piece: str) -> None:
         """A piece of the JSON arguments of the reply's `index`th call."""
 
+    def discard(self) -> None:
+        """Withdraw every piece so far, as when text turns out to have been reasoning."""
+
     async def drain(self) -> None:
         """Wait while the reader is behind. Call it after each chunk from the network."""
 
@@ -54,6 +61,8 @@ class Model(Protocol):
     prices: Pricing | None = None
     least_max_tokens: int = 1
     """The lowest cap that it accepts."""
+    usual_max_tokens: int = PLAIN_REPLY_TOKENS
+    """The cap that a budget gives a request which has none."""
 
     @property
     def identity(self) -> str:
@@ -65,6 +74,10 @@ class Model(Protocol):
     def account(self) -> Hashable:
         """The endpoint, model and credential. Models with one account share a breaker and a rate limit."""
         return self.identity
+
+    def check(self, request: Request) -> None:
+        """Raise `ConfigError` if no request with these settings could work. It is called when an agent is built."""
+        return
 
     async def complete(self, request: Request, sink: Sink) -> Response:
         """Make one attempt. Return a whole reply or raise `ModelError`."""
@@ -101,6 +114,8 @@ class Request:
     """Stream nothing: the reader gets the reply only after every layer has passed it."""
     stable_system: int | None = None
     """How many leading characters of `system` are the same in every run; `None` for all."""
+    adaptations: tuple[Adaptation, ...] = transient(())
+    """The changes that the model proposed when earlier tries of this request were refused."""
 
     @property
     def reasons(self) -> bool:

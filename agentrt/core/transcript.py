@@ -19,6 +19,7 @@ from agentrt.core.plan import Plan
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
 from agentrt.core.view import OpenCall, View
+from agentrt.core.withholding import Withheld
 
 
 class Fold(Protocol):
@@ -36,7 +37,6 @@ class RunState:
     start: RunStart
     position: int = 0
     """Where the run starts in the transcript."""
-    date_told: str | None = None
     cost_usd: float | None = None
     unpriced: bool = False
     end: RunEnd | None = None
@@ -88,8 +88,6 @@ class RunState:
                 self.outcome, self.whole, self.paused_text = None, False, ""
         elif isinstance(entry, Note):
             self.paused_text = ""
-            if entry.source == DATE:
-                self.date_told = entry.text
         elif isinstance(entry, WrapUpStart):
             self.wrap_up = entry.cause
         elif isinstance(entry, RunEnd):
@@ -166,6 +164,10 @@ class Transcript(Sequence[Entry]):
         self.plan = Plan()
         self.reported_usage: Usage | None = None
         """The usage of the newest reply, unless a compaction has come since."""
+        self.date_line: str | None = None
+        """The date in the system prompt. It never changes, since providers cache by prefix."""
+        self.date_told: str | None = None
+        """That line, or the newest note with a later date."""
         self.call_ids: set[str] = set()
         self._entries: list[Entry] = []
         self._view = View()
@@ -183,6 +185,11 @@ class Transcript(Sequence[Entry]):
     def hidden_messages(self) -> list[Message]:
         """What compactions have taken out of the prompt or shortened, oldest first."""
         return self._view.hidden
+
+    @property
+    def withheld(self) -> Withheld | None:
+        """What the newest run's start left out of the prompt, because the run before was refused for it."""
+        return self._view.withheld
 
     @property
     def awaits_answer(self) -> bool:
@@ -215,7 +222,9 @@ class Transcript(Sequence[Entry]):
         self._entries.append(entry)
         self._view.add(entry)
         if isinstance(entry, RunStart) and not entry.resumed:
-            self.run, self._folds = RunState(entry, len(self._entries) - 1, entry.date_line), {}
+            self.run, self._folds = RunState(entry, len(self._entries) - 1), {}
+            if entry.date_line not in (None, self.date_line):
+                self.date_line = self.date_told = entry.date_line
             return
         wrapping = self.run.wrap_up
         self.run.add(entry)
@@ -230,6 +239,8 @@ class Transcript(Sequence[Entry]):
             self.reported_usage = None
         elif isinstance(entry, Plan):
             self.plan = entry
+        elif isinstance(entry, Note) and entry.source == DATE:
+            self.date_told = entry.text
 
     def __len__(self) -> int:
         return len(self._entries)

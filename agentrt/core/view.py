@@ -5,17 +5,15 @@ It is valid to send at any point: every call is followed by its result, in call 
 
 from __future__ import annotations
 
-from attrs import define, evolve, field
+from attrs import define, field
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import ChildEntry, Entry, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
-from agentrt.core.render import clip
 from agentrt.core.verdicts import StopCause
+from agentrt.core.withholding import Withheld, withhold
 
-_REFUSED_TEXT_LIMIT = 4000
-_WITHHELD = "[Left out: the provider refused a request that held this.]"
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
 
 
@@ -52,6 +50,7 @@ class View:
     def __init__(self) -> None:
         self.calls: dict[str, OpenCall] = {}
         self.hidden: list[Message] = []
+        self.withheld: Withheld | None = None
         self._messages: list[Message] = []
         self._after_calls: list[Message] = []
         self._unfinished = 0
@@ -151,12 +150,14 @@ class View:
 
     def _start_run(self, start: RunStart) -> None:
         ended, self._ended, self._in_run = self._ended, None, True
+        self.withheld = None
         if start.resumed:
             self._forget_unfinished_answer()
             return
         self.close_calls()
         if ended is not None and (ended.prompt_refused or ended.cause is StopCause.REFUSED):
-            self._withdraw(by_host=ended.prompt_refused)
+            self._refusals += ended.prompt_refused
+            self._messages, self.withheld = withhold(self._messages, ended, self._own_prompts, self._refusals)
         self._own_prompts = []
 
     def _forget_unfinished_answer(self) -> None:
@@ -166,28 +167,3 @@ class View:
         last = self._messages[-1] if self._messages else None
         if isinstance(last, Response) and last.finish != "stop" and not (last.tool_calls or last.paused):
             self._messages.pop()
-
-    def _withdraw(self, *, by_host: bool) -> None:
-        """Keep what was refused out of later prompts, giving up as little as may do.
-
-        First the bulk goes, or if there is none the run's own prompt. Tool results go only after a second refusal.
-        """
-        unanswered: list[UserMessage | ToolResult | Note] = []
-        while self._messages and not isinstance(last := self._messages[-1], Response):
-            unanswered.append(last)
-            self._messages.pop()
-        unanswered.reverse()
-        self._refusals += by_host
-        kept = [_without_bulk(message) for message in unanswered] if by_host else unanswered
-        if kept == unanswered:
-            kept = [message for message in kept if not any(message is own for own in self._own_prompts)]
-            if by_host and self._refusals > 1:
-                kept = [evolve(m, content=f"The call has ended. {_WITHHELD}") if m.role == "tool" else m for m in kept]
-        self._messages += kept
-
-
-def _without_bulk(message: UserMessage | ToolResult | Note) -> UserMessage | ToolResult | Note:
-    if not message.media and len(message.text) <= 2 * _REFUSED_TEXT_LIMIT:
-        return message
-    text = "\n".join(part if isinstance(part, str) else _WITHHELD for part in message.parts())
-    return evolve(message, content=clip(text, _REFUSED_TEXT_LIMIT))

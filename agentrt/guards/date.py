@@ -8,6 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from agentrt.core.context import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.messages import DATE, Note
+from agentrt.core.transcript import Transcript
 
 Clock = Callable[[], datetime]
 
@@ -31,9 +32,15 @@ def date_line(clock: Clock, zone: tzinfo) -> str:
     return f"Today is {_WEEKDAYS[moment.weekday()]}, {moment.date()} ({zone}, UTC{offset})."
 
 
+def date_note(today: str, transcript: Transcript) -> Note | None:
+    """The system prompt keeps the date of the conversation's first run, so a later date is a note."""
+    told = transcript.date_told
+    return None if told is None or told.endswith(today) else Note(f"The date has changed. {today}", DATE)
+
+
 async def date_change(clock: Clock, ctx: RunContext) -> Note | None:
-    """The system prompt keeps the date on which the run started, so a new date is a note."""
-    told = ctx.transcript.run.date_told
+    """The guard for a date that changes in mid run."""
+    told = ctx.transcript.date_told
     if told is None or _local(clock, zone := ctx.config.zone()).date().isoformat() in told:
         return None
-    return Note(f"The date has changed. {date_line(clock, zone)}", DATE)
+    return date_note(date_line(clock, zone), ctx.transcript)

@@ -3,6 +3,7 @@
 from agentrt.core.caching import ResponseCache
 from agentrt.core.context import CallNext, CallTool, Claim, Guard, Layer, Meter, ToolLayer
 from agentrt.core.entries import Spend
+from agentrt.middleware.bad_calls import BadCallRecovery
 from agentrt.middleware.cache.layer import Cache
 from agentrt.middleware.cache.memory import MemoryCache
 from agentrt.middleware.compaction.layer import Compaction
@@ -10,9 +11,11 @@ from agentrt.middleware.empty import EmptyReplyRecovery
 from agentrt.middleware.fallback import Fallback
 from agentrt.middleware.output import OutputValidation
 from agentrt.middleware.rate_limit import RateLimiter
+from agentrt.middleware.refusals import RefusalRecovery
 from agentrt.middleware.retry import Retry
 
 __all__ = [
+    "BadCallRecovery",
     "Cache",
     "CallNext",
     "CallTool",
@@ -26,6 +29,7 @@ __all__ = [
     "Meter",
     "OutputValidation",
     "RateLimiter",
+    "RefusalRecovery",
     "ResponseCache",
     "Retry",
     "Spend",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from attrs import define, evolve
 
@@ -52,9 +52,8 @@ class Fallback:
                 response = await call_next(request if model is request.model else evolve(request, model=model))
             except ModelError as error:
                 self._note(model, transient=error.retryable)
-                windows = request.model.context_window or model.context_window
-                if isinstance(error, ContextOverflow) and request.purpose == TURN and ctx.config.compact_at(windows):
-                    raise  # Compaction can mend it.
+                if model is request.model and _can_be_compacted(error, request, ctx):
+                    raise
                 failed.append((model, error))
                 if waiting:
                     ctx.emit(FallbackUsed, model.name, waiting[0][0].name, type(error).__name__, error.status)
@@ -83,15 +82,27 @@ class Fallback:
                 del self._failing[next(iter(self._failing))]
 
 
+def _can_be_compacted(error: ModelError, request: Request, ctx: RunContext) -> bool:
+    is_on = ctx.config.compact_at(request.model.context_window) is not None
+    return is_on and isinstance(error, ContextOverflow) and request.purpose == TURN
+
+
 def _together(failed: list[tuple[Model, ModelError]]) -> ModelError:
     errors = [error for _, error in failed]
     message = "every model failed: " + "; ".join(f"[{model.name}] {error}" for model, error in failed)
     if all(isinstance(error, ContextOverflow) for error in errors):
-        together: ModelError = ContextOverflow(message, status=errors[-1].status)
+        overflow = ContextOverflow(message, status=errors[-1].status)
+        overflow.context_window = largest_window(errors)
+        together: ModelError = overflow
     else:
-        retryable, refused = any(e.retryable for e in errors), any(e.prompt_refused for e in errors)
-        together = ModelError(
-            message, retryable=retryable, status=errors[-1].status, prompt_refused=refused and not retryable
-        )
+        together = ModelError(message, retryable=any(error.retryable for error in errors), status=errors[-1].status)
+    # The content is to blame only if no model would take it. One that was down might have.
+    together.prompt_refused = all(error.prompt_refused for error in errors)
+    together.refused_for = errors[0].refused_for
     together.causes = tuple(errors)
     return together
+
+
+def largest_window(errors: Iterable[ModelError]) -> int | None:
+    """The largest window that is known among the models that overflowed."""
+    return max((error.context_window or 0 for error in errors if isinstance(error, ContextOverflow)), default=0) or None

@@ -11,9 +11,14 @@ from attrs import define, field
 from agentrt.core.jsonio import dumps, well_formed
 from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
 from agentrt.core.request import Request, Sink
+from agentrt.core.tool import Tool
 from agentrt.core.usage import BYTES_PER_TOKEN, NO_USAGE, Usage
-from agentrt.providers.history import Json, Target, legal_name
-from agentrt.providers.think import ThinkSplitter
+from agentrt.providers import counts, names
+from agentrt.providers.arguments import without_repeats
+from agentrt.providers.declarations import tool_schema
+from agentrt.providers.history import RENAMED, Json, Target
+from agentrt.providers.schemas import RULES
+from agentrt.providers.think import Split, Tags, ThinkSplitter
 
 _PART_SIZE = 256  # What a part counts against the reply's size limit, however empty.
 
@@ -34,7 +39,7 @@ class Part:
 
 
 class Decoder(ABC):
-    def __init__(self, request: Request, target: Target, sink: Sink, answer_tool: str | None) -> None:
+    def __init__(self, request: Request, target: Target, sink: Sink, answer_tool: Tool | None) -> None:
         self._request, self._target, self._sink = request, target, sink
         self._answer_tool = answer_tool
         self._withheld: list[str] | None = None if answer_tool is None else []
@@ -45,7 +50,11 @@ class Decoder(ABC):
         """Bytes of a reply in one piece that have come, and have not been read."""
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._splitter: ThinkSplitter | None = ThinkSplitter()
+        think_tags = target.profile.think_tags
+        self._splitter = None if think_tags == "never" else ThinkSplitter(lone=think_tags == "lone")
+        self.inline_reasoning: list[str] = []
+        """The part of the reasoning that stood in the text, between `self.tags`."""
+        self.tags: Tags | None = None
         self._half_pair = ""
         self.parts: list[Part] = []
         self.calls: list[Part] = []
@@ -57,6 +66,7 @@ class Decoder(ABC):
         self.paused = self.refused = False
         self.raw_usage: Json | None = None
         self.reply_id: str | None = None
+        self.service_tier: object = None
         self.setup()
 
     @abstractmethod
@@ -66,9 +76,14 @@ class Decoder(ABC):
     @abstractmethod
     def usage_from(self, usage: Json) -> Usage: ...
 
+    def read_usage(self, usage: object) -> None:
+        """Take the counts so far."""
+        if usage and isinstance(usage, dict):
+            self.raw_usage = usage if self.raw_usage is None else counts.merged(self.raw_usage, usage)
+
     @property
     def usage(self) -> Usage:
-        return self.usage_from(self.raw_usage) if isinstance(self.raw_usage, dict) else NO_USAGE
+        return self.usage_from(self.raw_usage) if self.raw_usage is not None else NO_USAGE
 
     def usage_so_far(self) -> Usage:
         """For a reply that failed: what was reported, or else a guess from a body that was never decoded."""
@@ -99,7 +114,7 @@ class Decoder(ABC):
     def text(self, piece: str) -> None:
         self.content_size += len(piece)
         if self._splitter is not None:
-            self._split(*self._splitter.feed(piece))
+            self._split(self._splitter, self._splitter.feed(piece))
         elif self._withheld is not None:
             self._withheld.append(piece)
         elif self._half_pair or not piece.isascii():
@@ -108,15 +123,29 @@ class Decoder(ABC):
             self._text.append(piece)
             self._sink.text(piece)
 
-    def _split(self, reasoning: str, answer: str) -> None:
-        if self._splitter is not None and self._splitter.done:
+    def _split(self, splitter: ThinkSplitter, split: Split) -> None:
+        self.tags = splitter.tags
+        if splitter.done:
             self._splitter = None
-        if reasoning:
-            self.reasoning(reasoning)
+        if split.takes_back and self._withheld is not None:
+            self._withheld.clear()
+        elif split.takes_back:
+            self._take_back_text()
+        if split.reasoning:
+            self.inline_reasoning.append(split.reasoning)
+            self._add_reasoning(split.reasoning)
         if self._withheld is not None:
-            self._withheld.append(answer)
-        elif answer:
-            self._text_with_surrogates(answer)
+            self._withheld.append(split.answer)
+        elif split.answer:
+            self._text_with_surrogates(split.answer)
+
+    def _take_back_text(self) -> None:
+        self._sink.discard()
+        self._text.clear()
+        self._half_pair = ""
+        for part in self.parts:
+            if part.kind == "text":
+                part.position = 0
 
     def _text_with_surrogates(self, piece: str) -> None:
         """A host may end one delta with half of a surrogate pair, and begin the next with the other."""
@@ -127,7 +156,13 @@ class Decoder(ABC):
         self._sink.text(piece)
 
     def reasoning(self, piece: str) -> None:
+        """Take reasoning that came in a field of its own. The host has then left none in the text."""
+        if self._splitter is not None:
+            self._splitter.lone = False
         self.content_size += len(piece)
+        self._add_reasoning(piece)
+
+    def _add_reasoning(self, piece: str) -> None:
         self._reasoning.append(piece)
         self._sink.reasoning(well_formed(piece))
 
@@ -135,6 +170,22 @@ class Decoder(ABC):
         """Text from here on belongs to a new block, which goes back with `extra`."""
         self.parts.append(part := Part("text", extra, len(self._text)))
         return part
+
+    def reopen_as_text(self, part: Part) -> None:
+        """Text from here on belongs to a block that was opened as opaque."""
+        part.kind = "text"
+        part.position = len(self._text)
+
+    def take_back_block(self, part: Part) -> str:
+        """Make the newest text block opaque, and give its text. If that has streamed, the runtime discards it."""
+        if self._splitter is not None:
+            self._split(self._splitter, self._splitter.flush())
+        text = "".join(self._text[part.position :])
+        del self._text[part.position :]
+        if not self._text:
+            self._take_back_text()
+        part.kind = "opaque"
+        return text
 
     def open_opaque(self, data: Json) -> Part:
         self.parts.append(part := Part("opaque", data))
@@ -163,7 +214,7 @@ class Decoder(ABC):
     def name_call(self, call: Part, name: str) -> None:
         self.content_size += len(name)
         call.name = self.real_name(name)
-        if name == self._answer_tool:
+        if self._answer_tool is not None and call.name == self._answer_tool.name:
             # It becomes text, and only a signature is worth keeping. Of two answers, the first counts.
             self.calls.remove(call)
             call.kind, call.position = "text", len(self._text)
@@ -171,10 +222,8 @@ class Decoder(ABC):
             call.data = {"thoughtSignature": signature, "functionCall": {}} if signature else {}
             self.answer = self.answer or call
 
-    def real_name(self, wire_name: str) -> str:
-        if len(wire_name) < 10 or wire_name[-10] != "_":  # It does not end as a name that was made legal does.
-            return wire_name
-        return next((tool.name for tool in self._request.tools if legal_name(tool.name) == wire_name), wire_name)
+    def real_name(self, written: str) -> str:
+        return names.real_name(written, self._request.tools)
 
     def arguments(self, call: Part, value: Any) -> None:
         """Take a piece of a call's JSON text, or its arguments already parsed."""
@@ -186,20 +235,13 @@ class Decoder(ABC):
         elif call is self.answer and piece:
             self._text_with_surrogates(piece)
 
-    def response(self, request_id: str | None) -> Response:
-        self.conclude()
+    def response(self, request_id: str | None, cost_usd: float | None) -> Response:
+        """The reply, once it has ended. The arguments are what the headers said."""
         if self._splitter is not None:
-            self._split(*self._splitter.flush())
-        if self.answer is not None and not self._text and self.finish in ("stop", "tool_calls", None):
-            self._text_with_surrogates("{}")
-        elif self.answer is None and (withheld := "".join(self._withheld or ())):
-            self._text_with_surrogates(withheld)
-        if self._half_pair:
-            self._text.append("\ufffd")
-            self._sink.text("\ufffd")
-        calls = tuple(
-            [ToolCall.parse(c.call_id or new_call_id(), c.name, well_formed("".join(c.pieces))) for c in self.calls]
-        )
+            self._split(self._splitter, self._splitter.flush())
+        self.conclude()
+        self._end_text()
+        calls = tuple([self._call(part) for part in self.calls])
         finish = "content_filter" if self.refused else self.finish or "stop"
         if finish == "other" and not self.paused and any(not any(call.pieces) for call in self.calls):
             finish = "length"  # It stopped for an unknown reason, and a call may lack what was to come.
@@ -209,9 +251,48 @@ class Decoder(ABC):
             finish = "stop"
         text, reasoning = "".join(self._text), well_formed("".join(self._reasoning))
         request_id = request_id or (self.reply_id if isinstance(self.reply_id, str) else None)
+        if self.raw_usage is not None and (billed := counts.reported_cost(self.raw_usage)) is not None:
+            cost_usd = billed
+        model, echo = self._target.name, self._echo()
         return Response(
-            text, reasoning, calls, finish, self.usage, self._target.name, request_id, self._echo(), self.paused
+            text, reasoning, calls, finish, self.usage, model, request_id, echo, self.paused, cost_usd=cost_usd
         )
+
+    def _end_text(self) -> None:
+        if self.answer is not None and self.finish in ("stop", "tool_calls", None):
+            answer = self._arguments_text(self.answer) or "{}"
+            if answer != "".join(self.answer.pieces):
+                self._take_back_text()
+                self._text_with_surrogates(answer)
+        elif self.answer is None and (withheld := "".join(self._withheld or ())):
+            self._text_with_surrogates(withheld)
+        if self._half_pair:
+            self._text.append("\ufffd")
+            self._sink.text("\ufffd")
+
+    def _call(self, part: Part) -> ToolCall:
+        call_id = part.call_id or new_call_id()
+        call = ToolCall.parse(call_id, part.name, well_formed("".join(part.pieces)))
+        renamed = self._renamed(part.name)
+        if call.malformed is None and not renamed:
+            return call
+        if renamed:
+            part.data[RENAMED] = renamed
+        return ToolCall.parse(call_id, part.name, well_formed(self._arguments_text(part)))
+
+    def _arguments_text(self, part: Part) -> str:
+        text = "".join(part.pieces)
+        if ToolCall.parse("", "", text).malformed is not None:
+            text = without_repeats(part.pieces)
+        return names.with_real_properties(text, self._renamed(part.name))
+
+    def _renamed(self, tool_name: str) -> dict[str, str]:
+        profile = self._target.profile
+        if RULES[profile.schema_rules].property_names is not None:
+            for tool in self._request.tools:
+                if tool.name == tool_name:
+                    return tool_schema(tool, profile).renamed
+        return {}
 
     def _echo(self) -> Echo | None:
         if not (self.calls or self.paused or any(part.data for part in self.parts)):
@@ -243,9 +324,3 @@ def text_of(value: Any) -> str:
     if not isinstance(value, int | None):
         raise TypeError(f"expected text, not {type(value).__name__}")
     return "" if value is None else str(value)
-
-
-def count(fields: Json | None, key: str) -> int:
-    """A token count, where a missing or absurd one is 0."""
-    value = fields.get(key) if isinstance(fields, dict) else None
-    return int(value) if type(value) in (int, float) and 0 < value < 2**40 else 0  # type: ignore[arg-type,operator]

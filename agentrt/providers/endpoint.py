@@ -6,24 +6,38 @@ A key from the environment goes only to its own host's URL.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote
 
 import httpx
 
 from agentrt.core.errors import ConfigError, nearest_first
-from agentrt.providers.hosts import HOSTS, Host, Quirks
+from agentrt.providers.hosts import HOSTS, Host
+from agentrt.providers.profile import Profile
+
+_AZURE_VERSION = "2024-10-21"
+_AZURE_VERSION_WITH_EFFORT = "2025-04-01-preview"  # The newest stable version does not know `reasoning_effort`.
 
 
 class Endpoint(NamedTuple):
     host: str | None
     url: httpx.URL
-    quirks: Quirks
-    key_variables: tuple[str, ...]
-    needs_key: bool
+    key_variables: tuple[str, ...] = ()
+    needs_key: bool = False
+    key_header: str | None = None
+    default_auth: Callable[[], httpx.Auth] | None = None
+    needs_version: bool = False
 
     def key(self) -> str | None:
         return next((key for name in self.key_variables if (key := os.environ.get(name, "").strip())), None)
+
+    def parameters(self, sets_reasoning: bool) -> httpx.QueryParams:
+        """The query of a request."""
+        if not self.needs_version:
+            return self.url.params
+        version = _AZURE_VERSION_WITH_EFFORT if sets_reasoning else _AZURE_VERSION
+        return self.url.params.set("api-version", os.environ.get("OPENAI_API_VERSION") or version)
 
 
 def host_named(name: str) -> Host:
@@ -32,24 +46,47 @@ def host_named(name: str) -> Host:
     return HOSTS[name]
 
 
-def locate(model: str, host: str | None, base_url: str | None, default_host: str, dialect: str) -> Endpoint:
+def host_at(base_url: str | None, default: str) -> str | None:
+    """The host whose public server `base_url` is on. `None` for any other server, and `default` with no URL."""
+    if base_url is None:
+        return default
+    url = _parse(base_url, "base_url")
+    return next((name for name, row in HOSTS.items() if _is_public(row, url)), None)
+
+
+def names_a_deployment(row: Host, base_url: str | None) -> bool:
+    """Whether the URL is that of one Azure deployment, which serves only Chat Completions."""
+    return row.versioned and "/deployments/" in str(base_url or os.environ.get(row.url_variable or "", ""))
+
+
+def locate(model: str, host: str | None, base_url: str | None, profile: Profile) -> Endpoint:
     url = None if base_url is None else _parse(base_url, "base_url")
-    if host is None and url is not None:
-        host = next((name for name, row in HOSTS.items() if _is_public(row, url)), None)
-        if host is None:
-            return Endpoint(None, url, Quirks(), (), False)
-    row = host_named(host := host or default_host)
-    own = _own_url(row, model, dialect)
+    if host is None:
+        assert url is not None
+        return Endpoint(None, url)
+    row = host_named(host)
+    if row.for_account is not None:
+        in_variable = os.environ.get(row.url_variable or "", "").strip()
+        row = row.for_account(
+            row, profile, url or (_parse(in_variable, str(row.url_variable)) if in_variable else None)
+        )
+    own = _own_url(row, model, profile.dialect)
     if url is None:
         if (url := own) is None:
             raise ConfigError(f"{host} has no URL: set {row.url_variable} or pass base_url=")
-    elif url.path == "/" and (row.url is None or _is_public(row, url)):  # A bare server, as the vendors' SDKs take it.
-        url = _completed(url, row, model, dialect)
-    if row.api_version and "api-version" not in url.params and not url.path.rstrip("/").endswith("/v1"):
-        url = url.copy_set_param("api-version", os.environ.get(row.api_version[0]) or row.api_version[1])
+    elif url.path == "/" and (row.url is None or row.for_account or _is_public(row, url)):
+        url = _completed(url, row, model, profile.dialect)  # A bare server, as the vendors' SDKs take it.
     # A vendor's key may go to any path on the vendor's own server; on any other server, only to the URL that was set.
     is_own = _is_public(row, url) or (own is not None and _bare(own) == _bare(url))
-    return Endpoint(host, url, row.quirks, row.key_variables if is_own else (), row.url is None or _is_public(row, url))
+    return Endpoint(
+        host,
+        url,
+        row.key_variables if is_own else (),
+        needs_key=row.url is None or _is_public(row, url),
+        key_header=row.key_header,
+        default_auth=row.default_auth if is_own or row.signs_anywhere else None,
+        needs_version=row.versioned and "api-version" not in url.params and not url.path.rstrip("/").endswith("/v1"),
+    )
 
 
 def _is_public(row: Host, url: httpx.URL) -> bool:
@@ -74,7 +111,7 @@ def _completed(url: httpx.URL, row: Host, model: str, dialect: str) -> httpx.URL
     """`url` with whatever part of the host's usual path it lacks."""
     usual = row.url_suffix or (httpx.URL(row.url).path if row.url and _is_public(row, url) else "")
     path, suffix = url.path.rstrip("/"), row.other_paths.get(dialect, usual).format(model=quote(model, safe=""))
-    if path.endswith("/v1") or "/deployments/" in path:
+    if (path.endswith("/v1") and not suffix.startswith("/v1/")) or "/deployments/" in path or "/publishers/" in path:
         return url
     shared = next(size for size in range(len(suffix), -1, -1) if path.endswith(suffix[:size]))
     return url.copy_with(path=path + suffix[shared:])

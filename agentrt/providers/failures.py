@@ -8,25 +8,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from agentrt.core.errors import ContextOverflow, ModelError
+from agentrt.core.errors import ContextOverflow, ModelError, RefusedFor
 from agentrt.core.jsonio import dumps
+from agentrt.providers import wordings
 
-_SPENT_QUOTA = (
-    r'insufficient_quota|_spend_limit_reached|credit balance is too low|"quotaId":"[^"]*PerDay|"code":"?1113\b'
-)
-_OVERFLOW = (
-    r"context_length_exceeded|exceeds the context window|maximum context length|prompt (is )?too long"
-    r"|request_too_large|input token count.{0,80}exceeds the maximum|reduce the length of the messages"
-    r"|input is too long for requested model|maximum prompt length is|exceeds the available context size"
-    r"|exceed_context_size_error|greater than the context length|exceeded model token limit"
-)
-# A refusal is put down to the prompt if it speaks of content, or else if it does not speak of the set-up.
-_OF_CONTENT = r"image|\bpdf\b|\bfile\b|document|content.(filter|policy|management)|invalid_prompt"
-_OF_SET_UP = (
-    r"api.?key|\bmodel\b|model_|tool_use_failed|unsupported_value|parameter|temperature|top_[pk]|max_\w*tokens"
-    r"|effort|thinking|budget|tool_choice|response_format|schema"
-)
-_NO_MEDIA = r"(image|audio) input is not supported"
+BAD_CALL = "tool_use_failed"
+"""The code of an error which says that the model wrote a call that cannot be read."""
 # An error inside a 200 has no status, so its type or code stands for one.
 _STATUS_BY_WORD = {
     "rate_limit": 429,
@@ -62,21 +49,32 @@ def classify(where: str, status: int | None, headers: Mapping[str, str], body: A
     message = f"{where} {what}: {_detail(fields) or 'no details'}"
     status = status or _implied_status(fields)
     said = f"{_detail(fields)} {fields.get('type')}"[:10_000]  # Not the whole body, which may quote the model.
-    if status != 429 and re.search(_OVERFLOW, said, re.IGNORECASE):
+    if _says(said, wordings.BAD_CALL):
+        return ModelError(message, status=status, bad_call=True)
+    if status != 429 and _says(said, wordings.OVERFLOW):
         return ContextOverflow(message, status=status)
-    if re.search(_SPENT_QUOTA, text):
+    if _says(text[:10_000], wordings.SPENT_QUOTA):
         return ModelError(message, status=status)
+    # llama.cpp answers 500 when its model takes no images. Any other 5xx may pass.
+    is_final = status in (400, 403, 404, 413, 415, 422) or "input is not supported" in said
+    if is_final and (refused := _refused_content(said)) is not None:
+        return ModelError(message, status=status, prompt_refused=True, refused_for=refused)
     retryable = status is None or status in (408, 409, 429) or status >= 500
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retryable)
-    refused = status in (400, 413, 415, 422) and not retryable
-    refused = refused and bool(
-        re.search(_OF_CONTENT, said, re.IGNORECASE) or not re.search(_OF_SET_UP, said, re.IGNORECASE)
-    )
-    if re.search(_NO_MEDIA, said):  # llama.cpp says this with a 500.
-        retryable, refused = False, True
-    return ModelError(
-        message, retryable=retryable, status=status, retry_after_s=_wait(headers, text), prompt_refused=refused
-    )
+    return ModelError(message, retryable=retryable, status=status, retry_after_s=_wait(headers, text))
+
+
+def _says(text: str, wording: str) -> bool:
+    return re.search(wording, text, re.IGNORECASE) is not None
+
+
+def _refused_content(said: str) -> RefusedFor | None:
+    """Only a known wording is put down to what the user sent, since that is then left out of later prompts."""
+    if _says(said, wordings.SET_UP):
+        return None
+    if _says(said, wordings.BAD_MEDIA):
+        return "media"
+    return "content" if _says(said, wordings.BANNED_CONTENT) else None
 
 
 def _detail(fields: dict[str, Any]) -> str:
@@ -86,7 +84,9 @@ def _detail(fields: dict[str, Any]) -> str:
     metadata = fields.get("metadata")
     upstream = metadata.get("raw", "") if isinstance(metadata, dict) else ""
     code = next((fields[key] for key in ("code", "type") if isinstance(fields.get(key), str)), None)
-    return f"{message} {upstream}".strip() + (f" ({code})" if code else "")
+    parameter = fields.get("param")
+    at = f" [{parameter}]" if isinstance(parameter, str) and parameter not in f"{message}" else ""
+    return f"{message} {upstream}".strip() + at + (f" ({code})" if code else "")
 
 
 def _implied_status(fields: dict[str, Any]) -> int | None:

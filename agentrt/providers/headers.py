@@ -24,49 +24,66 @@ class Headers:
         self,
         endpoint: Endpoint,
         credential: Credential | None,
-        key_header: str | None,
+        auth: httpx.Auth | None,
+        key_header: str,
         of_dialect: Mapping[str, str],
         of_user: Mapping[str, str],
         client: httpx.AsyncClient | None,
     ) -> None:
+        if credential is not None and auth is not None:
+            raise ConfigError("a model takes api_key= or auth=, not both")
         self._own = {str(name).lower(): value for name, value in of_user.items()}
         self._base = {"content-type": "application/json", "user-agent": "agentrt", **of_dialect}
-        if not endpoint.quirks.keeps_alive:
-            self._base["connection"] = "close"
-        signed = any(
-            name in self._own or (client and (client.auth or name in client.headers)) for name in _AUTH_HEADERS
-        )
+        in_client = client is not None and bool(client.auth or any(name in client.headers for name in _AUTH_HEADERS))
+        signed = auth is not None or in_client or any(name in self._own for name in _AUTH_HEADERS)
         if isinstance(credential, str):
             credential = credential.strip()
         elif credential is None and not signed:
             credential = endpoint.key()
-        if not credential and endpoint.needs_key and not signed:
+        if not credential and not signed and endpoint.default_auth is not None:
+            auth = endpoint.default_auth()
+        self.auth = auth
+        self.has_credential = bool(credential or signed or auth)
+        if endpoint.needs_key and not self.has_credential:
             variables = " or ".join(endpoint.key_variables)
             raise ConfigError(f"{endpoint.host} needs a key: {f'set {variables}, or ' * bool(variables)}pass api_key=")
-        self.has_credential = bool(credential or signed)
-        self._credential, self._tokens = credential, deque[str](maxlen=8)
+        self._credential = credential
+        self._tokens = deque[str](maxlen=16)
         self._secrets = [*self._own.values(), *endpoint.url.params.values()]
-        auth = {}
+        self._key: dict[str, str] = {}
         if credential and isinstance(credential, str):
             self._secrets.append(credential)
-            name = endpoint.quirks.key_header or key_header
-            auth = {name: credential} if name else {"authorization": f"Bearer {credential}"}
-        checked = self._build(auth)
+            self._key[key_header] = f"Bearer {credential}" if key_header == "authorization" else credential
+        checked = self._build(self._key, None)
+        self._fixed: dict[str | None, httpx.Headers] = {None: checked}
         chosen = {**client.headers, "?": str(client.params), **self._own} if client else self._own
         self.shaping = sorted((name, value) for name, value in chosen.items() if name not in _AUTH_HEADERS)
         """The user's headers that could change a reply."""
-        self.fingerprint = hash((*checked.raw, id(credential) if callable(credential) else 0, client and id(client)))
-        self.fixed = None if callable(credential) else checked
-        """`None` if each request needs a fresh token."""
+        signer = credential if callable(credential) else auth
+        self.fingerprint = hash((*checked.raw, signer and id(signer), client and id(client)))
 
-    async def with_token(self) -> httpx.Headers:
+    def fixed(self, beta: str | None) -> httpx.Headers | None:
+        """The headers of every request, or `None` if each needs a fresh token."""
+        if callable(self._credential):
+            return None
+        if beta not in self._fixed:
+            self._fixed[beta] = self._build(self._key, beta)
+        return self._fixed[beta]
+
+    async def with_token(self, beta: str | None) -> httpx.Headers:
         assert callable(self._credential)
         token: object = await awaited(self._credential())
         if not isinstance(token, str) or not token.strip():
             raise ConfigError("the api_key function must give the token as text")
-        if (token := token.strip()) not in self._tokens:
-            self._tokens.append(token)
-        return self._build({"authorization": f"Bearer {token}"})
+        headers = self._build({"authorization": f"Bearer {token.strip()}"}, beta)
+        self.keep_secret(headers)
+        return headers
+
+    def keep_secret(self, sent: httpx.Headers) -> None:
+        """Note the credentials of a request, so that an error which quotes one does not show it."""
+        for name in (*_AUTH_HEADERS, "x-amz-security-token"):
+            if name in sent and sent[name] not in self._tokens:
+                self._tokens.append(sent[name])
 
     def without_secrets(self, text: str) -> str:
         for secret in (*self._secrets, *self._tokens):
@@ -74,8 +91,10 @@ class Headers:
                 text = text.replace(secret, "[secret]")
         return text
 
-    def _build(self, auth: Mapping[str, str]) -> httpx.Headers:
-        merged = {**self._base, **auth, **self._own}
+    def _build(self, key: Mapping[str, str], beta: str | None) -> httpx.Headers:
+        merged = {**self._base, **key, **self._own}
+        if beta is not None and beta not in str(merged.get("anthropic-beta")):
+            merged["anthropic-beta"] = ",".join(filter(None, [merged.get("anthropic-beta"), beta]))
         for name, value in merged.items():
             if not (
                 isinstance(value, str) and value.isascii() and value.isprintable() and re.fullmatch(r"[\w-]+", name)

@@ -5,9 +5,9 @@ A message is rendered once for each target, and the bytes are kept on the messag
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeGuard
 
 from attrs import evolve, field, frozen
@@ -15,21 +15,22 @@ from attrs import evolve, field, frozen
 from agentrt.core.errors import ModelError
 from agentrt.core.jsonio import dumps
 from agentrt.core.media import Media
-from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, UserMessage, new_call_id
+from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.request import Request
-from agentrt.core.tool import Tool
 from agentrt.providers.body import Body
-from agentrt.providers.hosts import Quirks
+from agentrt.providers.names import digest, legal_name, with_stand_ins
+from agentrt.providers.profile import Profile
 
 Json = dict[str, Any]
 Render = Callable[[Message, Response | None, "Target"], Iterable[Json]]
 """A message as JSON items. With a result, it also gets the reply that made the call."""
 
-_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _CONTINUE = "Continue from exactly where you stopped."
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+RENAMED = "renamed_properties"
+"""In the echo of a call: the real names of the properties that the model knows by stand-ins."""
 OPENING = "(The conversation begins.)"
 """Stands before an assistant's greeting, where the user must speak first."""
 NO_OUTPUT = "(no output)"
@@ -43,28 +44,35 @@ class Target:
     name: str
     origin: str
     """The dialect, endpoint and model. Provider data goes back only to the origin that it came from."""
-    quirks: Quirks
+    profile: Profile
     temperature: float | None = None
     extra_body: Mapping[str, Any] = field(factory=dict, repr=False)
+    changed: Mapping[str, Any] = field(factory=dict)
+    """The facts in which `profile` differs from the model's own."""
     key: str = field(init=False)
     """Targets with one key render a message alike."""
 
     @key.default
     def _key(self) -> str:
-        return f"{self.origin} {hash(self.quirks)}"
+        return f"{self.origin} {hash(self.profile)}"
 
+    def with_facts(self, facts: Mapping[str, Any]) -> Target:
+        return evolve(self, profile=self.profile.merged(facts), changed=facts)
 
-def legal_name(name: str) -> str:
-    if _PORTABLE_NAME.fullmatch(name):
-        return name
-    stem = re.sub(r"[^A-Za-z0-9_-]", "_", name[:53])
-    return f"{stem if re.match('[A-Za-z_]', stem) else '_' + stem}_{_digest(name)}"
+    @cached_property
+    def without_reasoning(self) -> Target:
+        """This target, for a history that goes without the model's earlier reasoning."""
+        return self.with_facts({"takes_reasoning_back": False})
+
+    def cap(self, max_tokens: int) -> int:
+        """A cap over the model's own limit would be refused, and that limit allows no more anyway."""
+        return min(max_tokens, self.profile.most_output_tokens or max_tokens)
 
 
 def legal_id(call_id: str, reply: Response | None, target: Target) -> str:
     """An id that the target gave goes back as it is. Any other is replaced if the target might refuse it."""
-    legal = _SHORT_ID if target.quirks.short_ids else _PORTABLE_ID
-    return call_id if legal.fullmatch(call_id) or (reply is not None and is_own(reply, target)) else _digest(call_id)
+    legal = _SHORT_ID if target.profile.short_ids else _PORTABLE_ID
+    return call_id if legal.fullmatch(call_id) or (reply is not None and is_own(reply, target)) else digest(call_id)
 
 
 def is_own(reply: Response, target: Target) -> bool:
@@ -73,10 +81,6 @@ def is_own(reply: Response, target: Target) -> bool:
 
 def echoed(reply: Response, target: Target) -> tuple[Block, ...]:
     return reply.echo.blocks if reply.echo is not None and is_own(reply, target) else ()
-
-
-def _digest(text: str) -> str:
-    return new_call_id(hashlib.sha256(text.encode(errors="surrogatepass")).digest())
 
 
 def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], str | ToolCall | None]]:
@@ -100,8 +104,15 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
         elif block.kind == "opaque":
             yield block.data, None
         elif (call := next(calls, None)) is not None:
-            yield block.data, call
+            yield _as_written(block.data, call)
     yield from (({}, call) for call in calls)
+
+
+def _as_written(data: Json, call: ToolCall) -> tuple[Json, ToolCall]:
+    if RENAMED not in data:
+        return data, call
+    extra = {key: value for key, value in data.items() if key != RENAMED}
+    return extra, evolve(call, arguments=with_stand_ins(call.arguments, data[RENAMED]))
 
 
 def rendered(
@@ -161,7 +172,7 @@ def _split(result: ToolResult) -> tuple[ToolResult, UserMessage]:
     attached: list[str | Media] = []
     for part in result.parts():
         if not isinstance(part, str):
-            attached += (label := f"<attachment {len(attached) // 2 + 1} of {_digest(result.call_id)[:4]}>"), part
+            attached += (label := f"<attachment {len(attached) // 2 + 1} of {digest(result.call_id)[:4]}>"), part
         lines.append(part if isinstance(part, str) else label)
     heading = f"Attached to the result of the tool {legal_name(result.name)}:"
     return evolve(result, content="\n".join(lines)), UserMessage((heading, *attached))
@@ -178,7 +189,9 @@ def without_first_comma(items: Body) -> Body:
 class Turns:
     """For dialects in which the user and the model alternate: joins the items of neighbouring messages."""
 
-    def __init__(self, field_name: bytes, model_role: str, opening: Json) -> None:
+    def __init__(self, field_name: bytes, model_role: str, opening: Json, *, results_apart: bool = False) -> None:
+        """With `results_apart`, what the user says after a tool's result starts a turn of its own."""
+        self._results_apart = results_apart
         self._open = {
             is_model: b']},{"role":"%b","%b":[' % (model_role.encode() if is_model else b"user", field_name)
             for is_model in (False, True)
@@ -188,13 +201,20 @@ class Turns:
     def join(self, messages: Sequence[Message], forms: Body) -> Body:
         greets = bool(messages) and messages[0].role == "assistant"
         pieces: list[Any] = list(self._opening) if greets else []
-        model_spoke = False if greets else None
+        speakers = {
+            "user": "user",
+            "note": "user",
+            "assistant": "model",
+            "tool": "tool" if self._results_apart else "user",
+        }
+        last = "user" if greets else None
         for message, data in zip(messages, forms, strict=True):
-            if (message.role == "assistant") is model_spoke:
+            speaker = speakers[message.role]
+            if speaker == last:
                 pieces.append(data)
             elif data:
-                model_spoke = message.role == "assistant"
-                pieces += (self._open[model_spoke], memoryview(data)[1:])
+                last = speaker
+                pieces += (self._open[speaker == "model"], memoryview(data)[1:])
         return [pieces[0].removeprefix(b"]},"), *pieces[1:], b"]}"] if pieces else []
 
 
@@ -216,19 +236,6 @@ def marks_newest(request: Request) -> bool:
     if not request.messages or isinstance(request.messages[-1], Response):
         return False
     return bool(request.tools) or any(isinstance(message, Response) for message in reversed(request.messages))
-
-
-def declared(tool: Tool) -> Json:
-    return {"name": legal_name(tool.name), "description": tool.description}
-
-
-def object_schema(tool: Tool) -> Json:
-    return {"type": "object", "properties": {}, **tool.schema}
-
-
-def rendered_tools(tools: Sequence[Tool], render: Callable[[Tool], object]) -> bytes:
-    key = render.__module__
-    return b",".join([tool.memo.get(key) or tool.memo.setdefault(key, keep(render(tool))) for tool in tools])
 
 
 def keep(value: object) -> bytes:

@@ -1,145 +1,130 @@
-"""The hosts behind `"host:model"`. A row is data."""
+"""The hosts behind `"host:model"`: where each is, and what it takes for a key. What it accepts is in `profiles`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Literal
+import os
+import re
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 
+import httpx
 from attrs import evolve, field, frozen
 
-
-@frozen(kw_only=True)
-class Quirks:
-    """The defaults suit a server that nothing is known about."""
-
-    max_tokens_field: str = "max_completion_tokens"
-    asks_for_usage: bool = True
-    """It takes `stream_options`."""
-    reasoning: Literal["effort", "openrouter", "thinking", "template"] = "effort"
-    formats: Literal["with_tools", "alone", "never"] = "alone"
-    """When it takes a response schema natively."""
-    reads_schema: bool = False
-    """The model is shown a native schema. Otherwise it goes in the system prompt too."""
-    forces_tools: bool = False
-    """It can be made to call a tool."""
-    disables_tools: bool = False
-    """It honours "no tools" with the tools still listed, which keeps the prompt cache."""
-    pdf: Literal["file", "file_or_url", "document_url", "never"] = "file"
-    cache_marks_for: str | None = None
-    """In Chat Completions, models whose names start with this take Anthropic's cache marks."""
-    short_ids: bool = False
-    """Call ids are exactly nine letters and digits."""
-    user_after_tool: bool = True
-    key_header: str | None = None
-    keeps_alive: bool = True
-    thinking_effort: str = "medium"
-    """The effort that stands for `thinking=True`."""
-    needs_reasoning: bool = False
-    """A message with calls must have `reasoning_content`, if only an empty one."""
-    calls_last: bool = False
-    """In Responses, nothing may stand between a turn's calls."""
+from agentrt.core.errors import ConfigError
+from agentrt.providers.clouds import AWSAuth, GoogleAuth
+from agentrt.providers.profile import Profile
 
 
 @frozen
 class Host:
-    dialect: Literal["chat", "responses", "anthropic", "gemini"]
     url: str | None
     key_variables: tuple[str, ...]
-    quirks: Quirks
     url_variable: str | None = None
     url_suffix: str = ""
     """Added to the variable's value. `{model}` stands for the model's name."""
-    local: bool = False
+    local: bool = field(default=False, kw_only=True)
     """It needs no key."""
-    api_version: tuple[str, str] | None = None
-    """The variable that sets `?api-version=`, and its default."""
-    other_paths: Mapping[str, str] = field(factory=dict)
+    key_header: str | None = field(default=None, kw_only=True)
+    """In place of the dialect's own. In `authorization`, a key is a bearer token."""
+    versioned: bool = field(default=False, kw_only=True)
+    """It needs Azure's `?api-version=`, except under `/v1`."""
+    other_paths: Mapping[str, str] = field(factory=dict, kw_only=True)
     """Where on the same server its other dialects are, if not in the same place."""
-    other_servers: tuple[str, ...] = ()
+    other_servers: tuple[str, ...] = field(default=(), kw_only=True)
+    for_account: Callable[[Host, Profile, httpx.URL | None], Host] | None = field(default=None, kw_only=True)
+    """For a cloud: this row, filled in from the account's region and project, and any URL that was given."""
+    default_auth: Callable[[], httpx.Auth] | None = field(default=None, kw_only=True)
+    """For a cloud: what signs a request that has no other credential."""
+    signs_anywhere: bool = field(default=False, kw_only=True)
+    """`default_auth` gives a signature that holds for one request only, so it may go to any `base_url`."""
 
 
-_VENDOR = Quirks(formats="with_tools", reads_schema=True, disables_tools=True)
-_OPEN_MODELS = Quirks(max_tokens_field="max_tokens", pdf="never")
-_TEMPLATE = evolve(_OPEN_MODELS, reasoning="template")
+def _variable(*names: str) -> str | None:
+    """The value of the first of these that is set. It goes into a URL, so it must be a plain name."""
+    for name in names:
+        if value := os.environ.get(name, "").strip():
+            if not re.fullmatch(r"[\w.:-]+", value, re.ASCII):
+                raise ConfigError(f"{name} must be a plain name, not {value[:80]!r}")
+            return value
+    return None
+
+
+def _bedrock(row: Host, profile: Profile, given: httpx.URL | None) -> Host:
+    in_url = re.search(r"bedrock-mantle\.([a-z0-9-]+)\.", given.host) if given else None
+    region = in_url[1] if in_url else _variable("AWS_REGION", "AWS_DEFAULT_REGION") or _configured_aws_region()
+    path = {"anthropic": "/anthropic/v1", "responses": "/openai/v1"}.get(profile.dialect, "/v1")
+    if region is None:
+        if given is None:
+            raise ConfigError("bedrock needs a region: set AWS_REGION, or pass base_url=")
+        return evolve(row, url_suffix=path)
+    url = f"https://bedrock-mantle.{region}.api.aws{path}"
+    return evolve(row, url=url, url_suffix=path, default_auth=lambda: AWSAuth(region), signs_anywhere=True)
+
+
+def _configured_aws_region() -> str | None:
+    if find_spec("botocore") is None:
+        return None
+    from botocore.exceptions import BotoCoreError
+    from botocore.session import get_session
+
+    try:
+        region: str | None = get_session().get_config_variable("region")
+    except BotoCoreError as error:
+        raise ConfigError(f"cannot read the AWS configuration: {error}") from None
+    return region
+
+
+def _vertex(row: Host, profile: Profile, given: httpx.URL | None) -> Host:
+    project = _variable("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")
+    location = _variable("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION") or "global"
+    if project is None and (given is None or given.path == "/"):
+        raise ConfigError("vertex needs a project: set GOOGLE_CLOUD_PROJECT, or pass the whole path in base_url=")
+    publisher = "anthropic" if profile.dialect == "anthropic" else "google"
+    path = f"/v1/projects/{project}/locations/{location}/publishers/{publisher}"
+    if given is not None and re.fullmatch(r"([a-z0-9-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com", given.host):
+        server = given.host
+    elif location == "global":
+        server = "aiplatform.googleapis.com"
+    elif location in ("us", "eu"):
+        server = f"aiplatform.{location}.rep.googleapis.com"
+    else:
+        server = f"{location}-aiplatform.googleapis.com"
+    return evolve(row, url=f"https://{server}{path}", url_suffix=path, default_auth=GoogleAuth)
+
 
 HOSTS: dict[str, Host] = {
-    "openai": Host("responses", "https://api.openai.com/v1", ("OPENAI_API_KEY",), _VENDOR, "OPENAI_BASE_URL"),
-    "anthropic": Host(
-        "anthropic", "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), _VENDOR, "ANTHROPIC_BASE_URL", "/v1"
-    ),
+    "openai": Host("https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL"),
+    "anthropic": Host("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "/v1"),
     "google": Host(
-        "gemini",
         "https://generativelanguage.googleapis.com/v1beta",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        Quirks(reads_schema=True, disables_tools=True, forces_tools=True),
         "GOOGLE_GEMINI_BASE_URL",
         "/v1beta",
         other_paths={"chat": "/v1beta/openai"},
     ),
     "azure": Host(
-        "chat",
         None,
         ("AZURE_OPENAI_API_KEY",),
-        evolve(_VENDOR, key_header="api-key"),
         "AZURE_OPENAI_ENDPOINT",
         "/openai/deployments/{model}",
-        api_version=("OPENAI_API_VERSION", "2024-10-21"),
+        key_header="api-key",
+        versioned=True,
         other_paths={"responses": "/openai/v1"},
     ),
-    "openrouter": Host(
-        "chat",
-        "https://openrouter.ai/api/v1",
-        ("OPENROUTER_API_KEY",),
-        Quirks(max_tokens_field="max_tokens", reasoning="openrouter", pdf="file_or_url", cache_marks_for="anthropic/"),
+    "bedrock": Host(
+        None, ("AWS_BEARER_TOKEN_BEDROCK",), "BEDROCK_BASE_URL", key_header="authorization", for_account=_bedrock
     ),
-    "groq": Host(
-        "chat",
-        "https://api.groq.com/openai/v1",
-        ("GROQ_API_KEY",),
-        Quirks(formats="never", pdf="never"),
-        "GROQ_BASE_URL",
-        "/openai/v1",
-    ),
-    "mistral": Host(
-        "chat",
-        "https://api.mistral.ai/v1",
-        ("MISTRAL_API_KEY",),
-        evolve(
-            _OPEN_MODELS,
-            asks_for_usage=False,
-            pdf="document_url",
-            short_ids=True,
-            user_after_tool=False,
-            thinking_effort="high",
-        ),
-    ),
-    "deepseek": Host(
-        "chat",
-        "https://api.deepseek.com",
-        ("DEEPSEEK_API_KEY",),
-        evolve(_OPEN_MODELS, reasoning="thinking", formats="never", needs_reasoning=True, calls_last=True),
-        other_paths={"anthropic": "/anthropic/v1"},
-    ),
-    "cerebras": Host(
-        "chat", "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",), Quirks(pdf="never"), "CEREBRAS_BASE_URL", "/v1"
-    ),
-    "xai": Host("chat", "https://api.x.ai/v1", ("XAI_API_KEY",), Quirks(pdf="never")),
-    "together": Host(
-        "chat", "https://api.together.xyz/v1", ("TOGETHER_API_KEY",), _OPEN_MODELS, other_servers=("api.together.ai",)
-    ),
-    "huggingface": Host("chat", "https://router.huggingface.co/v1", ("HF_TOKEN",), _OPEN_MODELS),
-    "ollama": Host("chat", "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",), _OPEN_MODELS, "OLLAMA_HOST", "/v1", True),
-    "llamacpp": Host(
-        "chat",
-        "http://127.0.0.1:8080/v1",
-        ("LLAMA_API_KEY",),
-        evolve(_TEMPLATE, keeps_alive=False),
-        "LLAMACPP_BASE_URL",
-        "/v1",
-        True,
-    ),
-    "vllm": Host("chat", "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), _TEMPLATE, "VLLM_BASE_URL", "/v1", True),
-    "lmstudio": Host(
-        "chat", "http://127.0.0.1:1234/v1", ("LM_API_TOKEN",), _OPEN_MODELS, "LMSTUDIO_BASE_URL", "/v1", True
-    ),
+    "vertex": Host(None, (), "GOOGLE_VERTEX_BASE_URL", key_header="authorization", for_account=_vertex),
+    "openrouter": Host("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
+    "groq": Host("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "GROQ_BASE_URL", "/openai/v1"),
+    "mistral": Host("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
+    "deepseek": Host("https://api.deepseek.com", ("DEEPSEEK_API_KEY",), other_paths={"anthropic": "/anthropic/v1"}),
+    "cerebras": Host("https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",), "CEREBRAS_BASE_URL", "/v1"),
+    "xai": Host("https://api.x.ai/v1", ("XAI_API_KEY",)),
+    "together": Host("https://api.together.xyz/v1", ("TOGETHER_API_KEY",), other_servers=("api.together.ai",)),
+    "huggingface": Host("https://router.huggingface.co/v1", ("HF_TOKEN",)),
+    "ollama": Host("http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",), "OLLAMA_HOST", "/v1", local=True),
+    "llamacpp": Host("http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",), "LLAMACPP_BASE_URL", "/v1", local=True),
+    "vllm": Host("http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), "VLLM_BASE_URL", "/v1", local=True),
+    "lmstudio": Host("http://127.0.0.1:1234/v1", ("LM_API_TOKEN",), "LMSTUDIO_BASE_URL", "/v1", local=True),
 }

@@ -1,4 +1,4 @@
-"""The one HTTP path. A dialect adds a pure encoder and a pure decoder."""
+"""A model behind HTTP. A dialect adds a pure encoder and a pure decoder."""
 
 from __future__ import annotations
 
@@ -7,39 +7,42 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, ClassVar, TypedDict, Unpack
+from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 
 import httpx
+from attrs import evolve
 
 from agentrt.core import fields
-from agentrt.core.errors import ConfigError, ModelError
+from agentrt.core.errors import Adaptation, ConfigError, ContextOverflow, ModelError
 from agentrt.core.fields import checked, instance
-from agentrt.core.formats import ResponseFormat
 from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Response
 from agentrt.core.prices import Pricing, pricing
-from agentrt.core.request import Model, Request, Sink
-from agentrt.providers import answers, pool
-from agentrt.providers.body import Body, post
+from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink
+from agentrt.core.tool import Tool
+from agentrt.providers import adaptations, answers, ollama
+from agentrt.providers.body import Body
+from agentrt.providers.connection import Connection
 from agentrt.providers.decoder import Decoder
-from agentrt.providers.endpoint import locate
+from agentrt.providers.endpoint import host_at, locate
 from agentrt.providers.headers import Credential, Headers
 from agentrt.providers.history import Target
 from agentrt.providers.hosts import HOSTS
-from agentrt.providers.listed_prices import listed_prices
-from agentrt.providers.reading import Reading
-from agentrt.providers.watchdog import Watchdog
+from agentrt.providers.listed_prices import ListedPrices, listed_prices
+from agentrt.providers.profile import Dialect, Profile
+from agentrt.providers.profiles import profile_for
+from agentrt.providers.reasoning import reasoning_for, takes_temperature
 
-_CONNECT_TIMEOUT_S = 20
-_EXTENSIONS = {"timeout": {"connect": _CONNECT_TIMEOUT_S}}  # No read timeout: the watchdog has that job.
-_LONG_REPLY_TOKENS = 8192
 _LONGEST_ERROR = 1200
-_SSL_CONTEXT = re.compile(r" ssl:<[^>]*>")  # aiohttp names it even for plain HTTP.
 
 
 class ModelOptions(TypedDict, total=False):
+    """The keywords that every built-in model takes. `docs/models.md` explains each."""
+
     base_url: str | None
     api_key: Credential | None
+    auth: httpx.Auth | None
+    profile: Mapping[str, Any] | None
     context_window: int | None
     prices: Pricing | None
     stream: bool | None
@@ -54,6 +57,8 @@ class ModelOptions(TypedDict, total=False):
 _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
     "base_url": (instance(str | httpx.URL, "a URL"), None),
     "api_key": (instance(str | Callable, "text or an async function"), None),
+    "auth": (instance(httpx.Auth, "an httpx.Auth"), None),
+    "profile": (instance(Mapping, "a mapping of the facts to change"), {}),
     "context_window": (fields.integer(1), None),
     "prices": (pricing, None),
     "stream": (fields.flag, None),
@@ -66,56 +71,94 @@ _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
 }
 
 
+def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option, with its default if it was not given."""
+    hint = "max_tokens, effort and thinking go in AgentConfig; other fields in extra_body=."
+    fields.check_keys(owner, options, _OPTIONS, hint)
+    given = {
+        key: default if options.get(key) is None else checked(key, check, options[key])
+        for key, (check, default) in _OPTIONS.items()
+    }
+    fields.check_keys("profile", given["profile"], fields.settable(Profile))
+    return given
+
+
+class _Encoded(NamedTuple):
+    """A request as it will be sent."""
+
+    request: Request
+    target: Target
+    answer_tool: Tool | None
+    url: httpx.URL
+    beta: str | None
+    body: Body
+
+    def on_the_wire(self) -> object:
+        return self.url, self.beta, b"".join(self.body)
+
+
 class HttpModel(Model):
-    _dialect: ClassVar[str]
+    """What the four dialects share."""
+
+    profile: Profile
+    """What this model accepts, from the table of profiles and the `profile=` option."""
+
+    _dialect: ClassVar[Dialect]
     _default_host: ClassVar[str]
     _encode: ClassVar[staticmethod[[Request, Target, bool], Body]]
     _decoder: ClassVar[type[Decoder]]
     _arrays: ClassVar[tuple[str, ...]]
     """The body's fields that the encoder fills from the request."""
-    _key_header: ClassVar[str | None] = None
+    _key_header: ClassVar[str] = "authorization"
     _dialect_headers: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     def __init__(self, name: str, *, host: str | None = None, **options: Unpack[ModelOptions]) -> None:
-        """`host` names a row of the table of hosts, for its URL, key and quirks."""
+        """`host` names a row of the table of hosts, for its URL, key and profile."""
         if not isinstance(name, str) or not name.strip():
             raise ConfigError(f"a model's name must be text, not {name!r}")
-        fields.check_keys(
-            type(self).__name__,
-            options,
-            _OPTIONS,
-            "max_tokens, effort and thinking go in AgentConfig; other fields in extra_body=.",
-        )
-        given = {
-            key: default if options.get(key) is None else checked(key, check, options.get(key))
-            for key, (check, default) in _OPTIONS.items()
-        }
-        endpoint = locate(name, host, given["base_url"], self._default_host, self._dialect)
-        base = endpoint.url
-        self.name, self.host, self.base_url = name, endpoint.host, str(base.copy_with(query=None)).rstrip("/")
-        is_listed = endpoint.host is not None and not HOSTS[endpoint.host].local
-        self.context_window = given["context_window"]
-        self.prices = given["prices"] or (listed_prices(endpoint.host or "", name) if is_listed else None)
-        self.least_max_tokens = 16 if self._dialect == "responses" and is_listed else 1
-        has_name = endpoint.host and given["base_url"] is None and HOSTS[endpoint.host].dialect == self._dialect
-        self.spec = f"{endpoint.host}:{name}" if has_name else name
-        """The name under which settings are saved."""
+        given = checked_options(type(self).__name__, options)
+        self.name = name
+        self.host = host or host_at(given["base_url"], self._default_host)
+        self._own_facts: Mapping[str, Any] = given["profile"]
+        self.profile = profile_for(self.host, name, self._dialect, self._own_facts)
+        self._endpoint = locate(name, self.host, given["base_url"], self.profile)
+        base = self._endpoint.url
+        self.base_url = str(base.copy_with(query=None)).rstrip("/")
         self.server = f"{base.host}:{base.port or (443 if base.scheme == 'https' else 80)}"
+        self.context_window = given["context_window"]
         self._stream: bool | None = given["stream"]
-        self._first_token_s, self._idle_s = given["first_token_timeout_s"], given["idle_timeout_s"]
-        self._client = given["http_client"]
-        self._server, self._where = f"{base.scheme}://{base.netloc.decode()}", f"{name} at {base.netloc.decode()}"
-        self._urls = {
-            streamed: httpx.URL(self.base_url + self._path(streamed)).copy_merge_params(base.params)
-            for streamed in (False, True)
-        }
-        self._headers = Headers(
-            endpoint, given["api_key"], self._key_header, dict(self._dialect_headers), given["headers"], self._client
-        )
-        origin = f"{type(self).__name__} {self.base_url} {name}"
+        self._urls: dict[tuple[bool, bool], httpx.URL] = {}
         self._target = Target(
-            name, origin, endpoint.quirks, given["temperature"], self._extra_body(given["extra_body"])
+            name,
+            f"{type(self).__name__} {self.base_url} {name}",
+            self.profile,
+            given["temperature"],
+            self._extra_body(given["extra_body"]),
         )
+        self._adapted = self._target
+        """The target of the last request that had other facts than the profile's."""
+        self._headers = Headers(
+            self._endpoint,
+            given["api_key"],
+            given["auth"],
+            self._endpoint.key_header or self._key_header,
+            {**dict(self._dialect_headers), **({} if self.profile.keeps_alive else {"connection": "close"})},
+            given["headers"],
+            given["http_client"],
+        )
+        where = f"{name} at {base.netloc.decode()}"
+        timeouts = given["first_token_timeout_s"], given["idle_timeout_s"]
+        self._connection = Connection(base, where, self._headers, given["http_client"], *timeouts)
+        is_public = self.host is not None and not HOSTS[self.host].local
+        self.prices = given["prices"] or (self._listed_prices() if is_public else None)
+        self.least_max_tokens = 16 if self._dialect == "responses" and is_public else 1
+        if self.profile.thinks in ("by_default", "always"):
+            self.usual_max_tokens = THINKING_REPLY_TOKENS
+        is_usual = (
+            self.host and given["base_url"] is None and profile_for(self.host, name, None, {}).dialect == self._dialect
+        )
+        self.spec = f"{self.host}:{name}" if is_usual else name
+        """The name under which settings are saved."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, base_url={self.base_url!r})"
@@ -123,87 +166,125 @@ class HttpModel(Model):
     @cached_property
     def identity(self) -> str:
         shaping = [self._target.origin, self.host, self._target.temperature, self._target.extra_body]
-        return sha256(dumps([*shaping, str(self._urls[False]), self._headers.shaping])).hexdigest()
+        return sha256(dumps([*shaping, self._own_facts, str(self._endpoint.url), self._headers.shaping])).hexdigest()
 
     @cached_property
     def account(self) -> Hashable:
         return self._target.origin, self._headers.fingerprint
 
+    async def aclose(self) -> None:
+        await self._connection.aclose()
+
+    def check(self, request: Request) -> None:
+        profile = self.profile
+        reasoning = reasoning_for(request, profile)
+        if self._target.temperature not in (None, 1) and not takes_temperature(reasoning, profile):
+            can_stop = profile.temperature != "never" and profile.thinks != "always"
+            way_out = "set thinking=False, or leave temperature out" if can_stop else "leave temperature out"
+            raise ConfigError(f"{self.name} takes no temperature{' while it reasons' * can_stop}: {way_out}")
+        if request.max_tokens is not None and request.max_tokens < self.least_max_tokens:
+            raise ConfigError(f"{self.name} takes no max_tokens under {self.least_max_tokens}")
+        if request.tools and reasoning.happens and profile.dialect == "chat" and profile.chat_tools != "always":
+            raise ConfigError(f"{self.name} takes tools with reasoning only in Responses: use OpenAIResponses")
+
+    async def complete(self, request: Request, sink: Sink) -> Response:
+        target = self._target_for(request.adaptations)
+        encoded = self._encoded(request, target, sink)
+        decoder = self._decoder(encoded.request, target, sink, encoded.answer_tool)
+        try:
+            response = await self._connection.exchange(encoded.url, encoded.beta, encoded.body, decoder, sink)
+            if target.profile.cuts_long_prompts:
+                await ollama.refuse_cut_prompt(encoded.request, response, self.name, self._connection.get_json)
+        except ModelError as error:
+            error.usage = decoder.usage_so_far()
+            if isinstance(error, ContextOverflow):
+                error.context_window = target.profile.context_window
+            elif error.status in (400, 422) and not (error.prompt_refused or error.bad_call or error.retryable):
+                error.adaptation = self._adaptation(error, request, encoded, sink)
+            error.args = (self._presentable(error, encoded.url),)
+            raise
+        if request.adaptations:
+            adaptations.remember(self.account, request.adaptations)
+        return self._priced(response, decoder.service_tier)
+
     @abstractmethod
     def _path(self, streamed: bool) -> str: ...
 
-    def _can_express(self, form: ResponseFormat) -> bool:
-        return True
+    def _beta(self, profile: Profile) -> str | None:
+        """The feature that a request must name in `anthropic-beta`."""
+        return None
 
-    async def aclose(self) -> None:
-        await pool.release(self)
+    def _streams(self, request: Request, profile: Profile, sink: Sink) -> bool:
+        """A stream costs many times the CPU of the same reply in one piece, so it needs a reason."""
+        return sink.wanted or request.reasons or (request.max_tokens or 0) > PLAIN_REPLY_TOKENS
 
-    async def complete(self, request: Request, sink: Sink) -> Response:
-        streamed = self._stream
-        if streamed is None:  # A stream costs many times the CPU of the same reply in one piece.
-            streamed = sink.wanted or request.reasons or (request.max_tokens or 0) > _LONG_REPLY_TOKENS
-        form = request.response_format
-        request, answer_tool = answers.adapt(
-            request, self._target.quirks, expressible=not form or self._can_express(form)
-        )
-        body = self._encode(request, self._target, streamed)
-        decoder = self._decoder(request, self._target, sink, answer_tool)
-        try:
-            return await self._exchange(self._urls[streamed], body, decoder, sink)
-        except ModelError as error:
-            message = str(error)
-            if error.status in (404, 405):
-                message = message.replace(": ", f" for {self._urls[streamed].path}: ", 1)
-            elif error.status in (401, 403) and not self._headers.has_credential:
-                message += "; no key was sent: pass api_key=, as a key from the environment goes only to its own host"
-            error.args, error.usage = (self._presentable(message),), decoder.usage_so_far()
-            raise
+    def _target_for(self, changes: tuple[Adaptation, ...]) -> Target:
+        """The model's own target, with what has been learned of it and these changes."""
+        facts = adaptations.learned(self.account)
+        if not facts and not changes:
+            return self._target
+        facts = dict(facts or {})
+        for adaptation in changes:
+            facts |= adaptation.facts
+        facts = {name: value for name, value in facts.items() if name not in self._own_facts}
+        if facts != self._adapted.changed:
+            self._adapted = self._target.with_facts(facts)
+        return self._adapted
 
-    async def _exchange(self, url: httpx.URL, body: Body, decoder: Decoder, sink: Sink) -> Response:
-        connections = None if self._client is not None else await pool.acquire(self, self._server)
-        watchdog = Watchdog(self._first_token_s, self._idle_s)
-        reading = Reading(self._where, decoder, sink, watchdog, self._idle_s)
-        response = None
-        try:
-            async with watchdog:
-                response = await self._send(connections, url, body)
-                await reading.read(response)
-        except Exception as error:
-            if not _is_transport_error(error):
-                raise
-            if not reading.settled:
-                raise self._failure(error, watchdog.expired(), reading.began, response is not None) from None
-        finally:
-            if response is not None:
-                await response.aclose()
-            if connections is not None:
-                await connections.give_back()
-        return reading.result()
+    def _encoded(self, request: Request, target: Target, sink: Sink) -> _Encoded:
+        profile = target.profile
+        if request.tool_choice == "required" and profile.forced_calls == "refused":
+            raise ModelError(f"{self.name} cannot be made to call a tool; nothing was sent")
+        streamed = self._stream if self._stream is not None else profile.stream
+        if streamed is None:
+            streamed = self._streams(request, profile, sink)
+        request, answer_tool = answers.for_host(request, profile)
+        body = self._encode(request, target, streamed)
+        url = self._url(streamed, request.thinking is not None or request.effort is not None)
+        return _Encoded(request, target, answer_tool, url, self._beta(profile), body)
 
-    async def _send(self, connections: pool.Pool | None, url: httpx.URL, body: Body) -> httpx.Response:
-        headers = self._headers.fixed or await self._headers.with_token()
-        if connections is None:
-            timeout = httpx.Timeout(None, connect=self._client.timeout.connect)
-            request = self._client.build_request("POST", url, headers=headers, content=b"".join(body), timeout=timeout)
-            response: httpx.Response = await self._client.send(request, stream=True, follow_redirects=False)
+    def _url(self, streamed: bool, sets_reasoning: bool) -> httpx.URL:
+        key = streamed, sets_reasoning
+        if key not in self._urls:
+            parameters = self._endpoint.parameters(sets_reasoning)
+            self._urls[key] = httpx.URL(self.base_url + self._path(streamed)).copy_merge_params(parameters)
+        return self._urls[key]
+
+    def _adaptation(self, error: ModelError, request: Request, sent: _Encoded, sink: Sink) -> Adaptation | None:
+        """The first change that the refusal suggests, that is new, and that makes a different request."""
+        refusal = adaptations.Refusal(str(error).partition(": ")[2][:_LONGEST_ERROR], request, sent.target.profile)
+        for adaptation in adaptations.candidates(refusal):
+            if adaptation not in request.adaptations:
+                other = self._encoded(request, self._target_for((*request.adaptations, adaptation)), sink)
+                if other.on_the_wire() != sent.on_the_wire():
+                    return adaptation
+        return None
+
+    def _listed_prices(self) -> ListedPrices | None:
+        """In the tier that requests ask for, so that a budget reserves enough."""
+        prices = listed_prices(self.host or "", self.name, self.profile)
+        extra = self._target.extra_body
+        return prices and prices.in_tier(extra.get("service_tier") or extra.get("serviceTier"))
+
+    def _priced(self, response: Response, tier: object) -> Response:
+        """The host says which tier served the request, and that may not be the one that was asked for."""
+        prices = self.prices
+        if response.cost_usd or tier is None or not isinstance(prices, ListedPrices):
             return response
-        return await connections.transport.handle_async_request(post(url, headers, body, _EXTENSIONS))
+        served = prices.in_tier(tier)
+        if served.tier == prices.tier or not response.usage.input_tokens:
+            return response
+        return evolve(response, cost_usd=served(response.usage))
 
-    def _failure(self, error: Exception, timed_out: bool, began: bool, answered: bool) -> ModelError:
-        if timed_out and began:
-            what = f"stalled in mid reply for {self._idle_s:g} s (idle_timeout_s)"
-        elif timed_out:
-            what = f"did not begin a reply within {self._first_token_s:g} s (first_token_timeout_s)"
-        else:
-            what = "broke off its reply" if answered else "could not be reached"
-            what += f": {type(error).__name__}: {_SSL_CONTEXT.sub('', str(error))}"
-        return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
-
-    def _presentable(self, message: str) -> str:
+    def _presentable(self, error: ModelError, url: httpx.URL) -> str:
         """One bounded line, with no secret and no control character: the provider wrote part of it."""
-        return re.sub(
-            r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+", " ", self._headers.without_secrets(message)[:_LONGEST_ERROR]
-        )
+        message = str(error)
+        if error.status in (404, 405):
+            message = message.replace(": ", f" for {url.path}: ", 1)
+        elif error.status in (401, 403) and not self._headers.has_credential:
+            message += "; no key was sent: pass api_key=, as a key from the environment goes only to its own host"
+        message = self._headers.without_secrets(message)[:_LONGEST_ERROR]
+        return re.sub(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+", " ", message)
 
     def _extra_body(self, extra: Mapping[str, Any]) -> dict[str, Any]:
         if taken := extra.keys() & {*self._arrays, "stream"}:
@@ -213,8 +294,3 @@ class HttpModel(Model):
         except (TypeError, ValueError) as error:
             raise ConfigError(f"extra_body must be JSON: {error}") from None
         return dict(extra)
-
-
-def _is_transport_error(error: Exception) -> bool:
-    # httpx-aiohttp lets a few of aiohttp's own errors through, such as the one for a reply that is not HTTP.
-    return isinstance(error, httpx.HTTPError | OSError) or type(error).__module__.startswith("aiohttp")

@@ -4,26 +4,65 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from agentrt.core.prices import Pricing
+from attrs import evolve, frozen
+
 from agentrt.core.usage import Usage
+from agentrt.providers.profile import Profile
+
+_PROVIDERS = {"xai": "x-ai", "bedrock": "aws", "vertex": "google"}
+_TIERS = {
+    **dict.fromkeys(("priority", "fast", "on_demand_priority"), "priority"),
+    **dict.fromkeys(("flex", "on_demand_flex"), "flex"),
+}
 
 
-def listed_prices(host: str, model: str) -> Pricing | None:
-    if find_spec("genai_prices") is None:
-        return None
-    import genai_prices
+def tier_named(word: object) -> str | None:
+    """`"priority"` or `"flex"` for a host's word for one of them, and otherwise `None`, the standard tier."""
+    return _TIERS.get(str(word).lower())
 
-    def price(usage: Usage) -> float:
+
+@frozen
+class ListedPrices:
+    """A model's list prices in one service tier."""
+
+    provider: str
+    model: str
+    profile: Profile
+    tier: str | None = None
+
+    def __call__(self, usage: Usage) -> float:
+        standard = self._price(usage, "default")
+        if self.tier is None:
+            return standard
+        if (listed := self._price(usage, self.tier)) != standard:
+            return listed
+        return standard * (self.profile.priority_price if self.tier == "priority" else self.profile.flex_price)
+
+    def in_tier(self, word: object) -> ListedPrices:
+        return evolve(self, tier=tier_named(word))
+
+    def _price(self, usage: Usage, tier: str) -> float:
+        import genai_prices
+
         counts = genai_prices.Usage(
             input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
             cache_read_tokens=usage.cached_tokens,
             cache_write_tokens=usage.cache_write_tokens,
             output_tokens=usage.output_tokens,
         )
-        return float(genai_prices.calc_price(counts, model, provider_id={"xai": "x-ai"}.get(host, host)).total_price)
+        context = {"service_tier": tier}
+        return float(
+            genai_prices.calc_price(counts, self.model, provider_id=self.provider, price_context=context).total_price
+        )
 
+
+def listed_prices(host: str, model: str, profile: Profile) -> ListedPrices | None:
+    """`None` if the extra is not installed, or does not know the model."""
+    if find_spec("genai_prices") is None:
+        return None
+    prices = ListedPrices(_PROVIDERS.get(host, host), model, profile)
     try:
-        price(Usage())
+        prices(Usage())
     except LookupError:
         return None
-    return price
+    return prices

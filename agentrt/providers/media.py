@@ -13,7 +13,7 @@ _COMMON_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "applicat
 
 
 def refuse(target: Target, what: str) -> NoReturn:
-    raise ModelError(f"{target.name} cannot be sent {what}; nothing was sent", prompt_refused=True)
+    raise ModelError(f"{target.name} cannot be sent {what}; nothing was sent", prompt_refused=True, refused_for="media")
 
 
 def check_common(media: Media, target: Target) -> None:

@@ -18,6 +18,7 @@ import httpx
 
 from agentrt.core import imports
 from agentrt.core.errors import ConfigError
+from agentrt.providers.proxies import proxy_for
 
 _Key = tuple[asyncio.AbstractEventLoop, str]
 _pools: dict[_Key, Pool] = {}
@@ -83,7 +84,7 @@ async def _build(key: _Key) -> None:
             pool.abandon()
     transport = await imports.load("agentrt.providers.transport")
     url = httpx.URL(key[1])
-    proxy = _proxy(url)
+    proxy = proxy_for(url)
     if url.scheme == "https" or (proxy and proxy.url.scheme == "https"):
         context = await asyncio.to_thread(_ssl_context, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     else:
@@ -99,16 +100,6 @@ def _ssl_context(*_environment: str | None) -> ssl.SSLContext:
         return httpx.create_ssl_context()
     except OSError as error:
         raise ConfigError(f"cannot load the certificates that SSL_CERT_FILE or SSL_CERT_DIR names: {error}") from None
-
-
-def _proxy(url: httpx.URL) -> httpx.Proxy | None:
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc.decode()):
-        return None
-    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
 
 
 @atexit.register

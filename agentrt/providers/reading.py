@@ -1,9 +1,12 @@
-"""Reading an HTTP response into a decoder, by its content type. A reply that is not whole raises `ModelError`."""
+"""Reading an HTTP response into a decoder, by what it holds, whatever its content type says.
+
+A reply that is not whole raises `ModelError`.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from typing import Any, cast
 
 import httpx
@@ -12,6 +15,7 @@ from agentrt.core.errors import ModelError
 from agentrt.core.jsonio import loads, loads_exact
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
+from agentrt.providers.counts import dollars
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.failures import ReportedError, classify
 from agentrt.providers.sse import SSEParser
@@ -21,6 +25,8 @@ MAX_REPLY_BYTES = 32 * 2**20
 _MAX_ERROR_BYTES = 2**20
 _LINGER_S = 0.25  # After the end marker: long enough for the body's end to come, so that the connection is reused.
 _TOO_LARGE = f"the reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB"
+_BLANKS = b" \t\r\n\xef\xbb\xbf"  # The last three are a byte order mark.
+_EVENT_STARTS = (b"d", b"e", b":")
 _WRONG_SHAPE = (KeyError, IndexError, TypeError, AttributeError)
 
 
@@ -47,10 +53,11 @@ class Reading:
             if self._status >= 300:
                 self._watchdog.allow(self._idle_s)
                 raise classify(self._where, self._status, self._headers, await self._error_body(chunks))
-            if "event-stream" in self._headers.get("content-type", "").lower():
-                await self._read_stream(chunks)
+            first = await _first_content(chunks)
+            if self._is_stream(first):
+                await self._read_stream(first, chunks)
             else:
-                await self._read_whole(chunks)
+                await self._read_whole(first, chunks)
         except ReportedError as error:
             raise classify(self._where, None, {}, error.body) from None
         except (ValueError, *_WRONG_SHAPE) as error:
@@ -65,15 +72,22 @@ class Reading:
         if not self.settled:
             raise ModelError(f"{self._where} ended its stream before the reply was complete", retryable=True)
         try:
-            return self._decoder.response(self._headers.get("x-request-id") or self._headers.get("request-id"))
+            request_id = self._headers.get("x-request-id") or self._headers.get("request-id")
+            return self._decoder.response(request_id, dollars(self._headers.get("x-litellm-response-cost")))
         except (ValueError, *_WRONG_SHAPE) as error:
             raise self._unreadable(error) from None
 
-    async def _read_stream(self, chunks: AsyncIterable[bytes]) -> None:
+    def _is_stream(self, first: bytes) -> bool:
+        start = first[:1]
+        kind = self._headers.get("content-type", "json").lower()
+        if "event-stream" in kind:
+            return start != b"{"
+        return first.startswith((b"data:", b"event:")) or ("json" in kind and start in _EVENT_STARTS)
+
+    async def _read_stream(self, first: bytes, chunks: AsyncIterator[bytes]) -> None:
         parser, decoder, watchdog = SSEParser(), self._decoder, self._watchdog
-        async for chunk in chunks:
-            if decoder.ended:
-                continue
+        chunk: bytes | None = first
+        while chunk is not None and not decoder.ended:
             before = decoder.content_size
             self._decode(parser.feed(chunk))
             if decoder.size > MAX_REPLY_BYTES:
@@ -84,6 +98,9 @@ class Reading:
                 self.began, watchdog.paused = True, True
                 await self._sink.drain()
                 watchdog.allow(self._idle_s)
+            chunk = await anext(chunks, None)
+        async for _ in chunks:  # A connection can be used again only once its body has been read.
+            pass
         if not decoder.ended:
             for event in parser.feed(b"\n\n"):  # Some servers leave out the last blank line.
                 try:
@@ -111,16 +128,19 @@ class Reading:
             if type(event) is dict:
                 decoder.read_event(event)
 
-    async def _read_whole(self, chunks: AsyncIterable[bytes]) -> None:
+    async def _read_whole(self, first: bytes, chunks: AsyncIterator[bytes]) -> None:
         pieces, size = [], 0
-        async for chunk in chunks:
+        chunk: bytes | None = first
+        while chunk is not None:
             pieces.append(chunk)
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise ValueError(_TOO_LARGE)
-            if not chunk.isspace():  # Some hosts send blank lines to keep the connection open.
+            if chunk and not chunk.isspace():  # Some hosts send blank lines to keep the connection open.
                 self.began, self._decoder.undecoded = True, size
                 self._watchdog.allow(self._idle_s)
+            chunk = await anext(chunks, None)
         text = b"".join(pieces).decode("utf-8-sig", errors="replace").strip()
+        text = text.removesuffix("data: [DONE]").rstrip()  # Some gateways add it to a reply that is no stream.
         if text[:1] != "{":
             self._decoder.undecoded = 0
             kind = self._headers.get("content-type", "no content type")
@@ -151,3 +171,11 @@ class Reading:
             error if isinstance(error, ValueError) else f"it has an unexpected shape ({type(error).__name__}: {error})"
         )
         return ModelError(f"{self._where} sent a reply that cannot be read: {reason}")
+
+
+async def _first_content(chunks: AsyncIterator[bytes]) -> bytes:
+    """The first chunk that is not blank, or nothing if the body has none."""
+    async for chunk in chunks:
+        if content := chunk.lstrip(_BLANKS):
+            return content
+    return b""

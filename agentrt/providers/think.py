@@ -1,43 +1,156 @@
-"""Some models write their reasoning inline, in `<think>` tags at the start of the answer."""
+"""Open models may write their reasoning into their text, between tags, before the answer."""
 
-_OPEN, _CLOSE = "<think>", "</think>"
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+
+class Tags(NamedTuple):
+    opening: str
+    closing: str
+    is_text: bool = True
+    """False for a model's control tokens, which its chat template refuses in a message."""
+
+
+_TAGS = (
+    *(
+        Tags(f"<{name}>", f"</{name}>")
+        for name in ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")
+    ),
+    Tags("[THINK]", "[/THINK]"),
+    Tags("◁think▷", "◁/think▷"),
+    Tags("<|begin_of_thought|>", "<|end_of_thought|>"),
+    Tags("<|START_THINKING|>", "<|END_THINKING|>"),
+    Tags("<|channel>thought", "<channel|>", is_text=False),
+    Tags("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>", is_text=False),
+)
+_BY_CLOSING = {tags.closing: tags for tags in _TAGS}
+_FIRST_CHARACTERS = {tags.opening[0] for tags in _TAGS}
+_FENCES = ("```", "~~~")
+
+
+class Split(NamedTuple):
+    reasoning: str = ""
+    answer: str = ""
+    takes_back: bool = False
+    """What was given as answer so far has turned out to be reasoning, and is in `reasoning`."""
+
+
+class _State(enum.Enum):
+    START = "nothing but blanks, or part of an opening tag, has come"
+    INSIDE = "between the tags"
+    AFTER = "in the blanks after the closing tag"
+    WATCHING = "there was no opening tag, and a lone closing tag may still come"
+    DONE = "everything from here on is answer"
 
 
 class ThinkSplitter:
-    """Splits text that arrives in pieces into reasoning and answer."""
+    """Splits text that arrives in pieces into reasoning and answer.
 
-    def __init__(self) -> None:
+    Some chat templates write the opening tag themselves, so the reply has only the closing one. With `lone`, such a
+    tag counts if it is alone on its line and outside a code fence.
+    """
+
+    def __init__(self, *, lone: bool) -> None:
+        self.lone = lone
+        self.tags: Tags | None = None
+        """Those that the reply used."""
+        self._state = _State.START
         self._held = ""
-        self._blank: list[str] = []
-        self._thinking = self._thought = False
-        self.done = False
-        """Everything from here on is answer."""
+        """The end of the text so far, which may be the start of a tag."""
+        self._earlier: list[str] = []
+        self._line: list[str] = []
+        self._fence: str | None = None
 
-    def feed(self, piece: str) -> tuple[str, str]:
-        text, self._held = self._held + piece, ""
-        if self._thinking:
-            return self._inside(text)
+    @property
+    def done(self) -> bool:
+        return self._state is _State.DONE
+
+    def feed(self, piece: str) -> Split:
+        text = self._held + piece
+        self._held = ""
+        match self._state:
+            case _State.START:
+                return self._start(text)
+            case _State.INSIDE:
+                return self._inside(text)
+            case _State.AFTER:
+                return Split(answer=self._after(text))
+            case _:
+                return self._watch(text)
+
+    def flush(self) -> Split:
+        """The rest, once the text has ended."""
+        state, self._state = self._state, _State.DONE
+        if state is _State.INSIDE:
+            return Split(reasoning=self._held)
+        if state is _State.START:
+            return Split(answer="".join(self._earlier) + self._held)
+        if state is _State.WATCHING and self._ends_reasoning("".join(self._line)):
+            return Split("".join(self._earlier), takes_back=True)
+        return Split()
+
+    def _start(self, text: str) -> Split:
         start = text.lstrip()
-        if self._thought:
-            self.done = bool(start)
-            return "", start
-        self._blank.append(text[: len(text) - len(start)])
-        if start.startswith(_OPEN):
-            self._thinking, self._blank = True, []
-            return self._inside(start.removeprefix(_OPEN))
-        self._held = start
-        return ("", "") if _OPEN.startswith(start) else self.flush()
+        self._earlier.append(text[: len(text) - len(start)])
+        for tags in _TAGS if not start or start[0] in _FIRST_CHARACTERS else ():
+            if start.startswith(tags.opening):
+                self.tags = tags
+                self._state = _State.INSIDE
+                return self._inside(start.removeprefix(tags.opening))
+            if tags.opening.startswith(start):
+                self._held = start
+                return Split()
+        text = "".join(self._earlier) + start
+        self._earlier = []
+        self._state = _State.WATCHING
+        return self._watch(text)
 
-    def flush(self) -> tuple[str, str]:
-        held, self.done = "".join([*self._blank, self._held]), True
-        return (held, "") if self._thinking else ("", held)
-
-    def _inside(self, text: str) -> tuple[str, str]:
-        reasoning, closed, after = text.partition(_CLOSE)
+    def _inside(self, text: str) -> Split:
+        assert self.tags is not None
+        closing = self.tags.closing
+        reasoning, closed, rest = text.partition(closing)
         if closed:
-            self._thinking, self._thought = False, True
-            return reasoning, self.feed(after)[1]
-        start = text.rfind("<")
-        if start >= 0 and _CLOSE.startswith(text[start:]):
-            reasoning, self._held = text[:start], text[start:]
-        return reasoning, ""
+            return Split(reasoning, self._after(rest))
+        for start in range(max(0, len(text) - len(closing) + 1), len(text)):
+            if text[start] == closing[0] and closing.startswith(text[start:]):
+                self._held = text[start:]
+                return Split(text[:start])
+        return Split(text)
+
+    def _after(self, text: str) -> str:
+        answer = text.lstrip()
+        self._state = _State.DONE if answer else _State.AFTER
+        return answer
+
+    def _watch(self, text: str) -> Split:
+        *ended, last = text.split("\n") if self.lone else [text]
+        for number, end in enumerate(ended):
+            line = "".join(self._line) + end
+            self._line = []
+            if self._ends_reasoning(line):
+                rest = "\n".join([*ended[number + 1 :], last])
+                return Split("".join(self._earlier), self._after(rest), takes_back=True)
+            self._earlier.append(line + "\n")
+        self._line.append(last)
+        if not self.lone:
+            self._state = _State.DONE
+        return Split(answer=text)
+
+    def _ends_reasoning(self, line: str) -> bool:
+        """Take one complete line, and say whether it is a lone closing tag."""
+        line = line.strip()
+        if self._fence is not None:
+            if line.startswith(self._fence):
+                self._fence = None
+        elif line.startswith(_FENCES):
+            fence = line[: len(line) - len(line.lstrip(line[0]))]
+            self._fence = None if fence in line[len(fence) :] else fence
+        elif line in _BY_CLOSING and self.lone:
+            earlier = "".join(self._earlier)
+            if _BY_CLOSING[line].opening not in earlier:  # Otherwise it closes a pair that the answer shows.
+                self.tags = _BY_CLOSING[line]
+                return True
+            self.lone = False
+        return False

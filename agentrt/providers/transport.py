@@ -12,6 +12,7 @@ from aiohttp.connector import Connection
 from httpx_aiohttp import AiohttpTransport
 
 _KEEP_ALIVE_S = 30
+_LONGEST_HEADER = 2**16  # Gateways send cookies and policies that pass aiohttp's own limit of 8 KB.
 
 # Allocate and free one large block. Until a process has done so, glibc maps and unmaps asyncio's 256 KiB buffer on
 # every read, which is a quarter of the cost of a delta that comes alone.
@@ -21,7 +22,13 @@ bytes(2**21)
 class Transport(AiohttpTransport):
     def get_client(self) -> aiohttp.ClientSession:
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
-        return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response)
+        return aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            response_class=_Response,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+        )
 
 
 class _Response(aiohttp.ClientResponse):

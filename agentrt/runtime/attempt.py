@@ -20,13 +20,14 @@ from agentrt.core.prices import cost_of
 from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.runtime.deltas import AttemptSink
+from agentrt.runtime.system_prompt import shared_length
 
 if TYPE_CHECKING:
     from agentrt.runtime.run import Run
 
 
 async def attempt(run: Run, request: Request) -> Response:
-    request = run.passing_inward(request)
+    request = _with_shared_part(run.passing_inward(request), run)
     await run.checkpoint()
     run.check_deadline()
     _check_window(run, request)
@@ -47,6 +48,13 @@ async def attempt(run: Run, request: Request) -> Response:
                 await _uninterrupted(_settle(reserved, claim, None if sending is None else sending.spend))
         finally:
             run.attempting.remove(task)
+
+
+def _with_shared_part(request: Request, run: Run) -> Request:
+    length = len(run.blueprint.system_prompt)
+    if request.system is run.system or request.stable_system != length or not (request.system and run.system):
+        return request
+    return evolve(request, stable_system=shared_length(request.system, run.system, length))
 
 
 def _check_window(run: Run, request: Request) -> None:
@@ -88,6 +96,7 @@ class _Sending:
         self._claim = claim
         self._run, self._began = run, time.monotonic()
         self._sink: AttemptSink = run.deltas.open(request)
+        self._number = self._sink.attempt
         self.spend: Spend | None = None
 
     async def send(self) -> Response:
@@ -95,7 +104,7 @@ class _Sending:
         model = request.model
         run.emit(
             ModelStarted,
-            sink.attempt,
+            self._number,
             model.name,
             request.purpose,
             model.host,
@@ -129,7 +138,14 @@ class _Sending:
         if strays := self._run.not_offered(response.tool_calls):
             response = evolve(response, not_offered=strays)
         self._sink.close(response)
-        self._record(usage, usage != reported, finish=finish, request_id=response.request_id, response=response)
+        self._record(
+            usage,
+            usage != reported,
+            response.cost_usd,
+            finish=finish,
+            request_id=response.request_id,
+            response=response,
+        )
         return response
 
     def _failed(self, error: BaseException) -> None:
@@ -146,13 +162,13 @@ class _Sending:
         if isinstance(error, ModelError) and self._request.purpose != TURN:
             error.prompt_refused = False  # It was not the conversation's prompt.
         if isinstance(error, ContextOverflow):
-            error.context_window = self._request.model.context_window
-        self._record(usage, usage != reported, error=type(error).__name__, status=status, message=str(error))
+            error.context_window = self._request.model.context_window or error.context_window
+        self._record(usage, usage != reported, None, error=type(error).__name__, status=status, message=str(error))
         if isinstance(error, Exception):  # Text that a cancellation cut short may yet be kept.
             run.deltas.discard(sink)
             fields = {
                 "run_id": run.run_id,
-                "attempt": sink.attempt,
+                "attempt": self._number,
                 "model": self._request.model.name,
                 "status": status,
             }
@@ -165,12 +181,14 @@ class _Sending:
             output_tokens=min(output_tokens, self._request.max_tokens or output_tokens),
         )
 
-    def _record(self, usage: Usage, estimated: bool, **outcome: Any) -> None:
-        run, request, number = self._run, self._request, self._sink.attempt
+    def _record(self, usage: Usage, estimated: bool, billed: float | None, **outcome: Any) -> None:
+        run, request, number = self._run, self._request, self._number
         name, duration = request.model.name, time.monotonic() - self._began
         cost = None
         try:
-            cost = cost_of(request.model.prices, usage)
+            # A gateway reports 0 for a model that it has no price for, so a zero counts only where we have none either.
+            prices = request.model.prices
+            cost = billed if billed or prices is None else cost_of(prices, usage)
         finally:  # The tokens were spent, even if the user's prices function fails.
             self.spend = Spend(number, name, request.purpose, usage, time.time(), run.seq + 1, estimated, cost)
             run.writer.stage(self.spend)

@@ -46,6 +46,15 @@ class AttemptSink:
         if self._reader is not None and self._reader.capture.tool_io:
             self._show(ToolCallDelta, index, name, piece)
 
+    def discard(self) -> None:
+        if self.shown and not self.closed:
+            run = self._run
+            run.emit(AttemptDiscarded, self.attempt)
+            run.attempts += 1
+            self.attempt = run.attempts  # A reader drops every delta of a discarded number, later ones too.
+        self._text = []
+        self._showed_other = False
+
     async def drain(self) -> None:
         if self._reader is not None:
             await self._reader.room()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 
+from attrs import evolve
+
 from agentrt.core.entries import RunEnd
 from agentrt.core.errors import ModelError
 from agentrt.core.events import RunCompleted, RunFailed
@@ -30,8 +32,10 @@ async def settle_loose_ends(run: Run, *, keep_seen_text: bool) -> None:
 def stage_end(run: Run, cause: StopCause, error: BaseException | None) -> None:
     elapsed = asyncio.get_running_loop().time() - run.began
     kind = None if error is None else type(error).__name__
-    refused = isinstance(error, ModelError) and error.prompt_refused
-    run.writer.stage(RunEnd(cause, time.time(), run.seq + 1, run.attempts, elapsed, kind, refused))
+    end = RunEnd(cause, time.time(), run.seq + 1, run.attempts, elapsed, kind)
+    if isinstance(error, ModelError) and error.prompt_refused:
+        end = evolve(end, prompt_refused=True, refused_for=error.refused_for)
+    run.writer.stage(end)
 
 
 def terminal_event(run: Run, cause: StopCause, error: BaseException | None) -> RunCompleted | RunFailed:

@@ -16,7 +16,15 @@ from agentrt.core.context import CallNext, Layer, Meter, RunContext
 from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError, LimitExceeded
-from agentrt.core.events import ApprovalAnswered, AttemptDiscarded, Custom, Event, NoteAdded, RunStarted
+from agentrt.core.events import (
+    ApprovalAnswered,
+    AttemptDiscarded,
+    ContentWithheld,
+    Custom,
+    Event,
+    NoteAdded,
+    RunStarted,
+)
 from agentrt.core.messages import Note, Prompt, Response, ToolCall, UserMessage
 from agentrt.core.policy import PayloadCapture
 from agentrt.core.request import TURN, Model, Request
@@ -124,8 +132,12 @@ class Run(RunContext):
         lost, self.lost_attempts = self.lost_attempts, ()
         for number in lost:
             self.emit(AttemptDiscarded, number)
+        if (withheld := self.transcript.withheld) is not None:
+            self.emit(ContentWithheld, withheld.reason, withheld.messages)
         for entry in self._opening:
-            if isinstance(entry, ApprovalDecision):
+            if isinstance(entry, Note):
+                self.emit(NoteAdded, entry.source, entry.text)
+            elif isinstance(entry, ApprovalDecision):
                 self.emit(ApprovalAnswered, entry.id, entry.call_id, entry.decision, entry.by)
 
     def emit(self, event: Any, /, *args: Any, **kwargs: Any) -> None:

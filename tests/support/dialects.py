@@ -51,7 +51,8 @@ def _responses(text, calls, signature, cut, tokens):
         item = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "Hm."}]}
         items.append(({**item, "encrypted_content": signature}, "reasoning_summary_text", ["Hm."]))
     if text:
-        item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "phase": "commentary"}
+        item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+        item["phase"] = "commentary" if calls else "final_answer"
         items.append(({**item, "content": [{"type": "output_text", "text": text}]}, "output_text", halves(text)))
     for call_id, name, arguments in calls:
         item = {"type": "function_call", "id": f"fc_{len(items)}", "call_id": call_id, "name": name}

@@ -153,7 +153,7 @@ class _Run:
             if usage.cached_tokens:
                 attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens
             if usage.cache_write_tokens:
-                attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write_tokens
+                attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write_tokens
             if event.estimated:
                 attributes["agentrt.usage.estimated"] = True
             if event.request_id is not None:

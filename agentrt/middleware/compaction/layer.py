@@ -9,13 +9,14 @@ from agentrt.core.compaction import Compacted, cut_position
 from agentrt.core.config import COMPACT_FRACTION
 from agentrt.core.context import CallNext, RunContext
 from agentrt.core.entries import Entry, Record
-from agentrt.core.errors import ContextOverflow
+from agentrt.core.errors import ContextOverflow, ModelError
 from agentrt.core.estimate import prompt_tokens, request_tokens, text_tokens
 from agentrt.core.events import CompactionFailed, HistoryCompacted
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Model, Request
 from agentrt.middleware.compaction.cut import choose, shorten_only
 from agentrt.middleware.compaction.summary import INSTRUCTIONS, Summariser
+from agentrt.middleware.fallback import largest_window
 
 _MOST_SUMMARY_TOKENS = 4096
 _SUMMARY_SHARE = 1 / 8  # Of the window, at most.
@@ -56,6 +57,11 @@ class Compaction:
                 if ctx.transcript.fold(_Tries, whole=True).failures > failures:
                     overflow.args = (f"{overflow} Compaction got no summary, and will be tried again.",)
                     overflow.prompt_refused = False
+                raise
+        except ModelError as error:
+            # The model is down, and every fallback that is up was too small. Only a shorter history gets an answer.
+            window = largest_window(error.causes)
+            if window is None or (smaller := await self._compacted(request, ctx, window, overflowed=True)) is None:
                 raise
         return await call_next(smaller)
 

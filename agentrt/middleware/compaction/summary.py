@@ -48,13 +48,12 @@ class Summariser:
             )
             try:
                 written = await self._ask("summary", self._instructions, _wrapped(source) + "\nWrite the summary.")
-            except ContextOverflow:
-                if (splits := splits + 1) > _MOST_SPLITS:
+            except ModelError as error:
+                too_long = any(isinstance(cause, ContextOverflow) for cause in (error, *error.causes))
+                if not too_long or (splits := splits + 1) > _MOST_SPLITS:
                     return None
                 pieces = deque(half for whole in (piece, *pieces) for half in _halves(whole))
                 continue
-            except ModelError:
-                return None
             if written is None:
                 return None
             summary = await self._checked(source, written) if self._ctx.config.compact_validate else written

@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from agentrt.core.messages import Finish, ToolCall
+from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
-from agentrt.providers.decoder import Decoder, Part, count, text_of
+from agentrt.providers.counts import count
+from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import ReportedError
+from agentrt.providers.finishes import finish_of
 from agentrt.providers.history import Json
-
-_FINISH: dict[str, Finish] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-}
 
 
 class AnthropicDecoder(Decoder):
@@ -47,7 +40,7 @@ class AnthropicDecoder(Decoder):
         elif kind == "message_start":
             self._read_message(event["message"])
         elif kind == "message_delta":
-            self._read_usage(event.get("usage"))
+            self.read_usage(event.get("usage"))
             self._read_stop((event.get("delta") or {}).get("stop_reason"))
         elif kind == "message_stop":
             self.ended = True
@@ -56,22 +49,17 @@ class AnthropicDecoder(Decoder):
 
     def _read_message(self, message: Json) -> None:
         self.reply_id = message.get("id")
-        self._read_usage(message.get("usage"))
+        self.read_usage(message.get("usage"))
         for block in message.get("content") or ():
             self._begin(block)
         self._read_stop(message.get("stop_reason"))
 
-    def _read_usage(self, usage: Json | None) -> None:
-        """Counts are cumulative, so later ones replace earlier ones."""
-        if usage:
-            self.raw_usage = (self.raw_usage or {}) | {key: value for key, value in usage.items() if value is not None}
-
     def _read_stop(self, reason: str | None) -> None:
-        if reason == "schema_enforcement_failed":
-            raise ReportedError(f"the reply ended with {reason}")
         if reason:
             self.paused = reason in ("pause_turn", "compaction")
-            self.finish = _FINISH.get(reason, "length" if self.calls and not self.paused else "other")
+            self.finish = finish_of(reason)
+            if self.finish == "other" and self.calls and not self.paused:
+                self.finish = "length"
 
     def _begin(self, block: Json) -> Part:
         kind = block.get("type")

@@ -2,59 +2,80 @@
 
 from __future__ import annotations
 
-import re
-
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult, UserMessage
-from agentrt.core.request import Request
-from agentrt.core.tool import Tool
+from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Request
+from agentrt.core.schema.walk import Schema
 from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
+from agentrt.providers.declarations import declared_tools, format_schema
 from agentrt.providers.history import Json, Target
+from agentrt.providers.names import legal_name
+from agentrt.providers.profile import Profile
+from agentrt.providers.reasoning import Reasoning, nearest, reasoning_for, temperature_for
 
-_MAX_TOKENS, _MAX_TOKENS_THINKING = 8192, 32_000
 _LEAST_THINKING_TOKENS = 1024
-_ADAPTIVE = re.compile(r"claude-[a-z]+-(4-[6-9]|[5-9]|[1-9]\d)\b")
 _MARK = b',"cache_control":{"type":"ephemeral"}}'
 _TURNS = history.Turns(b"content", "assistant", {"type": "text", "text": history.OPENING})
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
-    max_tokens = request.max_tokens or (_MAX_TOKENS_THINKING if request.reasons else _MAX_TOKENS)
-    settings: Json = {"model": target.name, "max_tokens": max_tokens}
-    if streamed:
-        settings["stream"] = True
-    if target.temperature is not None:
-        settings["temperature"] = target.temperature
-    if thinking := _thinking(request, target, max_tokens):
+    profile = target.profile
+    reasoning = reasoning_for(request, profile)
+    max_tokens = target.cap(request.max_tokens or (THINKING_REPLY_TOKENS if reasoning.happens else PLAIN_REPLY_TOKENS))
+    settings: Json = {"anthropic_version": profile.vertex_version} if profile.vertex_version else {"model": target.name}
+    settings["max_tokens"] = max_tokens
+    settings["stream"] = streamed
+    if (temperature := temperature_for(reasoning, profile, target.temperature)) is not None:
+        settings["temperature"] = temperature
+    if thinking := _thinking(request, target, reasoning, max_tokens):
         settings["thinking"] = thinking
-    if request.effort is not None:
-        settings["output_config"] = {"effort": request.effort.value}
+    if effort := _effort(reasoning, profile):
+        settings["output_config"] = {"effort": effort}
     if (form := request.response_format) is not None:
-        settings.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": form.schema}
+        schema = format_schema(form, profile).strict
+        settings.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
+    marks = request.cache_prompt and profile.cache_marks
     if request.system and request.system.strip():
-        settings["system"] = history.system_blocks(request) if request.cache_prompt else request.system
+        settings["system"] = history.system_blocks(request) if marks else request.system
     arrays = {}
     if request.tools:
-        tools = history.rendered_tools(request.tools, _tool)
-        arrays["tools"] = [tools[:-1], _MARK] if request.cache_prompt else [tools]
+        tools = declared_tools(request, profile, _tool).json
+        arrays["tools"] = [tools[:-1], _MARK] if marks else [tools]
         if request.tool_choice != "auto":
             settings["tool_choice"] = {"type": "none" if request.tool_choice == "none" else "any"}
+    if profile.stale_thinking == "dropped" and "block_binding" not in (thinking or ()):
+        target = target.without_reasoning  # Only adaptive thinking can ask the host to drop what is stale.
     messages, forms = history.rendered(request.messages, target, _message)
-    if request.cache_prompt and history.marks_newest(request):
+    if marks and history.marks_newest(request):
         forms[-1] = forms[-1][:-1] + _MARK
     arrays["messages"] = _TURNS.join(messages, forms)
     return json_object(settings, target.extra_body, arrays)
 
 
-def _thinking(request: Request, target: Target, max_tokens: int) -> Json | None:
-    if not request.thinking:
-        return None if request.thinking is None else {"type": "disabled"}
-    if _ADAPTIVE.search(target.name):
-        return {"type": "adaptive", "display": "summarized"}
-    if max_tokens <= _LEAST_THINKING_TOKENS or not _loop_began_with_thinking(request, target):
-        return None
-    return {"type": "enabled", "budget_tokens": max(_LEAST_THINKING_TOKENS, max_tokens // 2)}
+def _effort(reasoning: Reasoning, profile: Profile) -> str | None:
+    if reasoning.effort is None or reasoning.thinking is not False:
+        return reasoning.effort
+    return nearest(reasoning.effort, profile.efforts, at_most=profile.top_effort_without_thinking)
+
+
+def _thinking(request: Request, target: Target, reasoning: Reasoning, max_tokens: int) -> Json | None:
+    profile = target.profile
+    if reasoning.thinking is False:
+        return {"type": profile.thinking_off}
+    if profile.thinking_budget:
+        if not reasoning.thinking or max_tokens <= _LEAST_THINKING_TOKENS:
+            return None
+        if not _loop_began_with_thinking(request, target):
+            return None
+        return {"type": "enabled", "budget_tokens": max(_LEAST_THINKING_TOKENS, max_tokens // 2)}
+    thinking: Json = {}
+    if reasoning.thinking and profile.summarises_reasoning:
+        thinking["display"] = "summarized"
+    if reasoning.happens and profile.stale_thinking == "dropped":
+        # Claude binds each thinking block to the prompt before it. Without this, any change there is a 400 for ever.
+        thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+    return {"type": "adaptive", **thinking} if thinking or reasoning.thinking else None
 
 
 def _loop_began_with_thinking(request: Request, target: Target) -> bool:
@@ -67,11 +88,19 @@ def _loop_began_with_thinking(request: Request, target: Target) -> bool:
             first = message
         elif isinstance(message, UserMessage) and first is not None:
             break
-    return first is None or any("thinking" in str(extra.get("type")) for extra, _ in history.blocks(first, target))
+    if first is None:
+        return True
+    return target.profile.takes_reasoning_back and any(
+        _is_thinking(extra) for extra, _ in history.blocks(first, target)
+    )
 
 
-def _tool(tool: Tool) -> object:
-    return {**history.declared(tool), "input_schema": history.object_schema(tool)}
+def _is_thinking(block: Json) -> bool:
+    return block.get("type") in ("thinking", "redacted_thinking")
+
+
+def _tool(named: Json, schema: Schema, strict: bool) -> Json:
+    return {**named, "input_schema": schema, **({"strict": True} if strict else {})}
 
 
 def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
@@ -106,9 +135,10 @@ def _reply(reply: Response, target: Target) -> list[Json]:
     blocks: list[Json] = []
     for extra, piece in history.blocks(reply, target):
         if piece is None:
-            blocks.append(extra)
+            if target.profile.takes_reasoning_back or not _is_thinking(extra):
+                blocks.append(extra)
         elif isinstance(piece, ToolCall):
-            call_id, name = history.legal_id(piece.id, reply, target), history.legal_name(piece.name)
+            call_id, name = history.legal_id(piece.id, reply, target), legal_name(piece.name)
             blocks.append({**extra, "type": "tool_use", "id": call_id, "name": name, "input": piece.arguments})
         elif piece.strip():  # A blank text block is refused.
             blocks.append({**extra, "type": "text", "text": piece})

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from agentrt.core.messages import Finish, ToolCall
+from attrs import evolve
+
+from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
-from agentrt.providers.decoder import Decoder, Part, count, text_of
+from agentrt.providers.counts import count, openai_usage
+from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import ReportedError
+from agentrt.providers.finishes import finish_of
 from agentrt.providers.history import Json
 
-_FINISH: dict[str, Finish] = {
-    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
-    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
-    **dict.fromkeys(("content_filter", "sensitive", "refusal"), "content_filter"),
-}
-_FAILED = ("error", "network_error", "insufficient_system_resource")
+INLINE_REASONING = "inline_reasoning"
+"""In a reply's echo: the reasoning that stood before its text, with its tags."""
 _GROWING = ("text", "summary", "signature")
 
 
@@ -70,27 +69,27 @@ class ChatDecoder(Decoder):
     def _read_envelope(self, body: Json) -> None:
         self.reply_id = body.get("id") or None
         groq = body.get("x_groq") or {}
-        self.raw_usage = body.get("usage") or groq.get("usage") or self.raw_usage
+        self.read_usage(body.get("usage") or groq.get("usage"))
+        self.service_tier = body.get("service_tier") or self.service_tier
         if body.get("error") or groq.get("error"):
             raise ReportedError(body if body.get("error") else groq)
 
     def usage_from(self, usage: Json) -> Usage:
-        prompt, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
-        cached = (
-            count(details, "cached_tokens")
-            or count(usage, "prompt_cache_hit_tokens")
-            or count(usage, "num_cached_tokens")
-        )
+        prompt = count(usage, "prompt_tokens")
+        counted = openai_usage(usage, prompt, usage.get("prompt_tokens_details"), count(usage, "completion_tokens"))
         # Gemini's endpoint leaves thinking out of `completion_tokens`.
-        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt if prompt else 0)
-        return Usage(prompt, cached, count(details, "cache_write_tokens"), output)
+        rest = count(usage, "total_tokens") - counted.input_tokens if prompt else 0
+        return counted if rest <= counted.output_tokens else evolve(counted, output_tokens=rest)
 
     def _read_finish(self, choice: Json) -> None:
-        reason = choice.get("finish_reason")
-        if choice.get("error") or reason in _FAILED:
-            raise ReportedError(choice.get("error") or f"the reply ended with {reason}")
-        if reason and self.finish in (None, "stop"):
-            self.finish = _FINISH.get(reason, "other")
+        if "MALFORMED" in str(native := choice.get("native_finish_reason")):  # OpenRouter's own reason hides it.
+            finish_of(native)
+        if choice.get("error"):
+            raise ReportedError(choice["error"])
+        if reason := choice.get("finish_reason"):
+            finish = finish_of(reason)
+            if self.finish in (None, "stop"):
+                self.finish = finish
 
     def _read_delta(self, delta: Json) -> None:
         content = delta.get("content")
@@ -191,7 +190,31 @@ class ChatDecoder(Decoder):
         if (arguments := function.get("arguments")) is not None:
             self.arguments(part, arguments)
 
+    def _drop_repeated_calls(self) -> None:
+        """A gateway may stream one call twice, id and name included, or first with `{}` and then in full."""
+        latest: dict[tuple[str, str, Any], Part] = {}
+        for part, index in self._indexes.items():
+            if not part.call_id or part.kind != "call":
+                continue
+            earlier = latest.get(key := (part.call_id, part.name, index))
+            latest[key] = part
+            if earlier is not None:
+                first, second = (ToolCall.parse("", "", "".join(each.pieces)) for each in (earlier, part))
+                if first.arguments in ({}, second.arguments):
+                    self.drop(earlier)
+                elif not second.arguments and second.malformed is None:
+                    self.drop(part)
+                    latest[key] = earlier
+
     def conclude(self) -> None:
+        if len(self._indexes) > 1:
+            self._drop_repeated_calls()
+        if self.tags is not None and not (self._details or self._reasoning_field):
+            inline = "".join(self.inline_reasoning)
+            if self.tags.is_text:
+                self._extra[INLINE_REASONING] = f"{self.tags.opening}{inline}{self.tags.closing}\n\n"
+            else:
+                self._extra["reasoning_content"] = inline
         if self._details:
             self._extra["reasoning_details"] = [
                 {

@@ -8,50 +8,55 @@ from agentrt.core.jsonio import dumps, loads
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.core.tool import Tool
-from agentrt.providers import answers, history, media
+from agentrt.core.schema.walk import Schema
+from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
+from agentrt.providers.chat.decode import INLINE_REASONING
+from agentrt.providers.declarations import declared_tools, openai_format
 from agentrt.providers.history import CACHE_MARK, Json, Target
+from agentrt.providers.names import legal_name
+from agentrt.providers.profile import Profile
+from agentrt.providers.reasoning import Reasoning, level_for, reasoning_for, temperature_for
 
 _FILLER = b',{"role":"assistant","content":"OK."}'
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
-    settings: Json = {"model": target.name, **_reasoning(request, target)}
-    if streamed:
-        settings["stream"] = True
-        if target.quirks.asks_for_usage:
-            settings["stream_options"] = {"include_usage": True}
+    profile = target.profile
+    reasoning = reasoning_for(request, profile)
+    settings: Json = {"model": target.name, "stream": streamed, **_reasoning(reasoning, profile)}
+    if streamed and profile.asks_for_usage:
+        settings["stream_options"] = {"include_usage": True}
     if request.max_tokens is not None:
-        settings[target.quirks.max_tokens_field] = request.max_tokens
-    if target.temperature is not None:
-        settings["temperature"] = target.temperature
+        settings[profile.max_tokens_field] = target.cap(request.max_tokens)
+    if (temperature := temperature_for(reasoning, profile, target.temperature)) is not None:
+        settings["temperature"] = temperature
     if request.response_format is not None:
-        schema = answers.openai_format(request)
+        schema = openai_format(request.response_format, profile)
         settings["response_format"] = (
             {"type": "json_schema", "json_schema": schema} if schema else {"type": "json_object"}
         )
     arrays = {}
     if request.tools:
-        arrays["tools"] = [history.rendered_tools(request.tools, _tool)]
+        arrays["tools"] = [declared_tools(request, profile, _tool).json]
         if request.tool_choice != "auto":
             settings["tool_choice"] = request.tool_choice
     arrays["messages"] = _messages(request, target)
     return json_object(settings, target.extra_body, arrays)
 
 
-def _reasoning(request: Request, target: Target) -> Json:
-    style, thinking = target.quirks.reasoning, request.thinking
-    effort = None if request.effort is None or thinking is False else request.effort.value
+def _reasoning(reasoning: Reasoning, profile: Profile) -> Json:
+    thinking = reasoning.thinking
+    effort = None if thinking is False else reasoning.effort
     if thinking is None and effort is None:
         return {}
-    if style == "openrouter":
+    if profile.reasoning_field == "openrouter":
         return {"reasoning": {"effort": effort} if effort else {"enabled": thinking}}
-    if style == "effort":
-        on = "default" if target.name.startswith("qwen/qwen3") else target.quirks.thinking_effort  # Groq's Qwen.
-        return {"reasoning_effort": effort or (on if thinking else "none")}
+    if profile.reasoning_field == "effort":
+        level = level_for(reasoning, profile)
+        return {"reasoning_effort": level} if level else {}
     fields: Json = {"reasoning_effort": effort} if effort else {}
-    if thinking is not None and style == "thinking":
+    if thinking is not None and profile.reasoning_field == "thinking":
         fields["thinking"] = {"type": "enabled" if thinking else "disabled"}
     elif thinking is not None:
         fields["chat_template_kwargs"] = {"enable_thinking": thinking}
@@ -59,12 +64,11 @@ def _reasoning(request: Request, target: Target) -> Json:
 
 
 def _messages(request: Request, target: Target) -> Body:
-    prefix = target.quirks.cache_marks_for
-    marks = request.cache_prompt and prefix is not None and target.name.startswith(prefix)
+    marks = request.cache_prompt and target.profile.cache_marks
     messages, pieces = history.rendered(request.messages, target, _message, text_results=True)
     if marks and history.marks_newest(request):
         pieces[-1] = _marked(pieces[-1])
-    if not target.quirks.user_after_tool:
+    if not target.profile.user_after_tool:
         for position in range(len(messages) - 1, 0, -1):
             if messages[position - 1].role == "tool" and messages[position].role in ("user", "note"):
                 pieces.insert(position, _FILLER)
@@ -82,8 +86,8 @@ def _marked(form: bytes) -> bytes:
     return b"," + dumps(message)
 
 
-def _tool(tool: Tool) -> object:
-    return {"type": "function", "function": {**history.declared(tool), "parameters": history.object_schema(tool)}}
+def _tool(named: Json, schema: Schema, strict: bool) -> Json:
+    return {"type": "function", "function": {**named, "parameters": schema, **({"strict": True} if strict else {})}}
 
 
 def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
@@ -102,11 +106,11 @@ def _part(part: str | Media, target: Target) -> Json:
     media.check_common(part, target)
     if isinstance(part, Image):
         return {"type": "image_url", "image_url": {"url": media.as_url(part)}}
-    if target.quirks.pdf == "document_url":
+    if target.profile.pdf == "document_url":
         return {"type": "document_url", "document_url": media.as_url(part)}
-    if target.quirks.pdf == "never":
+    if target.profile.pdf == "never":
         media.refuse(target, "a PDF")
-    if part.url is not None and target.quirks.pdf == "file":
+    if part.url is not None and target.profile.pdf == "file":
         media.refuse(target, "a PDF by URL in Chat Completions (pass its bytes, or use OpenAIResponses)")
     return {"type": "file", "file": {"filename": "document.pdf", "file_data": media.as_url(part)}}
 
@@ -115,13 +119,15 @@ def _reply(reply: Response, target: Target) -> Json:
     message: dict[str, Any] = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
     for extra, piece in history.blocks(reply, target):
         if piece is None:
-            message |= extra
+            message |= extra if target.profile.takes_reasoning_back else {}
         elif isinstance(piece, ToolCall):
-            function = {"name": history.legal_name(piece.name), "arguments": dumps(piece.arguments).decode()}
+            function = {"name": legal_name(piece.name), "arguments": dumps(piece.arguments).decode()}
             call = {"id": history.legal_id(piece.id, reply, target), "type": "function", "function": function, **extra}
             message.setdefault("tool_calls", []).append(call)
-    if reply.tool_calls and target.quirks.needs_reasoning:
+    if reply.tool_calls and target.profile.needs_reasoning:
         message.setdefault("reasoning_content", "")
+    if inline := message.pop(INLINE_REASONING, None):
+        message["content"] = inline + reply.text
     if thinking := message.pop("thinking_parts", None):
         message["content"] = [*thinking, *([{"type": "text", "text": reply.text}] if reply.text else ())]
     return message

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from agentrt.core.messages import Finish
 from agentrt.core.usage import Usage
-from agentrt.providers.decoder import Decoder, Part, count, text_of
-from agentrt.providers.failures import ReportedError
+from agentrt.providers.counts import count
+from agentrt.providers.decoder import Decoder, Part, text_of
+from agentrt.providers.failures import BAD_CALL, ReportedError
+from agentrt.providers.finishes import finish_of
 from agentrt.providers.history import Json
-
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-_FINISH: dict[str, Finish] = {
-    "STOP": "stop",
-    "MAX_TOKENS": "length",
-    **dict.fromkeys((*_FILTERS, *(f"IMAGE_{name}" for name in _FILTERS)), "content_filter"),
-}
 
 
 class GeminiDecoder(Decoder):
@@ -27,7 +21,7 @@ class GeminiDecoder(Decoder):
         self.read_event(body)
 
     def read_event(self, event: Json) -> None:
-        self.raw_usage = event.get("usageMetadata") or self.raw_usage
+        self.read_usage(event.get("usageMetadata"))
         self.reply_id = event.get("responseId")
         if event.get("error"):
             raise ReportedError(event)
@@ -44,7 +38,9 @@ class GeminiDecoder(Decoder):
             else:
                 self._read_part(part)
         if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
-            self.finish = _FINISH.get(reason, "other")
+            self.finish = finish_of(reason)
+            if reason == "UNEXPECTED_TOOL_CALL" and not self.calls:
+                raise ReportedError({"message": "the model called a tool that it was not given", "code": BAD_CALL})
             if reason == "CONTINUATION" and self.calls:
                 self.finish = "tool_calls"
             elif reason == "CONTINUATION" and candidate.get("continuationToken"):
@@ -70,6 +66,10 @@ class GeminiDecoder(Decoder):
             if part.keys() - {"text", "thought"}:
                 self._text_part = None
                 self.fill_opaque(self.open_opaque({}), part)
+
+    def conclude(self) -> None:
+        usage = self.raw_usage or {}
+        self.service_tier = usage.get("serviceTier") or usage.get("trafficType")
 
     def usage_from(self, usage: Json) -> Usage:
         prompt = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")

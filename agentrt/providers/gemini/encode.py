@@ -7,40 +7,45 @@ from collections.abc import Sequence
 
 from agentrt.core.media import PDF, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
-from agentrt.core.request import Effort, Request
-from agentrt.core.tool import Tool
+from agentrt.core.request import Request
+from agentrt.core.schema.walk import Schema
 from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
+from agentrt.providers.declarations import declared_tools, format_schema
 from agentrt.providers.history import Json, Target
+from agentrt.providers.names import legal_name
+from agentrt.providers.profile import Profile
+from agentrt.providers.reasoning import Reasoning, reasoning_for
 
-_LEVELS = {Effort.LOW: "LOW", Effort.MEDIUM: "MEDIUM", Effort.HIGH: "HIGH", Effort.XHIGH: "XHIGH", Effort.MAX: "XHIGH"}
-_BUDGETS = {Effort.LOW: 1024, Effort.MEDIUM: 8192, Effort.HIGH: 16384, Effort.XHIGH: 24576, Effort.MAX: 24576}
+_BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192, "default": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
+_MODES = {"none": "NONE", "required": "ANY", "auto": "VALIDATED"}
 _NO_SIGNATURE = "skip_thought_signature_validator"
-_TURNS = history.Turns(b"parts", "model", {"text": history.OPENING})
+# Gemini takes a turn in which anything follows a function's response for the model's own, and refuses it.
+_TURNS = history.Turns(b"parts", "model", {"text": history.OPENING}, results_apart=True)
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
+    profile = target.profile
     config: Json = {}
     if request.max_tokens is not None:
-        config["maxOutputTokens"] = request.max_tokens
+        config["maxOutputTokens"] = target.cap(request.max_tokens)
     if target.temperature is not None:
         config["temperature"] = target.temperature
-    if thinking := _thinking(request, target):
+    if thinking := _thinking(reasoning_for(request, profile), profile):
         config["thinkingConfig"] = thinking
     if (form := request.response_format) is not None:
         config["responseMimeType"] = "application/json"
         if form.schema is not None:
-            config["responseJsonSchema"] = form.schema
+            config["responseJsonSchema"] = format_schema(form, profile).loose
     settings: Json = {"generationConfig": config} if config else {}
     if request.system:
         settings["systemInstruction"] = {"parts": [{"text": request.system}]}
     arrays = {}
     if request.tools:
-        arrays["tools"] = [b'{"functionDeclarations":[', history.rendered_tools(request.tools, _tool), b"]}"]
-        if request.tool_choice != "auto":
-            settings["toolConfig"] = {
-                "functionCallingConfig": {"mode": "NONE" if request.tool_choice == "none" else "ANY"}
-            }
+        tools = declared_tools(request, profile, _tool)
+        arrays["tools"] = [b'{"functionDeclarations":[', tools.json, b"]}"]
+        if request.tool_choice != "auto" or tools.all_strict:  # Gemini's strict mode is for all tools or none.
+            settings["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[request.tool_choice]}}
     messages: Sequence[Message] = request.messages
     # A paused turn goes on with the first request again, and the newest token.
     while messages and (token := _continuation(messages[-1], target)):
@@ -50,15 +55,15 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
     return json_object(settings, target.extra_body, arrays)
 
 
-def _thinking(request: Request, target: Target) -> Json:
-    if request.thinking is False:
+def _thinking(reasoning: Reasoning, profile: Profile) -> Json:
+    if reasoning.thinking is False:
         return {"thinkingBudget": 0}
-    config: Json = {"includeThoughts": True} if request.thinking else {}
-    if request.effort is None:
-        return {**config, "thinkingBudget": -1} if request.thinking else config
-    if "gemini-2" in target.name:
-        return {**config, "thinkingBudget": _BUDGETS[request.effort]}
-    return {**config, "thinkingLevel": _LEVELS[request.effort]}
+    config: Json = {"includeThoughts": True} if reasoning.thinking and profile.summarises_reasoning else {}
+    if reasoning.effort is None:
+        return {**config, "thinkingBudget": -1} if reasoning.thinking else config
+    if profile.thinking_budget:
+        return {**config, "thinkingBudget": _BUDGETS[reasoning.effort]}
+    return {**config, "thinkingLevel": reasoning.effort.upper()}
 
 
 def _continuation(message: Message, target: Target) -> str | None:
@@ -70,8 +75,8 @@ def _continuation(message: Message, target: Target) -> str | None:
     )
 
 
-def _tool(tool: Tool) -> object:
-    return {**history.declared(tool), "parametersJsonSchema": history.object_schema(tool)}
+def _tool(named: Json, schema: Schema, strict: bool) -> Json:
+    return {**named, "parametersJsonSchema": schema}
 
 
 def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
@@ -80,7 +85,7 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
     if not isinstance(message, ToolResult):
         return [_part(part) for part in message.parts() if part] or [_part(history.NO_OUTPUT)]
     response = {"error" if message.is_error else "output": history.result_text(message)}
-    result: Json = {"name": history.legal_name(message.name), "response": response}
+    result: Json = {"name": legal_name(message.name), "response": response}
     if reply is not None and _has_ids(reply, target):
         result["id"] = message.call_id
     return [{"functionResponse": result}]
@@ -97,9 +102,15 @@ def _part(part: str | Media) -> Json:
         return {"text": part}
     if part.url is None:
         return {"inlineData": {"mimeType": part.media_type, "data": media.encoded(part)}}
-    guess = "application/pdf" if isinstance(part, PDF) else mimetypes.guess_type(part.url.partition("?")[0])[0]
-    media_type = part.media_type or guess
-    return {"fileData": {"fileUri": part.url, **({"mimeType": media_type} if media_type else {})}}
+    return {"fileData": {"fileUri": part.url, "mimeType": part.media_type or _type_by_url(part, part.url)}}
+
+
+def _type_by_url(part: Media, url: str) -> str:
+    """Gemini needs a type. For an image whose URL shows none, it is the commonest."""
+    if isinstance(part, PDF):
+        return "application/pdf"
+    guess = mimetypes.guess_type(url.partition("?")[0])[0] or ""
+    return guess if guess.startswith("image/") else "image/jpeg"
 
 
 def _reply(reply: Response, target: Target) -> list[Json]:
@@ -109,7 +120,7 @@ def _reply(reply: Response, target: Target) -> list[Json]:
     unsigned = not history.is_own(reply, target) or any(b.kind == "text" and "functionCall" in b.data for b in kept)
     for extra, piece in history.blocks(reply, target):
         if isinstance(piece, ToolCall):
-            call = {"name": history.legal_name(piece.name), "args": piece.arguments}
+            call = {"name": legal_name(piece.name), "args": piece.arguments}
             parts.append({**extra, "functionCall": {**call, "id": piece.id} if has_ids else call})
             if unsigned:  # Only the first call of a turn carries a signature.
                 parts[-1]["thoughtSignature"], unsigned = _NO_SIGNATURE, False

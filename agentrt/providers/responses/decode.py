@@ -1,4 +1,8 @@
-"""A Responses reply, streamed or whole. An item's own fields are taken from its `done` event."""
+"""A Responses reply, streamed or whole. An item's own fields are taken from its `done` event.
+
+A message in the `commentary` phase is never the answer. Before a call it is the reply's text, as narration is in the
+other dialects. In a reply with no call it is reasoning. So it is held back until that is known.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,8 @@ from typing import Any
 
 from agentrt.core.messages import Finish
 from agentrt.core.usage import Usage
-from agentrt.providers.decoder import Decoder, Part, count, text_of
+from agentrt.providers.counts import count, openai_usage
+from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import ReportedError
 from agentrt.providers.history import Json
 
@@ -22,6 +27,9 @@ class ResponsesDecoder(Decoder):
         """The ids and places of the items that are complete."""
         self._kinds: dict[Any, Any] = {}
         self._has_cut_item = False
+        self._commentary: dict[Part, list[str]] = {}
+        """The messages that are held back, and their text so far."""
+        self._has_answer = False
 
     def read_whole(self, body: Json) -> None:
         if "output" not in body and not body.get("error"):
@@ -32,8 +40,11 @@ class ResponsesDecoder(Decoder):
         kind = event.get("type")
         if kind == "response.output_text.delta":
             if piece := text_of(event["delta"]):
-                self._streamed.add(_key(event))
-                self.text(piece)
+                self._streamed.add(key := _key(event))
+                if self._commentary and (part := self._open.get(key)) in self._commentary:
+                    self._hold(part, piece)
+                else:
+                    self.text(piece)
         elif kind == "response.function_call_arguments.delta":
             if (call := self._open.get(_key(event))) is not None and call.is_call:
                 self.arguments(call, event["delta"])
@@ -52,7 +63,10 @@ class ResponsesDecoder(Decoder):
             raise ReportedError(event)
 
     def _read_response(self, response: Json) -> None:
-        self.reply_id, self.raw_usage, status = response.get("id"), response.get("usage"), response.get("status")
+        status = response.get("status")
+        self.reply_id = response.get("id")
+        self.service_tier = response.get("service_tier")
+        self.read_usage(response.get("usage"))
         if response.get("error") or status in ("failed", "cancelled"):
             raise ReportedError(response.get("error") or f"the response's status is {status}")
         for position, item in enumerate(response.get("output") or ()):
@@ -68,8 +82,49 @@ class ResponsesDecoder(Decoder):
 
     def _begin(self, item: Json) -> Part:
         if item.get("type") == "function_call":
+            self._release_commentary()
             return self.open_call(item.get("call_id"), item.get("name"), {})
-        return self.open_text({}) if item.get("type") == "message" else self.open_opaque({})
+        if item.get("type") != "message":
+            return self.open_opaque({})
+        if item.get("phase") == "commentary" and not self.calls:
+            self._commentary[part := self.open_opaque({})] = []
+            return part
+        self._set_commentary_aside()
+        return self.open_text({})
+
+    def _hold(self, part: Part, piece: str) -> None:
+        self.content_size += len(piece)
+        self._commentary[part].append(piece)
+
+    def _release_commentary(self) -> None:
+        """A call follows, so the commentary is the text before it."""
+        for part, pieces in self._commentary.items():
+            self.reopen_as_text(part)
+            self.text("".join(pieces))
+        self._commentary = {}
+
+    def _set_commentary_aside(self) -> None:
+        """It is read as reasoning, and goes back to the model as the message that it was."""
+        for part, pieces in self._commentary.items():
+            text = "".join(pieces)
+            self.reasoning(f"\n\n{text}" if self._reasoning else text)
+            part.data = {**part.data, "type": "message", "phase": "commentary", "content": text}
+        self._commentary = {}
+
+    def _end_message(self, part: Part, item: Json, streamed: bool) -> None:
+        if item.get("phase") == "commentary" and part.kind == "text" and not self.calls:
+            self._commentary[part] = [self.take_back_block(part)]  # The stream did not say so at first.
+        part.data = {name: item[name] for name in ("id", "status", "phase") if item.get(name)}
+        self._has_answer |= part not in self._commentary
+        for content in item.get("content") or ():
+            if content.get("type") == "refusal":
+                self.refused = True
+                self.text(text_of(content.get("refusal")))
+            elif not streamed and content.get("type") == "output_text":
+                if part in self._commentary:
+                    self._hold(part, text_of(content.get("text")))
+                else:
+                    self.text(text_of(content.get("text")))
 
     def _end(self, key: Any, item: Json) -> None:
         self._done |= {key, item.get("id"), item.get("call_id")} - {None}
@@ -88,13 +143,7 @@ class ResponsesDecoder(Decoder):
             elif isinstance(item.get("arguments"), str) and item["arguments"]:
                 part.pieces = [item["arguments"]]
         elif item.get("type") == "message":
-            part.data = {name: item[name] for name in ("id", "status", "phase") if item.get(name)}
-            for content in item.get("content") or ():
-                if content.get("type") == "refusal":
-                    self.refused = True
-                    self.text(text_of(content.get("refusal")))
-                elif not streamed and content.get("type") == "output_text":
-                    self.text(text_of(content.get("text")))
+            self._end_message(part, item, streamed)
         else:
             self.fill_opaque(part, {name: value for name, value in item.items() if value is not None})
             if item.get("type") == "reasoning" and not streamed:
@@ -102,6 +151,9 @@ class ResponsesDecoder(Decoder):
                 self.reasoning("\n\n".join(text_of(piece.get("text")) for piece in readable))
 
     def conclude(self) -> None:
+        if self._commentary and self.finish == "stop" and not (self._has_answer or self.refused):
+            self.paused = True  # The model has only said what it will do, so the next request lets it go on.
+        self._set_commentary_aside()
         # With nothing stored, an item that only points at the server's copy is refused, and so is its follower's id.
         hollow = [
             part
@@ -110,7 +162,7 @@ class ResponsesDecoder(Decoder):
             and not (part.data.get("encrypted_content") or part.data.get("content"))
         ]
         for part in self.parts if hollow or self.answer is not None else ():
-            if part.kind != "opaque":
+            if part.kind != "opaque" or part.data.get("type") == "message":
                 part.data.pop("id", None)
                 part.data.pop("status", None)
         for part in hollow:
@@ -118,8 +170,7 @@ class ResponsesDecoder(Decoder):
 
     def usage_from(self, usage: Json) -> Usage:
         details = usage.get("input_tokens_details")
-        cached, written = count(details, "cached_tokens"), count(details, "cache_write_tokens")
-        return Usage(count(usage, "input_tokens"), cached, written, count(usage, "output_tokens"))
+        return openai_usage(usage, count(usage, "input_tokens"), details, count(usage, "output_tokens"))
 
 
 def _key(event: Json) -> Any:

@@ -6,33 +6,35 @@ from agentrt.core.jsonio import dumps
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.core.tool import Tool
-from agentrt.providers import answers, history, media
+from agentrt.core.schema.walk import Schema
+from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
+from agentrt.providers.declarations import declared_tools, openai_format
 from agentrt.providers.history import Json, Target
+from agentrt.providers.names import legal_name
+from agentrt.providers.reasoning import level_for, reasoning_for, temperature_for
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
-    settings: Json = {"model": target.name, "store": False}
-    if streamed:
-        settings["stream"] = True
+    profile = target.profile
+    reasoning = reasoning_for(request, profile)
+    settings: Json = {"model": target.name, "store": False, "stream": streamed}
     if request.max_tokens is not None:
-        settings["max_output_tokens"] = request.max_tokens
-    if target.temperature is not None:
-        settings["temperature"] = target.temperature
-    if request.thinking is False:
-        settings["reasoning"] = {"effort": "none"}
-    elif request.reasons:
-        settings["reasoning"] = {"effort": request.effort.value if request.effort else "medium"}
+        settings["max_output_tokens"] = target.cap(request.max_tokens)
+    if (temperature := temperature_for(reasoning, profile, target.temperature)) is not None:
+        settings["temperature"] = temperature
+    if level := level_for(reasoning, profile):
+        settings["reasoning"] = {"effort": level}
+    if reasoning.thinking and profile.summarises_reasoning:
+        settings.setdefault("reasoning", {})["summary"] = "auto"
+    if reasoning.happens and profile.encrypts_reasoning:
         settings["include"] = ["reasoning.encrypted_content"]
-        if request.thinking:
-            settings["reasoning"]["summary"] = "auto"
     if request.response_format is not None:
-        schema = answers.openai_format(request)
+        schema = openai_format(request.response_format, profile)
         settings["text"] = {"format": {"type": "json_schema", **schema} if schema else {"type": "json_object"}}
     arrays = {}
     if request.tools:
-        arrays["tools"] = [history.rendered_tools(request.tools, _tool)]
+        arrays["tools"] = [declared_tools(request, profile, _tool).json]
         if request.tool_choice != "auto":
             settings["tool_choice"] = request.tool_choice
     _, items = history.rendered(request.messages, target, _message)
@@ -42,8 +44,8 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
     return json_object(settings, target.extra_body, arrays)
 
 
-def _tool(tool: Tool) -> object:
-    return {"type": "function", **history.declared(tool), "parameters": history.object_schema(tool), "strict": False}
+def _tool(named: Json, schema: Schema, strict: bool) -> Json:
+    return {"type": "function", **named, "parameters": schema, "strict": strict}
 
 
 def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
@@ -71,10 +73,16 @@ def _part(part: str | Media, target: Target) -> Json:
 def _reply(reply: Response, target: Target) -> list[Json]:
     items: list[Json] = []
     for extra, piece in history.blocks(reply, target):
+        if not target.profile.takes_reasoning_back:
+            if extra.get("type") == "reasoning":
+                continue
+            extra = {name: value for name, value in extra.items() if name != "id"}  # An id needs its reasoning item.
+        if piece is None and extra.get("type") == "message":
+            piece = extra["content"]  # Commentary, which is no part of the reply's text.
         if piece is None:
             items.append(extra)
         elif isinstance(piece, ToolCall):
-            call_id, name = history.legal_id(piece.id, reply, target), history.legal_name(piece.name)
+            call_id, name = history.legal_id(piece.id, reply, target), legal_name(piece.name)
             arguments = dumps(piece.arguments).decode()
             items.append({**extra, "type": "function_call", "call_id": call_id, "name": name, "arguments": arguments})
         elif extra.get("id"):
@@ -84,6 +92,6 @@ def _reply(reply: Response, target: Target) -> list[Json]:
             items.append({**extra, "type": "message", "role": "assistant", "content": piece})
     while items and items[-1].get("type") == "reasoning":  # Refused without the item that followed it.
         items.pop()
-    if target.quirks.calls_last:
+    if target.profile.calls_last:
         items.sort(key=lambda item: item.get("type") == "function_call")
     return items

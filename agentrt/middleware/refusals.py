@@ -1,0 +1,27 @@
+"""Sending a refused request again, in a form that its host may take."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from agentrt.core.context import CallNext, RunContext
+from agentrt.core.errors import ModelError
+from agentrt.core.events import RequestAdapted
+from agentrt.core.messages import Response
+from agentrt.core.request import Request
+
+_MOST_ADAPTATIONS = 8
+
+
+class RefusalRecovery:
+    """Sends the request again when its `ModelError` has an `adaptation`, which the model then applies."""
+
+    async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
+        while True:
+            try:
+                return await call_next(request)
+            except ModelError as error:
+                if error.adaptation is None or len(request.adaptations) >= _MOST_ADAPTATIONS:
+                    raise
+                ctx.emit(RequestAdapted, request.model.name, error.adaptation.field, error.status)
+                request = evolve(request, adaptations=(*request.adaptations, error.adaptation))

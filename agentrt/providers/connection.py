@@ -1,0 +1,152 @@
+"""Sending one request to a model's server: the credential, redirects and timeouts. No dialect is known here."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from typing import Any
+
+import httpx
+
+from agentrt.core.errors import ModelError
+from agentrt.core.jsonio import loads
+from agentrt.core.messages import Response
+from agentrt.core.request import Sink
+from agentrt.providers import pool
+from agentrt.providers.body import Body, post
+from agentrt.providers.decoder import Decoder
+from agentrt.providers.headers import Headers
+from agentrt.providers.reading import Reading
+from agentrt.providers.watchdog import Watchdog
+
+_CONNECT_TIMEOUT_S = 20
+_EXTENSIONS = {"timeout": {"connect": _CONNECT_TIMEOUT_S}}  # No read timeout: the watchdog has that job.
+_LOOK_UP_TIMEOUT_S = 2
+_MOST_LOOK_UP_BYTES = 2**20
+_REDIRECTS = (301, 302, 307, 308)
+_MOST_REDIRECTS = 5
+_SSL_CONTEXT = re.compile(r" ssl:<[^>]*>")  # aiohttp names it even for plain HTTP.
+
+
+class Connection:
+    """One model's way to its server."""
+
+    def __init__(
+        self,
+        base: httpx.URL,
+        where: str,
+        headers: Headers,
+        client: httpx.AsyncClient | None,
+        first_token_s: float,
+        idle_s: float,
+    ) -> None:
+        self._base = base
+        self._server = f"{base.scheme}://{base.netloc.decode()}"
+        self._where = where
+        self._headers = headers
+        self._client = client
+        self._first_token_s = first_token_s
+        self._idle_s = idle_s
+
+    async def aclose(self) -> None:
+        await pool.release(self)
+
+    async def exchange(self, url: httpx.URL, beta: str | None, body: Body, decoder: Decoder, sink: Sink) -> Response:
+        """Post `body`, and read the reply through `decoder`. `beta` is a feature to name in `anthropic-beta`."""
+        connections = None if self._client is not None else await pool.acquire(self, self._server)
+        watchdog = Watchdog(self._first_token_s, self._idle_s)
+        reading = Reading(self._where, decoder, sink, watchdog, self._idle_s)
+        response = None
+        try:
+            async with watchdog:
+                headers = self._headers.fixed(beta) or await self._headers.with_token(beta)
+                response = await self._send(connections, "POST", url, headers, body)
+                for _ in range(_MOST_REDIRECTS if response.status_code in _REDIRECTS else 0):
+                    if (moved := _moved_to(response, url)) is None:
+                        break
+                    await response.aclose()
+                    url = moved
+                    response = await self._send(connections, "POST", url, headers, body)
+                await reading.read(response)
+        except Exception as error:
+            if not _is_transport_error(error):
+                raise
+            if not reading.settled:
+                raise self._failure(error, watchdog.expired(), reading.began, response is not None) from None
+        finally:
+            if response is not None:
+                await response.aclose()
+            if connections is not None:
+                await connections.give_back()
+        return reading.result()
+
+    async def get_json(self, path: str) -> Any:
+        """A small document at `path` beside the server's `/v1`, or `None` if it cannot be had."""
+        url = self._base.copy_with(path=self._base.path.rstrip("/").removesuffix("/v1") + path)
+        connections = None if self._client is not None else await pool.acquire(self, self._server)
+        response = None
+        try:
+            async with asyncio.timeout(_LOOK_UP_TIMEOUT_S):
+                headers = self._headers.fixed(None) or await self._headers.with_token(None)
+                response = await self._send(connections, "GET", url, headers, [])
+                body = bytearray()
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > _MOST_LOOK_UP_BYTES:
+                        return None
+                return loads(bytes(body)) if response.status_code == 200 else None
+        except Exception as error:
+            if not (isinstance(error, ValueError) or _is_transport_error(error)):
+                raise
+            return None
+        finally:
+            if response is not None:
+                await response.aclose()
+            if connections is not None:
+                await connections.give_back()
+
+    async def _send(
+        self, connections: pool.Pool | None, method: str, url: httpx.URL, headers: httpx.Headers, body: Body
+    ) -> httpx.Response:
+        auth = self._headers.auth
+        if connections is None:
+            assert self._client is not None
+            client = self._client
+            timeout = httpx.Timeout(None, connect=client.timeout.connect)
+            request = client.build_request(method, url, headers=headers, content=b"".join(body), timeout=timeout)
+        elif auth is None and method == "POST":  # The usual case goes round httpx's client, which costs CPU.
+            return await connections.transport.handle_async_request(post(url, headers, body, _EXTENSIONS))
+        else:
+            client = httpx.AsyncClient(transport=connections.transport, trust_env=False)
+            request = httpx.Request(method, url, headers=headers, content=b"".join(body), extensions=_EXTENSIONS)
+        response = await client.send(
+            request, stream=True, follow_redirects=False, auth=auth or httpx.USE_CLIENT_DEFAULT
+        )
+        self._headers.keep_secret(response.request.headers)
+        return response
+
+    def _failure(self, error: Exception, timed_out: bool, began: bool, answered: bool) -> ModelError:
+        if timed_out and began:
+            what = f"stalled in mid reply for {self._idle_s:g} s (idle_timeout_s)"
+        elif timed_out:
+            what = f"did not begin a reply within {self._first_token_s:g} s (first_token_timeout_s)"
+        else:
+            what = "broke off its reply" if answered else "could not be reached"
+            what += f": {type(error).__name__}: {_SSL_CONTEXT.sub('', str(error))}"
+        return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
+
+
+def _moved_to(response: httpx.Response, url: httpx.URL) -> httpx.URL | None:
+    """Where a redirect leads, unless that is another origin, which must get neither the key nor the prompt."""
+    if response.status_code not in _REDIRECTS or "location" not in response.headers:
+        return None
+    try:
+        moved = url.join(response.headers["location"])
+    except (httpx.InvalidURL, ValueError):
+        return None
+    return moved if (moved.scheme, moved.netloc, moved.userinfo) == (url.scheme, url.netloc, b"") else None
+
+
+def _is_transport_error(error: Exception) -> bool:
+    # httpx-aiohttp lets a few of aiohttp's own errors through, such as the one for a reply that is not HTTP.
+    return isinstance(error, httpx.HTTPError | OSError) or type(error).__module__.startswith("aiohttp")

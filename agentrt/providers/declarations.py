@@ -1,0 +1,92 @@
+"""A request's tools and its response schema on the wire. Each is worked out once, and kept on the tool or format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from agentrt.core.formats import ResponseFormat
+from agentrt.core.request import Request
+from agentrt.core.schema.walk import Schema
+from agentrt.core.tool import Tool
+from agentrt.providers.history import Json, keep
+from agentrt.providers.names import legal_name
+from agentrt.providers.profile import Profile
+from agentrt.providers.schemas import RULES, Size, WireSchema, wire_schema
+
+Declare = Callable[[Json, Schema, bool], object]
+"""A tool as its dialect writes it, given its name and description, its schema, and whether that is strict."""
+
+
+class Declared(NamedTuple):
+    """The tools of one request."""
+
+    json: bytes
+    """Their declarations, with commas between."""
+    all_strict: bool
+
+
+class _Declaration(NamedTuple):
+    json: bytes
+    is_strict: bool
+
+
+def tool_schema(tool: Tool, profile: Profile) -> WireSchema:
+    key = f"schema {profile.schema_rules} {profile.strict_tools}"
+    if key not in tool.memo:
+        rules = RULES[profile.schema_rules]
+        from_types = tool.hints is not None
+        tool.memo[key] = wire_schema(
+            tool.schema, rules, is_tool=True, from_types=from_types, strict=profile.strict_tools
+        )
+    schema: WireSchema = tool.memo[key]
+    return schema
+
+
+def format_schema(form: ResponseFormat, profile: Profile) -> WireSchema:
+    key = f"schema {profile.schema_rules} {profile.strict_formats}"
+    if key not in form.memo:
+        rules = RULES[profile.schema_rules]
+        original = form.schema or {}
+        from_types = "type" in form.memo
+        form.memo[key] = wire_schema(
+            original, rules, is_tool=False, from_types=from_types, strict=profile.strict_formats
+        )
+    schema: WireSchema = form.memo[key]
+    return schema
+
+
+def openai_format(form: ResponseFormat, profile: Profile) -> dict[str, Any] | None:
+    """The fields that Chat Completions and Responses share. `None` for JSON with no schema."""
+    if form.schema is None:
+        return None
+    schema = format_schema(form, profile)
+    return {"name": form.name, "schema": schema.strict or schema.loose, "strict": schema.strict is not None}
+
+
+def declared_tools(request: Request, profile: Profile, declare: Declare) -> Declared:
+    """Each tool goes strict if it can. Where the host has a limit, the response schema comes first, then each tool."""
+    key = f"declared {profile.dialect} {profile.schema_rules} {profile.strict_tools}"
+    declarations = [tool.memo.get(key) or _declare(tool, key, profile, declare, strict=True) for tool in request.tools]
+    if profile.strict_tools and (limit := RULES[profile.schema_rules].strict_limit) is not None:
+        form = request.response_format
+        used = Size() if form is None else format_schema(form, profile).size
+        for position, tool in enumerate(request.tools):
+            with_it = used.plus(tool_schema(tool, profile).size)
+            if with_it.is_within(limit):
+                used = with_it
+            else:
+                loose = f"{key} loose"
+                declarations[position] = tool.memo.get(loose) or _declare(tool, loose, profile, declare, strict=False)
+    all_strict = profile.strict_tools and all(declaration.is_strict for declaration in declarations)
+    return Declared(b",".join([declaration.json for declaration in declarations]), all_strict)
+
+
+def _declare(tool: Tool, key: str, profile: Profile, declare: Declare, *, strict: bool) -> _Declaration:
+    schema = tool_schema(tool, profile)
+    strict_form = schema.strict if strict else None
+    named = {"name": legal_name(tool.name), "description": tool.description}
+    is_strict = strict_form is not None
+    declaration = _Declaration(keep(declare(named, strict_form or schema.loose, is_strict)), is_strict)
+    tool.memo[key] = declaration
+    return declaration

@@ -1,0 +1,133 @@
+"""`Profile`: the facts about one model on one host. Encoders and decoders read these, and never a model's name."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias, get_args
+
+from attrs import frozen
+
+from agentrt.core.fields import Check, Settings, flag, integer, number, one_of, setting, text
+
+Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
+Thinks: TypeAlias = Literal["never", "on_request", "by_default", "always"]
+ReasoningField: TypeAlias = Literal["effort", "openrouter", "thinking", "template"]
+ThinkingOff: TypeAlias = Literal["disabled", "between_tools"]
+StaleThinking: TypeAlias = Literal["accepted", "dropped", "refused"]
+ThinkTags: TypeAlias = Literal["never", "paired", "lone"]
+Availability: TypeAlias = Literal["always", "without_reasoning", "never"]
+CapField: TypeAlias = Literal["max_tokens", "max_completion_tokens"]
+Formats: TypeAlias = Literal["with_tools", "alone", "never"]
+SchemaRules: TypeAlias = Literal["any", "openai", "anthropic", "gemini", "plain"]
+ForcedCalls: TypeAlias = Literal["honoured", "unreliable", "refused"]
+PdfForm: TypeAlias = Literal["file", "file_or_url", "document_url", "never"]
+
+LEVELS = ("minimal", "low", "default", "medium", "high", "xhigh", "max")
+"""Every effort level that some host has, lowest first. `default` is Groq's word for "on"."""
+
+
+def _choice(kind: Any, default: str) -> Any:
+    return setting(one_of(*get_args(kind)), default)
+
+
+def _list_of(check: Check) -> Check:
+    def check_each(value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple):
+            raise ValueError("a list")
+        return tuple(map(check, value))
+
+    return check_each
+
+
+@frozen(kw_only=True, cache_hash=True)
+class Profile(Settings):
+    """What a model accepts on its host. The defaults suit a server that nothing is known about.
+
+    A model has its own as `model.profile`. To correct a fact, name it when you build the model:
+
+        providers.model("vllm:my-model", profile={"efforts": ["low", "high"], "think_tags": "paired"})
+    """
+
+    dialect: Dialect = _choice(Dialect, "chat")
+    """The API that `"host:model"` speaks."""
+    context_window: int | None = setting(integer(1), None)
+    """In tokens. If it is known, a history that the host finds too long is compacted."""
+    cuts_long_prompts: bool = setting(flag, False)
+    """The server drops part of a prompt that is too long, and answers as if it had not. Ollama does."""
+
+    # Reasoning
+    thinks: Thinks = _choice(Thinks, "on_request")
+    """When the model reasons. One that does so `always` cannot be told not to."""
+    efforts: tuple[str, ...] = setting(_list_of(one_of(*LEVELS)), ("low", "medium", "high", "xhigh", "max"))
+    """The effort levels that it has. Empty if it takes no such field."""
+    top_effort_without_thinking: str = setting(one_of(*LEVELS), "max")
+    """On Claude, the highest effort that goes with thinking turned off."""
+    reasoning_field: ReasoningField = _choice(ReasoningField, "effort")
+    """How Chat Completions is told to reason."""
+    thinking_budget: bool = setting(flag, False)
+    """On Claude and Gemini, thinking is set by a number of tokens, not by a level."""
+    thinking_off: ThinkingOff = _choice(ThinkingOff, "disabled")
+    """The `thinking.type` that turns Claude's thinking off."""
+    summarises_reasoning: bool = setting(flag, True)
+    """It can be asked for a readable form of its reasoning."""
+    encrypts_reasoning: bool = setting(flag, True)
+    """In Responses, it can be asked to include `reasoning.encrypted_content`."""
+    takes_reasoning_back: bool = setting(flag, True)
+    """Its earlier reasoning and signatures are sent back to it."""
+    needs_reasoning: bool = setting(flag, False)
+    """A message with calls must have `reasoning_content`, if only an empty one."""
+    stale_thinking: StaleThinking = _choice(StaleThinking, "accepted")
+    """What becomes of Claude's thinking once the prompt before it has changed. It is `dropped` only on request."""
+    think_tags: ThinkTags = _choice(ThinkTags, "paired")
+    """Whether tags in its text mark reasoning. With `lone`, a closing tag with no opening one does too."""
+
+    # Caps and sampling
+    max_tokens_field: CapField = _choice(CapField, "max_tokens")
+    """The name of the cap in Chat Completions."""
+    most_output_tokens: int | None = setting(integer(1), None)
+    """The highest cap that it accepts. A higher one is lowered to this."""
+    temperature: Availability = _choice(Availability, "always")
+    """When it takes a temperature other than 1."""
+
+    # Tools and schemas
+    chat_tools: Availability = setting(one_of("always", "without_reasoning"), "always")
+    """When it takes tools in Chat Completions."""
+    forced_calls: ForcedCalls = _choice(ForcedCalls, "unreliable")
+    """What it does with `tool_choice="required"`."""
+    disables_tools: bool = setting(flag, False)
+    """It honours "no tools" with the tools still listed, which keeps the prompt cache."""
+    formats: Formats = _choice(Formats, "alone")
+    """When it takes a response schema natively."""
+    reads_schema: bool = setting(flag, False)
+    """The model is shown a native schema. Otherwise it goes in the system prompt too."""
+    schema_rules: SchemaRules = _choice(SchemaRules, "any")
+    """Whose limits on keywords and property names hold. `plain` keeps to what every host takes."""
+    strict_tools: bool = setting(flag, False)
+    """It can hold a call's arguments to the tool's schema."""
+    strict_formats: bool = setting(flag, True)
+    """It can hold an answer to its schema."""
+
+    # The form of a request
+    pdf: PdfForm = _choice(PdfForm, "file")
+    """How Chat Completions takes a PDF."""
+    cache_marks: bool = setting(flag, False)
+    """It takes Anthropic's `cache_control`."""
+    short_ids: bool = setting(flag, False)
+    """Call ids are exactly nine letters and digits."""
+    user_after_tool: bool = setting(flag, True)
+    """A user's message may come straight after a tool's result."""
+    calls_last: bool = setting(flag, False)
+    """In Responses, nothing may stand between a turn's calls."""
+    stream: bool | None = setting(flag, None)
+    """Whether it must stream, or must not. `None` if it can do either."""
+    asks_for_usage: bool = setting(flag, True)
+    """In Chat Completions, it takes `stream_options`."""
+    keeps_alive: bool = setting(flag, True)
+    """A connection can be used again after a reply."""
+    vertex_version: str | None = setting(text, None)
+    """For Claude on Vertex AI: the version that the body names. The model's name then goes in the URL."""
+
+    # Money
+    priority_price: float = setting(number(0), 1)
+    """The priority tier's price as a multiple of the list price, for where the price list has no such tier."""
+    flex_price: float = setting(number(0), 1)
+    """The same for the flex tier."""

@@ -1,0 +1,235 @@
+"""The table of profiles. Every row that matches a model applies, from top to bottom, so a later row wins.
+
+A family's first row has the facts of its newest model, and older models follow as exceptions. So a name that is
+newer than this table gets the newest facts.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from agentrt.providers.profile import Dialect, Profile
+
+
+class Row:
+    """Facts, and the models that they hold for. An empty `models`, `hosts` or `in_dialect` matches any.
+
+    In `models`, `gpt-5` matches `gpt-5-mini` but not the later version `gpt-5.6`, while `gpt-5*` matches both.
+    Among `hosts`, `None` stands for a server that was given only by its URL.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        *,
+        models: str = "",
+        hosts: tuple[str | None, ...] = (),
+        in_dialect: Dialect | None = None,
+        **facts: Any,
+    ) -> None:
+        self.source = source
+        self.models = models.replace(".", "-").split()
+        self.hosts = hosts
+        self.in_dialect = in_dialect
+        self.facts = facts
+
+    def matches(self, host: str | None, name: str, dialect: str | None) -> bool:
+        """`name` is as `bare_name` gives it."""
+        if self.hosts and host not in self.hosts:
+            return False
+        if self.in_dialect not in (None, dialect):
+            return False
+        return not self.models or any(_is_named(name, pattern) for pattern in self.models)
+
+
+def _is_named(name: str, pattern: str) -> bool:
+    if not name.startswith(pattern.rstrip("*")):
+        return False
+    if pattern.endswith("*") or name == pattern:
+        return True
+    separator = name[len(pattern)]
+    following = name[len(pattern) + 1 :].partition("-")[0]
+    is_minor_version = following.isdigit() and len(following) <= 2
+    return separator == "-" and not is_minor_version
+
+
+def bare_name(name: str) -> str:
+    """A model's name without what gateways put before it, and with `-` for every separator."""
+    name = name.lower().rpartition("/")[2]
+    name = re.sub(r"^(ft:|([a-z-]+\.)?(anthropic|openai|deepseek|qwen|mistral|moonshotai|minimax|zai)\.)", "", name)
+    return re.sub(r"[.:@_ ]", "-", name)
+
+
+def profile_for(host: str | None, name: str, dialect: Dialect | None, own: Mapping[str, Any]) -> Profile:
+    """The facts for this model with the user's `own` on top. With no `dialect`, the table chooses that too."""
+    if dialect is None:
+        dialect = Profile(**{**_facts(host, name, None), **own}).dialect
+    return Profile(**{**_facts(host, name, dialect), **own, "dialect": dialect})
+
+
+def _facts(host: str | None, name: str, dialect: Dialect | None) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    name = bare_name(name)
+    for row in ROWS:
+        if row.matches(host, name, dialect):
+            facts |= row.facts
+    return facts
+
+
+# Sources
+_OPENAI = "pydantic-ai-slim 2.85 profiles/openai.py; sizes from litellm 1.116"
+_CLAUDE = "pydantic-ai-slim 2.85 profiles/anthropic.py; windows from genai-prices 0.4.2"
+_GEMINI = "pydantic-ai-slim 2.85 profiles/google.py; sizes and tiers from litellm 1.116"
+_GROK = "pydantic-ai-slim 2.85 profiles/grok.py"
+_GROQ = "pydantic-ai-slim 2.85 profiles/groq.py; groq 1.7"
+_MISTRAL = "pydantic-ai-slim 2.85 providers/mistral.py; mistralai 3.14"
+_CEREBRAS = "pydantic-ai-slim 2.85 providers/cerebras.py"
+_MANTLE = "pydantic-ai-slim 2.85 providers/bedrock_mantle.py; anthropic 2.25"
+_RECORDED = "requests and replies recorded by the contributors to Pydantic AI"
+_LIVE = "llama-server 9222 and Ollama 0.24"
+
+# Effort levels
+_TO_HIGH = ("low", "medium", "high")
+_TO_XHIGH = (*_TO_HIGH, "xhigh")
+_TO_MAX = (*_TO_XHIGH, "max")
+
+# Families and their hosts. A self-hosted server may give any name to any model, so it is not among these.
+_GPT = "gpt-3* gpt-4* gpt-5* gpt-6* gpt-7* gpt-8* gpt-9* chatgpt-* o1 o3 o4"
+_GPT_HOSTS = ("openai", "azure", "bedrock", "openrouter", None)
+_CLAUDE_HOSTS = ("anthropic", "bedrock", "vertex", "openrouter", None)
+_GEMINI_HOSTS = ("google", "vertex", "openrouter", None)
+_SELF_HOSTED = ("ollama", "llamacpp", "vllm", "lmstudio")
+_VENDOR: dict[str, Any] = {"formats": "with_tools", "reads_schema": True, "disables_tools": True, "think_tags": "never"}
+
+
+def _gpt(models: str, **facts: Any) -> Row:
+    return Row(_OPENAI, models=models, hosts=_GPT_HOSTS, **facts)
+
+
+def _claude(models: str, **facts: Any) -> Row:
+    return Row(_CLAUDE, models=models, hosts=_CLAUDE_HOSTS, **facts)
+
+
+def _gemini(models: str, **facts: Any) -> Row:
+    return Row(_GEMINI, models=models, hosts=_GEMINI_HOSTS, **facts)
+
+
+_GPT_5_6 = "gpt-5.5 gpt-5.6 gpt-6-sol gpt-6-luna gpt-6.1-terra"
+_GPT_5_1 = "gpt-5.1 gpt-5.2 gpt-5.3 gpt-5.4"
+_GPT_4 = "gpt-3* gpt-4* chatgpt-* gpt-5-chat"
+_CLAUDE_4_7 = "claude-opus-4-7 claude-opus-4-8"
+_CLAUDE_4_6 = "claude-opus-4-6 claude-sonnet-4-6"
+_CLAUDE_4_5 = "claude-opus-4-5 claude-sonnet-4-5 claude-haiku-4-5"
+_CLAUDE_4 = "claude-3* claude-4* claude-opus-4 claude-opus-4-0 claude-opus-4-1 claude-sonnet-4 claude-sonnet-4-0"
+_GEMINI_2 = "gemini-1* gemini-2*"
+
+ROWS = (
+    # Dialects, on any server
+    Row("anthropic 2.25", in_dialect="anthropic", schema_rules="anthropic", cache_marks=True, thinking_budget=True),
+    Row("google-genai 3.12", in_dialect="gemini", schema_rules="gemini", efforts=_TO_XHIGH),
+    # Hosts, whatever the model
+    Row("openai 3.77", hosts=("openai", "azure"), max_tokens_field="max_completion_tokens", **_VENDOR),
+    Row("openai 3.77", hosts=("openai", "azure"), schema_rules="openai", priority_price=2, flex_price=0.5),
+    Row("openai 3.77", hosts=("openai",), dialect="responses"),
+    Row("pydantic-ai-slim 2.85 providers/azure.py", hosts=("azure",), pdf="never", think_tags="paired"),
+    Row("anthropic 2.25", hosts=("anthropic",), dialect="anthropic", **_VENDOR),
+    Row(_GEMINI, hosts=("google", "vertex"), dialect="gemini", priority_price=1.8, flex_price=0.5),
+    Row(_GEMINI, hosts=("google", "vertex"), reads_schema=True, disables_tools=True, forced_calls="honoured"),
+    Row(_GEMINI, hosts=("google", "vertex"), in_dialect="gemini", think_tags="never"),
+    Row(_RECORDED, hosts=("openrouter",), reasoning_field="openrouter", pdf="file_or_url"),
+    Row(_RECORDED, hosts=("groq", "cerebras", "xai"), max_tokens_field="max_completion_tokens", pdf="never"),
+    Row(_RECORDED, hosts=("together", "huggingface", "deepseek", "bedrock", *_SELF_HOSTED), pdf="never"),
+    Row(_RECORDED, hosts=("together", "huggingface", "bedrock", "cerebras"), efforts=_TO_HIGH),
+    Row(_GROQ, hosts=("groq",), formats="never", efforts=_TO_HIGH),
+    Row(_MISTRAL, hosts=("mistral",), asks_for_usage=False, pdf="document_url", efforts=("high",)),
+    Row(_MISTRAL, hosts=("mistral",), short_ids=True, user_after_tool=False),
+    Row(_RECORDED, hosts=("deepseek",), reasoning_field="thinking", formats="never", efforts=("low", "high", "max")),
+    Row(_RECORDED, hosts=("deepseek",), thinks="by_default", needs_reasoning=True, calls_last=True),
+    Row(_LIVE, hosts=_SELF_HOSTED, think_tags="lone"),
+    Row(_LIVE, hosts=("ollama",), cuts_long_prompts=True, efforts=_TO_HIGH),
+    Row(_LIVE, hosts=("llamacpp", "vllm"), reasoning_field="template"),
+    Row(_LIVE, hosts=("llamacpp",), keeps_alive=False),
+    # GPT
+    _gpt(_GPT, thinks="always", efforts=_TO_MAX, temperature="without_reasoning", chat_tools="without_reasoning"),
+    _gpt(_GPT, context_window=922_000, most_output_tokens=128_000, max_tokens_field="max_completion_tokens"),
+    _gpt(_GPT, schema_rules="openai", strict_tools=True, **_VENDOR),
+    _gpt(_GPT_5_6, thinks="by_default"),
+    _gpt("gpt-5.5", efforts=_TO_XHIGH),
+    _gpt(_GPT_5_1, thinks="on_request", efforts=_TO_XHIGH, context_window=272_000),
+    _gpt("gpt-5.1", efforts=_TO_HIGH),
+    _gpt("gpt-5", efforts=("minimal", *_TO_HIGH), context_window=272_000),
+    _gpt("gpt-5-codex gpt-5.1-codex", thinks="always", efforts=_TO_HIGH),
+    _gpt("gpt-5.2-pro gpt-5.4-pro gpt-5.5-pro", thinks="always", efforts=("medium", "high", "xhigh")),
+    _gpt("gpt-5-pro", efforts=("high",)),
+    _gpt("gpt-5.1-chat gpt-5.2-chat gpt-5.3-chat", thinks="always", efforts=("medium",), context_window=128_000),
+    _gpt("o1 o3 o4", efforts=_TO_HIGH, context_window=200_000, most_output_tokens=100_000),
+    _gpt(_GPT_4, thinks="never", context_window=None, most_output_tokens=None),
+    _gpt("gpt-4o", context_window=128_000, most_output_tokens=16_384),
+    _gpt("gpt-4.1", context_window=1_000_000, most_output_tokens=32_768),
+    _gpt("gpt-3* gpt-4 gpt-4o-2024-05-13", formats="never", strict_tools=False),
+    _gpt("gpt-5 gpt-5.1 gpt-5.2 gpt-5.3 o1 o3 o4", chat_tools="always"),
+    Row(_OPENAI, models=_GPT, hosts=("azure", "bedrock"), dialect="responses"),
+    # Claude
+    _claude("claude-*", thinks="always", efforts=_TO_MAX, thinking_budget=False, stale_thinking="dropped"),
+    _claude("claude-*", temperature="never", forced_calls="refused", most_output_tokens=128_000),
+    _claude("claude-*", context_window=1_000_000, schema_rules="anthropic", strict_tools=True, **_VENDOR),
+    _claude("claude-sonnet-5-5", thinking_off="between_tools"),
+    _claude("claude-sonnet-5-5 claude-haiku-5-5 claude-opus-5", top_effort_without_thinking="high"),
+    _claude("claude-sonnet-5-5 claude-haiku-5-5 claude-opus-5 claude-sonnet-5", thinks="by_default"),
+    _claude("claude-haiku-5-5", forced_calls="unreliable"),
+    _claude("claude-fable-5 claude-mythos-5 claude-opus-5 claude-sonnet-5", stale_thinking="accepted"),
+    _claude("claude-fable-5 claude-mythos-5 claude-opus-5 claude-sonnet-5", forced_calls="unreliable"),
+    _claude(f"{_CLAUDE_4_7} {_CLAUDE_4_6} {_CLAUDE_4_5} {_CLAUDE_4}", thinks="on_request"),
+    _claude(f"{_CLAUDE_4_7} {_CLAUDE_4_6} {_CLAUDE_4_5} {_CLAUDE_4}", stale_thinking="accepted"),
+    _claude(f"{_CLAUDE_4_7} {_CLAUDE_4_6} {_CLAUDE_4_5} {_CLAUDE_4}", forced_calls="unreliable"),
+    _claude(f"{_CLAUDE_4_6} {_CLAUDE_4_5} {_CLAUDE_4}", temperature="without_reasoning"),
+    _claude(_CLAUDE_4_6, efforts=(*_TO_HIGH, "max")),
+    _claude(f"{_CLAUDE_4_5} {_CLAUDE_4}", thinking_budget=True, efforts=(), context_window=200_000),
+    _claude(_CLAUDE_4_5, most_output_tokens=64_000),
+    _claude("claude-opus-4-5", efforts=_TO_HIGH),
+    _claude(_CLAUDE_4, most_output_tokens=None, formats="never", strict_tools=False),
+    Row(_MANTLE, models="claude-*", hosts=("bedrock", "vertex"), dialect="anthropic", priority_price=1, flex_price=1),
+    Row("anthropic 2.25", hosts=("vertex",), in_dialect="anthropic", vertex_version="vertex-2023-10-16"),
+    Row(_RECORDED, models="claude-*", hosts=("openrouter",), cache_marks=True),
+    # Gemini
+    _gemini("gemini-*", thinks="always", efforts=_TO_XHIGH, context_window=1_048_576),
+    _gemini("gemini-*", schema_rules="gemini", strict_tools=True, formats="with_tools", think_tags="never"),
+    _gemini("gemini-3*", efforts=("minimal", *_TO_HIGH), most_output_tokens=65_536),
+    _gemini("gemini-3.1-pro gemini-3.7* gemini-3.8* gemini-3.9* gemini-4-argon gemini-4-carbon", efforts=_TO_HIGH),
+    _gemini("gemini-flash* gemini-pro*", efforts=_TO_HIGH),
+    _gemini("gemini-3-pro", efforts=("low", "high")),
+    _gemini("gemini-helium", efforts=("minimal", *_TO_XHIGH)),
+    _gemini(_GEMINI_2, thinks="never", formats="alone", strict_tools=False),
+    _gemini("gemini-2.5*", thinks="always", thinking_budget=True, efforts=("minimal", *_TO_XHIGH)),
+    _gemini("gemini-2.5*", most_output_tokens=65_536),
+    _gemini("gemma-4*", thinks="always", efforts=("minimal", "high")),
+    Row(_RECORDED, hosts=("google", "vertex"), in_dialect="chat", think_tags="paired", strict_tools=False),
+    # Grok
+    Row(_GROK, models="grok-*", hosts=("xai", "openrouter"), thinks="always", efforts=_TO_HIGH, think_tags="never"),
+    Row(_GROK, models="grok-4.3 grok-latest grok-4 grok-4.1 grok-3", hosts=("xai", "openrouter"), thinks="by_default"),
+    Row(_GROK, models="grok-3-mini", hosts=("xai", "openrouter"), efforts=("low", "high")),
+    Row(_GROK, models="grok-4.20 grok-build-0* grok-code* grok-2*", hosts=("xai",), thinks="always", efforts=()),
+    # Mistral
+    Row(_MISTRAL, models="mistral-large*", hosts=("mistral", "openrouter"), thinks="always", efforts=_TO_HIGH),
+    Row(_MISTRAL, models="zai-glm-* glm-*", hosts=("mistral",), thinks="always", efforts=("low", "high")),
+    Row(_MISTRAL, models="deepseek-*", hosts=("mistral",), efforts=("low", "high", "xhigh")),
+    Row(
+        _MISTRAL, models="codestral* ministral* devstral* pixtral* voxtral* open-*", hosts=("mistral",), thinks="never"
+    ),
+    Row(_MISTRAL, models="mistral-large-2* mistral-medium-25* mistral-small-25*", hosts=("mistral",), thinks="never"),
+    # Open models
+    Row(_GROQ, models="gpt-oss*", thinks="always", efforts=_TO_HIGH, think_tags="paired"),
+    Row(_GROQ, models="gpt-oss* qwen3.6* qwen3.8*", hosts=("groq",), formats="alone"),
+    Row(_GROQ, models="qwen3*", hosts=("groq",), thinks="by_default", efforts=("default",)),
+    Row(_GROQ, models="minimax-m2* muse-spark*", hosts=("groq",), thinks="always", efforts=()),
+    Row(_GROQ, models="llama* compound*", hosts=("groq", "cerebras"), thinks="never"),
+    Row(_CEREBRAS, models="kimi-k3* zai-glm-5.3", hosts=("cerebras",), thinks="always", efforts=("low", "high", "max")),
+    Row(_CEREBRAS, models="qwen-3.8* zai-glm-4*", hosts=("cerebras",), thinks="by_default"),
+    Row("their chat templates", models="deepseek-r1* qwq* qwen3* qwen-3* glm-* minimax-m* kimi-k*", think_tags="lone"),
+    # Gateways translate or drop what their model lacks, and none is known to pass strict tools on.
+    Row(_RECORDED, hosts=("openrouter", None), temperature="always", chat_tools="always", strict_tools=False),
+    Row(_RECORDED, hosts=("openrouter", None), in_dialect="chat", max_tokens_field="max_tokens", disables_tools=False),
+    Row(_RECORDED, hosts=("openrouter", None), in_dialect="chat", formats="alone", reads_schema=False),
+)

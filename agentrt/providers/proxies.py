@@ -1,0 +1,44 @@
+"""The proxy that the environment sets for a server."""
+
+from __future__ import annotations
+
+import ipaddress
+from contextlib import suppress
+
+import httpx
+
+from agentrt.core.errors import ConfigError
+
+
+def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+    """Raises `ConfigError` for a proxy that cannot be used, since going round it might break the network's rules."""
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    kind = url.scheme if proxies.get(url.scheme) else "all"
+    if not (proxy := proxies.get(kind, "").strip()):
+        return None
+    if proxy_bypass(url.netloc.decode()) or _is_exempt(url.host, proxies.get("no", "")):
+        return None
+    with suppress(ValueError, httpx.InvalidURL):
+        parsed = httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+        if parsed.url.scheme in ("http", "https") and parsed.url.host:
+            return parsed
+    # The URL is not shown, since it may hold a password.
+    raise ConfigError(
+        f"{kind.upper()}_PROXY is not an http:// or https:// proxy, and agentrt can use no other kind: "
+        f"put {url.host} in NO_PROXY, or give the model an http_client= that can use it"
+    )
+
+
+def _is_exempt(host: str, no_proxy: str) -> bool:
+    """What curl reads in `NO_PROXY` and urllib does not: address ranges, IPv6, trailing dots and blanks."""
+    host = host.rstrip(".")
+    for entry in no_proxy.lower().replace(",", " ").split():
+        entry = entry.strip(".")
+        if host == entry or host.endswith(f".{entry}"):
+            return True
+        with suppress(ValueError):  # One of the two is a name.
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
+                return True
+    return False
