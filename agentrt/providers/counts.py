@@ -43,7 +43,7 @@ def openai_usage(usage: Json, prompt: int, details: Any, output: int) -> Usage:
         if isinstance(fields, dict) and not fields.keys().isdisjoint(_READS + _WRITES):
             read = read or max(count(fields, key) for key in _READS)
             written = written or max(count(fields, key) for key in _WRITES)
-    if prompt < read + written:  # The gateway counts as Anthropic does, with the cache apart.
+    if prompt < max(read, written):  # The gateway counts as Anthropic does, with the cache apart.
         prompt += read + written
     return Usage(prompt, read, written, output)
 

@@ -15,7 +15,7 @@ from attrs import evolve
 from agentrt.core import fields
 from agentrt.core.errors import Adaptation, ConfigError, ContextOverflow, ModelError
 from agentrt.core.fields import checked, instance
-from agentrt.core.jsonio import dumps
+from agentrt.core.jsonio import dumps, loads
 from agentrt.core.messages import Response
 from agentrt.core.prices import Pricing, pricing
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink
@@ -94,7 +94,9 @@ class _Encoded(NamedTuple):
     body: Body
 
     def on_the_wire(self) -> object:
-        return self.url, self.beta, b"".join(self.body)
+        """Equal for two requests that say the same, in whatever order their settings stand."""
+        settings, *arrays = self.body
+        return self.url, self.beta, loads(settings + b"}"), b"".join(arrays)
 
 
 class HttpModel(Model):

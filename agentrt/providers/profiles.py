@@ -35,13 +35,13 @@ class Row:
         self.in_dialect = in_dialect
         self.facts = facts
 
-    def matches(self, host: str | None, name: str, dialect: str | None) -> bool:
-        """`name` is as `bare_name` gives it."""
+    def matches(self, host: str | None, names: tuple[str, ...], dialect: str | None) -> bool:
+        """`names` are as `spellings` gives them."""
         if self.hosts and host not in self.hosts:
             return False
         if self.in_dialect not in (None, dialect):
             return False
-        return not self.models or any(_is_named(name, pattern) for pattern in self.models)
+        return not self.models or any(_is_named(name, pattern) for name in names for pattern in self.models)
 
 
 def _is_named(name: str, pattern: str) -> bool:
@@ -55,11 +55,12 @@ def _is_named(name: str, pattern: str) -> bool:
     return separator == "-" and not is_minor_version
 
 
-def bare_name(name: str) -> str:
-    """A model's name without what gateways put before it, and with `-` for every separator."""
-    name = name.lower().rpartition("/")[2]
-    name = re.sub(r"^(ft:|([a-z-]+\.)?(anthropic|openai|deepseek|qwen|mistral|moonshotai|minimax|zai)\.)", "", name)
-    return re.sub(r"[.:@_ ]", "-", name)
+def spellings(name: str) -> tuple[str, ...]:
+    """A model's name with and without what gateways put before it, and with `-` for every separator."""
+    full = name.lower().removeprefix("~")
+    vendor = r"^(ft:|([a-z-]+\.)?(anthropic|openai|deepseek|qwen|mistral|moonshotai|minimax|zai)\.)"
+    bare = re.sub(vendor, "", full.rpartition("/")[2])
+    return tuple({re.sub(r"[.:@_ ]", "-", spelling) for spelling in (full, bare)})
 
 
 def profile_for(host: str | None, name: str, dialect: Dialect | None, own: Mapping[str, Any]) -> Profile:
@@ -71,9 +72,9 @@ def profile_for(host: str | None, name: str, dialect: Dialect | None, own: Mappi
 
 def _facts(host: str | None, name: str, dialect: Dialect | None) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    name = bare_name(name)
+    names = spellings(name)
     for row in ROWS:
-        if row.matches(host, name, dialect):
+        if row.matches(host, names, dialect):
             facts |= row.facts
     return facts
 
@@ -192,7 +193,7 @@ ROWS = (
     _claude(_CLAUDE_4, most_output_tokens=None, formats="never", strict_tools=False),
     Row(_MANTLE, models="claude-*", hosts=("bedrock", "vertex"), dialect="anthropic", priority_price=1, flex_price=1),
     Row("anthropic 2.25", hosts=("vertex",), in_dialect="anthropic", vertex_version="vertex-2023-10-16"),
-    Row(_RECORDED, models="claude-*", hosts=("openrouter",), cache_marks=True),
+    Row(_RECORDED, models="anthropic/*", hosts=("openrouter",), cache_marks=True),
     # Gemini
     _gemini("gemini-*", thinks="always", efforts=_TO_XHIGH, context_window=1_048_576),
     _gemini("gemini-*", schema_rules="gemini", strict_tools=True, formats="with_tools", think_tags="never"),

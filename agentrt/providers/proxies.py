@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 from contextlib import suppress
 
 import httpx
@@ -22,7 +23,7 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
         return None
     with suppress(ValueError, httpx.InvalidURL):
         parsed = httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
-        if parsed.url.scheme in ("http", "https") and parsed.url.host:
+        if parsed.url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", parsed.url.host):
             return parsed
     # The URL is not shown, since it may hold a password.
     raise ConfigError(

@@ -53,9 +53,9 @@ def upgrade(where: str, tables: set[str], versions: Sequence[object]) -> list[st
             f"{where} has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade agentrt. "
             "It was left untouched."
         )
+    if version and (missing := TABLES - tables):
+        raise StoreError(f"{where} is damaged: it lacks {', '.join(sorted(missing))}. It was left untouched.")
     if version < len(MIGRATIONS):
         steps = [statement for migration in MIGRATIONS[version:] for statement in migration]
         return [*steps, f"UPDATE agentrt_format SET version = {len(MIGRATIONS)}"]
-    if missing := TABLES - tables:
-        raise StoreError(f"{where} is damaged: it lacks {', '.join(sorted(missing))}. It was left untouched.")
     return []

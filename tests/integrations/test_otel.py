@@ -43,7 +43,7 @@ CONVENTIONS = {
         SpanKind.CLIENT,
         "gen_ai.provider.name gen_ai.request.model",
         f"""{COMMON} {TOKENS} server.address server.port gen_ai.request.max_tokens gen_ai.response.id
-        gen_ai.response.finish_reasons gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_write.input_tokens
+        gen_ai.response.finish_reasons gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_creation.input_tokens
         gen_ai.input.messages gen_ai.system_instructions gen_ai.tool.definitions""",
     ),
     "execute_tool": (
@@ -180,7 +180,7 @@ async def test_spans_and_metrics_say_what_was_spent(otel):
         "gen_ai.usage.input_tokens": 100,
         "gen_ai.usage.output_tokens": 7,
         "gen_ai.usage.cache_read.input_tokens": 60,
-        "gen_ai.usage.cache_write.input_tokens": 20,
+        "gen_ai.usage.cache_creation.input_tokens": 20,
         "agentrt.attempt": 3,
         "agentrt.purpose": "turn",
         "agentrt.cost_usd": pytest.approx(114e-6),

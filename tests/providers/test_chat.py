@@ -50,7 +50,8 @@ async def test_the_request_on_the_wire():
     assert body["messages"].pop(0)["content"].startswith("S")
     assert body == {
         "model": "m",
-        "max_completion_tokens": 50,
+        "stream": False,
+        "max_tokens": 50,
         "temperature": 0,
         "seed": 1,
         "tools": [

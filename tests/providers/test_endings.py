@@ -46,7 +46,7 @@ def incomplete(reason):
         *[(Gemini, [gemini_chunk({"text": "Hi"}, finishReason=why)], "content_filter") for why in ("SAFETY", "SPII")],
         *[
             (Gemini, [gemini_chunk({"text": "Hi"}, finishReason=why)], "other")
-            for why in ("MALFORMED_FUNCTION_CALL", "MISSING_THOUGHT_SIGNATURE", "CONTINUATION")
+            for why in ("OTHER", "MISSING_THOUGHT_SIGNATURE", "CONTINUATION")
         ],
     ],
 )

@@ -166,7 +166,9 @@ async def test_neither_a_steady_stream_nor_a_slow_reader_is_a_stall():
         assert (await EventRecorder().read(run)).text == "x" * 3000 + "yz"
 
 
-@pytest.mark.parametrize(("forced", "expected"), [(None, [None, True, True]), (True, [True] * 3), (False, [None] * 3)])
+@pytest.mark.parametrize(
+    ("forced", "expected"), [(None, [False, True, True]), (True, [True] * 3), (False, [False] * 3)]
+)
 async def test_a_request_streams_when_deltas_are_read_or_the_reply_may_be_long(forced, expected):
     async with Server(whole("Hi")) as server:
         agent = agent_on(server, stream=forced)
@@ -269,7 +271,7 @@ async def test_what_a_host_refused_for_good_does_not_spoil_the_next_prompt(where
 
     def host(request):
         if b"POISON" in request.body:
-            return error(400, "refused")
+            return error(400, "refused", code="content_filter")
         return (
             whole(None, [wire_call("fetch")])
             if b"Fetch" in request.body and b"call_1" not in request.body
@@ -316,7 +318,12 @@ async def test_a_key_is_hidden_wherever_the_message_is_cut():
 
 @pytest.mark.parametrize(
     ("message", "kept"),
-    [("temperature must be 1", ["earlier", "pay"]), ("Invalid model: x", ["earlier", "pay"]), ("no", ["earlier"])],
+    [
+        ("temperature must be 1", ["earlier", "pay"]),
+        ("Invalid model: x", ["earlier", "pay"]),
+        ("no", ["earlier", "pay"]),
+        ("Against our content policy.", ["earlier"]),
+    ],
 )
 async def test_a_refusal_gives_up_no_more_than_the_runs_own_prompt(message, kept):
     conversation = Conversation()
@@ -328,7 +335,7 @@ async def test_a_refusal_gives_up_no_more_than_the_runs_own_prompt(message, kept
 
 
 async def test_a_short_result_is_given_up_only_after_a_second_refusal():
-    async with Server(whole(None, [wire_call("pay")]), error(400)) as server:
+    async with Server(whole(None, [wire_call("pay")]), error(400, code="invalid_prompt")) as server:
         agent, conversation, seen = agent_on(server), Conversation(), []
         for _ in range(2):
             with pytest.raises(ModelError):

@@ -58,7 +58,7 @@ async def test_a_tool_result_reaches_the_next_turn():
 )
 async def test_an_unfinished_reply_is_never_the_output(reply, cause):
     events = EventRecorder()
-    agent = Agent(ScriptedModel([reply]), tools=[add], config=AgentConfig(max_tokens=50), subscribers=[events])
+    agent = Agent(ScriptedModel(lambda _: reply), tools=[add], config=AgentConfig(max_tokens=50), subscribers=[events])
     result = await agent.run("go")
     assert (result.stop_cause, result.text, events.of(ToolStarted)) == (cause, "Half", [])
     with pytest.raises(IncompleteRun, match=cause.name):

@@ -60,7 +60,7 @@ async def test_a_migration_is_applied_whole_or_not_at_all(address, monkeypatch, 
         except StoreError:
             assert not works
     if works:
-        with pytest.raises(StoreError, match=r"has format 2.*upgrade agentrt"):
+        with pytest.raises(StoreError, match=r"has format 3.*upgrade agentrt"):
             await store_at(address).__aenter__()
     else:
         async with store_at(address) as store:

@@ -21,7 +21,11 @@ class GeminiDecoder(Decoder):
         self.read_event(body)
 
     def read_event(self, event: Json) -> None:
-        self.read_usage(event.get("usageMetadata"))
+        usage = event.get("usageMetadata")
+        if count(usage, "promptTokenCount") and 0 not in event["usageMetadata"].values():
+            self.raw_usage = usage  # Every chunk may have one, and a complete one stands alone.
+        else:
+            self.read_usage(usage)
         self.reply_id = event.get("responseId")
         if event.get("error"):
             raise ReportedError(event)

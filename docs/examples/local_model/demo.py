@@ -104,7 +104,7 @@ def run_locally() -> RunResult[Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m local_model.demo", description=__doc__)
-    parser.add_argument("model", nargs="?", metavar="host:name", help="for example openai:gpt-5")
+    parser.add_argument("model", nargs="?", metavar="host:name", help="for example openai:gpt-6.1-sol")
     model = parser.parse_args().model
     try:
         result = asyncio.run(run_task(model)) if model else run_locally()

@@ -32,7 +32,7 @@ def local(stack: ExitStack) -> OpenAIChat:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m service", description=__doc__)
-    parser.add_argument("model", nargs="?", metavar="host:name", help="for example openai:gpt-5")
+    parser.add_argument("model", nargs="?", metavar="host:name", help="for example openai:gpt-6.1-sol")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--database", type=Path, default=Path(".cache/service.db"))
     options = parser.parse_args()
