@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -40,7 +39,7 @@ def process(*command, **options):
 
 @contextmanager
 def temporal_server(home):
-    program = shutil.which("temporal") or shutil.which(ROOT / ".cache/temporal/bin/temporal") or require("temporal")
+    program = require("temporal")
     port = free_port()
     command = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
     environment = {"HOME": str(home), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
