@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from agentrt import AgentError, ConfigError
-from agentrt.cli import run, show, streams
+from agentrt.cli import check, run, show, streams
 from agentrt.cli.display import Display
 from agentrt.cli.status import Status
 from agentrt.cli.text import one_line
@@ -26,7 +26,7 @@ _LONGEST_ERROR = 1000
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="agentrt")
 def agentrt() -> None:
-    """Run an agent, or look at stored conversations."""
+    """Run an agent, look at stored conversations, or check a model."""
 
 
 @agentrt.command("run")
@@ -65,6 +65,24 @@ def show_command(db: str, conversation: str | None, tenant: str | None, full: bo
     drawing = asyncio.run(show.show(db, conversation, tenant, full=full))
     streams.console(sys.stdout).print(drawing, crop=False)
     return Status.OK
+
+
+@agentrt.command("check", short_help="Try a model with a few cheap live requests.")
+@click.argument("model", metavar="HOST:MODEL")
+def check_command(model: str) -> Status:
+    """Try tools, typed output, an image, thinking and caching on a live model, and show what worked and its cost.
+
+    Exit codes: 0 nothing went wrong, 1 the host refused or failed a request, 2 a mistake in the command,
+    3 the model answered wrongly, 130 interrupted.
+    """
+
+    def announce(name: str) -> None:
+        if sys.stderr.isatty():
+            print(f"checking: {name}", file=sys.stderr)
+
+    report = asyncio.run(check.check(model, announce))
+    streams.console(sys.stdout).print(report.drawing(), crop=False)
+    return report.status
 
 
 def _file_and_prompt(words: Sequence[str], resume: bool, model: str | None) -> tuple[Path | None, str | None]:

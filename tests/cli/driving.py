@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pty
+import re
 import sys
 import termios
 from contextlib import asynccontextmanager, suppress
@@ -45,9 +46,9 @@ def start(arguments, server, **streams):
 
 
 @asynccontextmanager
-async def bounded(process):
+async def bounded(process, timeout_s=60):
     try:
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(timeout_s):
             yield
     finally:
         if process.returncode is None:
@@ -55,11 +56,17 @@ async def bounded(process):
         await process.wait()
 
 
-async def cli(*arguments, server=None, stdin=b""):
+async def cli(*arguments, server=None, stdin=b"", timeout_s=60):
     process = await start(arguments, server, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    async with bounded(process):
+    async with bounded(process, timeout_s):
         out, err = await process.communicate(stdin)
     return Ended(process.returncode, out.decode(), err.decode())
+
+
+def results_in(table):
+    """Each check's result, from the output of `agentrt check`."""
+    rows = re.findall(r"^(\w+(?: \w+)?)  +(\w+)", table, re.MULTILINE)
+    return dict(rows[1:])
 
 
 class Terminal:
