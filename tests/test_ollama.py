@@ -54,7 +54,7 @@ async def test_check_runs_on_ollama(ollama, monkeypatch):
     assert results["tool loop"] == "worked"
     assert results["typed output"] == "worked"
     assert results["image"] == "wrong"
-    assert results["thinking on"] == "unsupported"
+    assert results["thinking on"] == "unconfirmed"  # Ollama refuses, and is asked again without thinking.
     assert results["cache hit"] == "unconfirmed"
 
 

@@ -95,7 +95,7 @@ def create_model(program, environment, modelfile, weights):
         f'FROM "{weights}"',
         f'TEMPLATE """{TEMPLATE}"""',
         "PARAMETER num_thread 1",  # Threads wait on each other, so one that has no core stalls them all.
-        "PARAMETER temperature 0",
+        "PARAMETER top_k 1",  # For repeatable replies. A temperature set here does not hold for Chat Completions.
     ]
     modelfile.write_text("\n".join(lines))
     command = [program, "create", NAME, "--file", str(modelfile)]
