@@ -161,7 +161,7 @@ def _spent(events: Sequence[Event]) -> tuple[Usage, float | None]:
 def _adaptations(events: Sequence[Event]) -> list[Text]:
     lines = [
         f"adapted: {event.model} refused {event.field} (HTTP {event.status}), so agentrt changed it and asked again. "
-        "Its profile of this model is out of date."
+        "Its profile of this model is missing or out of date."
         for event in events
         if isinstance(event, RequestAdapted)
     ]

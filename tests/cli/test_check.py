@@ -144,14 +144,25 @@ async def test_a_model_that_never_stops_calling_is_stopped():
 
 
 async def test_a_missing_ability_is_no_fault():
-    ended, server = await check(
+    ended, _ = await check(
         tool_loop=error(400, "m does not support tools"),
         image=error(400, "image input is not supported"),
-        thinking_on=error(400, '"m" does not support thinking'),
     )
-    lacking = dict.fromkeys(["tool loop", "image", "thinking on"], "unsupported")
+    lacking = dict.fromkeys(["tool loop", "image"], "unsupported")
     assert results_in(ended.out) == ALL_WORKED | lacking
-    assert not any(map(thinks, bodies_of(server, "new instructions")))
+    assert ended.code == 0
+
+
+async def test_a_field_that_had_to_be_adapted_is_shown():
+    def answer(request):
+        if "stream_options" in request.json:
+            return error(400, "Unrecognized request argument supplied: stream_options")
+        return rightly(request.json)
+
+    async with Server(answer) as server:
+        ended = await cli("check", "llamacpp:m", server=server)
+    assert results_in(ended.out) == ALL_WORKED
+    assert ended.out.count("adapted: m refused stream_options (HTTP 400)") == 1
     assert ended.code == 0
 
 
@@ -161,13 +172,14 @@ async def test_a_refused_field_is_not_taken_for_a_missing_ability():
 
 
 async def test_effects_that_do_not_show_are_unconfirmed():
-    ended, _ = await check(
+    ended, server = await check(
         thinking_on=streamed("157"),
         thinking_off=lambda body: say(body, "157", output=300),  # Hidden reasoning.
         cache_hit=lambda body: say(body, "503", cached=3),
     )
     unconfirmed = dict.fromkeys(["thinking on", "thinking off", "cache hit"], "unconfirmed")
     assert results_in(ended.out) == ALL_WORKED | unconfirmed
+    assert not any(map(thinks, bodies_of(server, "new instructions")))
     assert ended.code == 0
 
 
