@@ -1,44 +1,23 @@
-"""Request bodies checked against the official SDKs' own types, and against the rules that types cannot state."""
+"""Request bodies checked against the official SDKs' own types, and against the rules that types cannot state.
 
+This is for tests with a made-up model. For the rules of a real host and model, see `tests.support.strict`.
+"""
+
+import itertools
 import json
 import re
-from functools import cache
-
-import jsonschema
-import pydantic
-import pydantic.json_schema
 
 from agentrt.providers import Gemini, OpenAIChat, OpenAIResponses
+from tests.support.strict import gemini, shapes
+from tests.support.strict.rules import Request
 
 
-@cache
-def _validator(dialect, streamed):
-    # As JSON Schema, since Pydantic checks an `Iterable` field only lazily and ignores unknown keys.
+def _mismatch(dialect, body):
     if dialect is OpenAIChat:
-        from openai.types.chat import completion_create_params as module
-
-        stem = "CompletionCreateParams"
-    elif dialect is OpenAIResponses:
-        from openai.types.responses import response_create_params as module
-
-        stem = "ResponseCreateParams"
-    else:
-        from anthropic.types import message_create_params as module
-
-        stem = "MessageCreateParams"
-    kind = getattr(module, stem + ("Streaming" if streamed else "NonStreaming"))
-    schema = pydantic.TypeAdapter(list[kind], config={"arbitrary_types_allowed": True}).json_schema(
-        schema_generator=_Lenient
-    )
-    for definition in schema["$defs"].values():
-        if "properties" in definition:
-            definition.setdefault("additionalProperties", False)
-    return jsonschema.Draft202012Validator(schema)
-
-
-class _Lenient(pydantic.json_schema.GenerateJsonSchema):
-    def handle_invalid_for_json_schema(self, schema, error_info):
-        return {"not": {}}  # File objects, which JSON never holds.
+        return shapes.chat_mismatch(body)
+    if dialect is OpenAIResponses:
+        return shapes.responses_mismatch(body)
+    return shapes.anthropic_mismatch(body, beta="block_binding" in body.get("thinking", {}))
 
 
 def assert_accepted(dialect, body):
@@ -47,7 +26,8 @@ def assert_accepted(dialect, body):
         return _assert_gemini(body)
     for message in body.get("messages", ()):
         message.pop("reasoning_details", None)  # Other hosts' extension, sent back only to them.
-    _validator(dialect, bool(body.get("stream"))).validate([body])
+    mismatch = _mismatch(dialect, body)
+    assert mismatch is None, mismatch
     calls, results = _calls_and_results(dialect, body)
     assert [call_id for call_id, _ in calls] == results and len(set(results)) == len(results)
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for _, name in calls)
@@ -74,20 +54,12 @@ def _calls_and_results(dialect, body):
 
 
 def _assert_gemini(body):
-    from google.genai import types
-
-    kinds = {
-        "contents": list[types.Content],
-        "systemInstruction": types.Content,
-        "tools": list[types.Tool],
-        "toolConfig": types.ToolConfig,
-        "generationConfig": types.GenerateContentConfig,
-    }
-    for key, value in body.items():
-        pydantic.TypeAdapter(kinds[key]).validate_json(json.dumps(value))
-    contents = body["contents"]
-    assert re.fullmatch("(um)*u", "".join(content["role"][0] for content in contents))
-    for said, answered in zip(contents[1::2], contents[2::2], strict=True):
-        calls = [part["functionCall"]["name"] for part in said["parts"] if "functionCall" in part]
-        assert calls == [part["functionResponse"]["name"] for part in answered["parts"] if "functionResponse" in part]
+    mismatch = shapes.gemini_mismatch(body)
+    assert mismatch is None, mismatch
+    roles = "".join(content["role"][0] for content in body["contents"])
+    assert re.fullmatch("(u+m)*u+", roles)  # What follows a function's result is a content of its own.
+    assert gemini.calls_and_results_pair_up(Request("google", "", "", {}, body)) is None
+    for said, answered in itertools.pairwise(body["contents"]):
+        calls = [call["name"] for call in gemini.values(said, "functionCall")]
+        assert calls == [result["name"] for result in gemini.values(answered, "functionResponse")]
     return []
