@@ -1,21 +1,36 @@
-"""Random faults, through the whole stack, over loopback HTTP."""
+"""Random faults, through the whole stack, over loopback HTTP. A strict host fails its test if it refuses anything."""
 
 import asyncio
+import datetime
 import random
+import re
 from functools import reduce
 from operator import add
 
 import pytest
 import structlog
 
-from agentrt import Agent, AgentError, FallbackPolicy, RunPolicy, StopCause, ToolContext, Usage, events
+from agentrt import (
+    Agent,
+    AgentError,
+    Conversation,
+    FallbackPolicy,
+    ModelError,
+    RunPolicy,
+    StopCause,
+    ToolContext,
+    Usage,
+    events,
+)
 from agentrt.events import ModelCompleted, RunCompleted, RunFailed, TextDelta
 from agentrt.middleware import MemoryCache
 from agentrt.testing import EventRecorder
 from tests.support.dialects import DIALECTS, reply
 from tests.support.runs import continued
-from tests.support.sdks import assert_accepted
 from tests.support.server import Http, Server, error, frame, sse
+from tests.support.strict import scenes
+from tests.support.strict.models import MODELS
+from tests.support.strict.serving import StrictServer
 
 ANSWER = "The whole answer, naïvely put."
 
@@ -25,42 +40,44 @@ async def echo(value: str) -> str:
     return value
 
 
-def faulty(dialect, rng):
-    def answer(request):
-        good = reply(dialect, ANSWER, signature="c2ln")(request)
+def faulty(rng):
+    def answer(asked):
+        good = asked.reply(ANSWER)
         body = b"".join(good.chunks)
         head = body[: rng.randrange(len(body))]
         return rng.choice(
             [
                 good,
-                reply(dialect, calls=[("a", "echo", {"value": "x"}), ("a", "nope", {})])(request),
+                asked.reply(calls=[("a", "echo", {"value": "x"}), ("a", "nope", {})]),
                 error(429, headers={"retry-after": rng.choice(["1", "90", "soon"])}),
                 error(rng.choice([500, 503, 401])),
                 Http([head], content_type=good.content_type, drop=rng.random() < 0.5),
                 Http([head, 1000], content_type=good.content_type),
                 sse(*good.chunks[:-3], frame({"error": {"type": "overloaded_error", "code": 503}})),
-                reply(dialect, " ")(request),
-                reply(dialect, rng.choice(["", "The whole"]), cut=True)(request),
+                asked.reply(" "),
+                asked.reply(rng.choice(["", "The whole"]), cut=True),
             ]
         )
 
     return answer
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(2 * len(MODELS)))
 async def test_the_guarantees_hold_under_random_faults(seed):
     rng = random.Random(seed)
-    dialects, most, stop_at = rng.choices(DIALECTS, k=2), rng.randrange(1, 12), rng.randrange(40)
-    async with Server(faulty(dialects[0], rng)) as first, Server(faulty(dialects[1], rng)) as second:
-        main, spare = (
-            d("m", base_url=s.url, stream=rng.choice([None, None, False]))
-            for d, s in zip(dialects, (first, second), strict=True)
-        )
+    most = rng.randrange(1, 12)
+    stop_at = rng.randrange(40)
+    config = scenes.random_settings(rng)
+    first = StrictServer(MODELS[seed % len(MODELS)], faulty(rng))
+    second = StrictServer(rng.choice(MODELS), faulty(rng))
+    async with first, second:
+        main = first.model(stream=rng.choice([None, None, False]))
+        spare = second.model(stream=rng.choice([None, None, False]))
         policy = RunPolicy(
             limits={"max_model_calls": most}, retry={"max_attempts": 2}, fallback=FallbackPolicy([spare])
         )
         seen = EventRecorder()
-        async with Agent(main, tools=[echo], policy=policy, cache=MemoryCache()).stream("go") as run:
+        async with Agent(main, tools=[echo], config=config, policy=policy, cache=MemoryCache()).stream("go") as run:
             async for event in run:
                 seen(event)
                 if len(seen.events) == stop_at:
@@ -71,14 +88,57 @@ async def test_the_guarantees_hold_under_random_faults(seed):
                 result = failure.partial
         assert seen.text.strip() == result.text
         assert result.stop_cause is not StopCause.COMPLETED or result.output == ANSWER
-        assert len(first.requests) + len(second.requests) <= most
+        assert first.attempts + second.attempts <= most
         assert result.usage == reduce(add, (event.usage for event in seen.of(ModelCompleted)), Usage())
         assert [event for event in seen.events if isinstance(event, RunCompleted | RunFailed)] == seen.events[-1:]
         await continued(await result.conversation.fork())
-        if seed % 10 == 0:
-            first.replies = [reply(dialects[0], ANSWER)]
-            assert (await Agent(main).run("next", conversation=result.conversation)).output == ANSWER
-            assert_accepted(dialects[0], first.bodies[-1])
+        assert not seen.of(events.RequestAdapted)
+        first.answer = lambda asked: asked.reply(ANSWER)
+        assert (await Agent(main).run("next", conversation=result.conversation)).output == ANSWER
+
+
+@pytest.mark.parametrize("seed", range(3 * len(MODELS)))
+async def test_no_host_refuses_any_request_of_a_long_conversation(seed):
+    """Between its runs the day, the instructions, the settings, the tools and the output type may all change."""
+    rng = random.Random(seed)
+    actor = scenes.Actor(rng)
+    first = StrictServer(MODELS[seed % len(MODELS)], scenes.sometimes_down(actor, rng, rng.choice([0, 0.3])))
+    second = StrictServer(rng.choice(MODELS), actor)
+    now = datetime.datetime(2027, 1, 4, 12, tzinfo=datetime.UTC)
+    conversation = Conversation()
+    seen = EventRecorder()
+    async with first, second:
+        main = first.model(stream=rng.choice([None, False]))
+        policy = RunPolicy(retry={"max_attempts": 1}, fallback=FallbackPolicy([second.model()]))
+        for _ in range(3):
+            now += datetime.timedelta(days=rng.choice([0, 1]))
+            output_type = rng.choice([None, rng.choice(list(scenes.OUTPUTS))])
+            actor.begin_run(output_type)
+            agent = Agent(
+                main,
+                tools=scenes.random_tools(rng),
+                config=scenes.random_config(rng),
+                policy=policy,
+                instructions=rng.choice([None, "The cart is empty.", "The cart is full."]),
+                output_type=output_type,
+                clock=lambda now=now: now,
+                subscribers=[seen],
+            )
+            async with agent:
+                await run_to_an_answer(agent, rng.choice(scenes.PROMPTS), conversation)
+    assert not seen.of(events.RequestAdapted)
+    await continued(conversation)
+
+
+async def run_to_an_answer(agent, prompt, conversation):
+    try:
+        result = await agent.run(prompt, conversation=conversation)
+    except ModelError as failure:
+        # Some hosts take no PDF or no image. Saying so before anything is sent is the right outcome.
+        if failure.status is None and re.search("PDF|image", str(failure)):
+            return
+        raise
+    assert result.has_output or not agent.config.force_final_answer
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -1,7 +1,9 @@
 """Many runs at once under faults, with consumers that leave. `AGENTRT_SOAK_RUNS=100000` makes it the long soak."""
 
 import asyncio
+import datetime
 import gc
+import itertools
 import logging
 import os
 import random
@@ -12,13 +14,17 @@ from collections import Counter, deque
 from contextlib import AsyncExitStack, suppress
 
 from agentrt import Agent, ModelError, StopCause
+from agentrt.events import RequestAdapted
 from agentrt.testing import EventRecorder
-from tests.support.dialects import DIALECTS, reply
 from tests.support.runs import assert_valid
-from tests.support.server import Http, Server, error, frame, sse
+from tests.support.server import Http, error, frame, sse
+from tests.support.strict import scenes
+from tests.support.strict.models import MODELS
+from tests.support.strict.serving import StrictServer
 
 RUNS = int(os.environ.get("AGENTRT_SOAK_RUNS", 1500))
 AT_ONCE, ROUNDS = 50, 5
+FIRST_DAY = datetime.datetime(2027, 1, 4, 12, tzinfo=datetime.UTC)
 BLOCKS_A_CONNECTION = 150  # Both of its ends.
 LONGEST_RUN_S, STALL_S = 1000, 2000  # Only a timeout gets a run past a stall in time.
 
@@ -32,15 +38,15 @@ def look(job: str) -> str:
     return f"RESULT {job}"
 
 
-def host(dialect, tries, seen):
+def host(tries, seen):
     """Calls a tool and then answers, both with the job's own name. One attempt in five fails."""
 
-    def answer(request):
-        job = request.body.partition(b"JOB-")[2].partition(b'"')[0].decode()
-        first = f"RESULT {job}".encode() not in request.body
-        good = (
-            reply(dialect, calls=[("a", "look", {"job": job})]) if first else reply(dialect, f"The answer to {job}.")
-        )(request)
+    def answer(asked):
+        job = asked.seen.body.partition(b"JOB-")[2].partition(b'"')[0].decode()
+        if f"RESULT {job}".encode() in asked.seen.body:
+            good = asked.reply(f"The answer to {job}.")
+        else:
+            good = asked.reply(calls=[(asked.call_id("look", 1), "look", {"job": job})])
         seen["attempts"] += 1
         tries[job] += 1
         rng = random.Random(f"{job} {tries[job]}")
@@ -59,12 +65,26 @@ def host(dialect, tries, seen):
                 Http([head], content_type=good.content_type, drop=rng.random() < 0.5),
                 Http([head, STALL_S], content_type=good.content_type),
                 sse(*good.chunks[:-3], frame({"error": {"code": 503}})),
-                reply(dialect, rng.choice(["", "The ans"]), cut=True)(request),
-                reply(dialect, " ")(request),
+                asked.reply(rng.choice(["", "The ans"]), cut=True),
+                asked.reply(" "),
             ]
         )
 
     return answer
+
+
+def agent_on(model, models, rng, subscriber):
+    """An agent with settings of its own and any other model as its fallback. Its day changes with every run."""
+    days = itertools.count()
+    return Agent(
+        model,
+        tools=[look, *rng.sample(scenes.ODD_TOOLS, 1)],
+        config=scenes.random_settings(rng),
+        policy={"fallback": {"models": [rng.choice([other for other in models if other is not model])]}},
+        instructions=lambda ctx: f"This is run {ctx.run_id}.",
+        clock=lambda: FIRST_DAY + datetime.timedelta(days=next(days)),
+        subscribers=[subscriber],
+    )
 
 
 async def one_run(agents, job):
@@ -106,6 +126,10 @@ async def test_no_wrong_answer_passes_and_nothing_piles_up(caplog):
     caplog.set_level(logging.ERROR, "agentrt")  # Or pytest itself would keep every warning.
     tries, seen, outcomes, blocks, threads = Counter(), Counter(), Counter(), [], threads_outside_pools()
 
+    def notice(event):
+        if isinstance(event, RequestAdapted):
+            seen["adaptations"] += 1
+
     async def work(jobs):
         for job in jobs:
             async with asyncio.timeout(LONGEST_RUN_S):
@@ -113,14 +137,12 @@ async def test_no_wrong_answer_passes_and_nothing_piles_up(caplog):
             outcomes[outcome] += 1
 
     async with AsyncExitStack() as stack:
-        servers = [await stack.enter_async_context(Server(host(dialect, tries, seen))) for dialect in DIALECTS]
+        servers = [await stack.enter_async_context(StrictServer(spec, host(tries, seen))) for spec in MODELS]
         for server in servers:
             server.requests = deque(maxlen=0)
         timeouts = {"first_token_timeout_s": 20, "idle_timeout_s": 20}
-        models = [d("m", base_url=s.url, **timeouts) for d, s in zip(DIALECTS, servers, strict=True)]
-        agents = [
-            Agent(m, tools=[look], policy={"fallback": {"models": [models[n - 1]]}}) for n, m in enumerate(models)
-        ]
+        models = [server.model(**timeouts) for server in servers]
+        agents = [agent_on(model, models, random.Random(number), notice) for number, model in enumerate(models)]
         stack.callback(tracemalloc.stop)
         for number in range(ROUNDS):  # The agents stay open throughout, as in a service.
             if number == ROUNDS - 1:
@@ -140,5 +162,6 @@ async def test_no_wrong_answer_passes_and_nothing_piles_up(caplog):
         assert len(asyncio.all_tasks()) == 1 and not any(server.open for server in servers)
     print(dict(outcomes), dict(seen), "allocated blocks:", blocks, "bytes kept from the last round:", kept_bytes)
     assert outcomes.total() == RUNS and outcomes["COMPLETED"] > 0.7 * RUNS and outcomes["left"] > 0.05 * RUNS
+    assert seen["adaptations"] == 0
     assert outcomes["doomed"] > 0 and outcomes["unlucky"] <= RUNS / 1000
     assert blocks[-1] - blocks[1] < 5000 and kept_bytes < 2 * 2**20 and threads_outside_pools() <= threads
