@@ -4,18 +4,22 @@ import asyncio
 import datetime
 import gc
 import itertools
+import json
 import logging
 import os
 import random
+import re
 import sys
 import threading
 import tracemalloc
 from collections import Counter, deque
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 
-from agentrt import Agent, ModelError, StopCause
-from agentrt.events import RequestAdapted
+from agentrt import Agent, Conversation, Image, ModelError, StopCause
+from agentrt.events import HistoryCompacted, RequestAdapted
 from agentrt.testing import EventRecorder
+from tests.support.dialects import PNG
 from tests.support.runs import assert_valid
 from tests.support.server import Http, error, frame, sse
 from tests.support.strict import scenes
@@ -34,17 +38,32 @@ def is_doomed(job):
     return int(job) % 100 == 0
 
 
+@dataclass
+class Answer:
+    text: str
+
+
 def look(job: str) -> str:
     return f"RESULT {job}"
+
+
+def final_reply(asked, text):
+    if "final_answer" in asked.tools:
+        return asked.reply(calls=[(asked.call_id("final_answer", 2), "final_answer", {"text": text})])
+    if b"TYPED" in asked.seen.body:
+        return asked.reply(json.dumps({"text": text}))
+    return asked.reply(text)
 
 
 def host(tries, seen):
     """Calls a tool and then answers, both with the job's own name. One attempt in five fails."""
 
     def answer(asked):
-        job = asked.seen.body.partition(b"JOB-")[2].partition(b'"')[0].decode()
+        if summary := scenes.reply_to_compaction(asked):
+            return summary
+        job = re.search(rb"JOB-(\d+)", asked.seen.body)[1].decode()
         if f"RESULT {job}".encode() in asked.seen.body:
-            good = asked.reply(f"The answer to {job}.")
+            good = final_reply(asked, f"The answer to {job}.")
         else:
             good = asked.reply(calls=[(asked.call_id("look", 1), "look", {"job": job})])
         seen["attempts"] += 1
@@ -79,7 +98,7 @@ def agent_on(model, models, rng, subscriber):
     return Agent(
         model,
         tools=[look, *rng.sample(scenes.ODD_TOOLS, 1)],
-        config=scenes.random_settings(rng),
+        config={**scenes.random_settings(rng), "compact_at_tokens": 2000, "compact_keep_recent": 1},
         policy={"fallback": {"models": [rng.choice([other for other in models if other is not model])]}},
         instructions=lambda ctx: f"This is run {ctx.run_id}.",
         clock=lambda: FIRST_DAY + datetime.timedelta(days=next(days)),
@@ -87,18 +106,37 @@ def agent_on(model, models, rng, subscriber):
     )
 
 
+def random_run(job, rng):
+    """A prompt and its options. Some runs have an image, a typed answer, a wrap-up or a history to compact."""
+    prompt = [f"JOB-{job}"]
+    options = {}
+    kind = rng.choice(["image", "typed", "wrap-up", "history", *["plain"] * 20])
+    if kind == "image":
+        prompt.append(Image(PNG))
+    elif kind == "typed":
+        prompt.append("TYPED")
+        options["output_type"] = Answer
+    elif kind == "wrap-up":
+        options["config"] = {"max_turns": 1}
+    elif kind == "history":
+        earlier = [{"role": "user", "content": "Tell all."}, {"role": "assistant", "content": "A long story. " * 700}]
+        options["conversation"] = Conversation.from_messages(earlier)
+    return prompt, options
+
+
 async def one_run(agents, job):
     rng, events = random.Random(job), EventRecorder()
-    agent, leave_at = rng.choice(agents), rng.randrange(60)
+    agent, leave_at = rng.choice(agents), rng.randrange(80)
+    prompt, options = random_run(job, rng)
     try:
         if rng.random() < 0.3:
             with suppress(TimeoutError):
                 async with asyncio.timeout(rng.choice([1, None, None])) as patience:
-                    result = await agent.run(f"JOB-{job}")
+                    result = await agent.run(prompt, **options)
             if patience.expired():
                 return "left"
         else:
-            async with agent.stream(f"JOB-{job}") as run:
+            async with agent.stream(prompt, **options) as run:
                 async for event in run:
                     events(event)
                     if len(events.events) == leave_at:
@@ -113,9 +151,19 @@ async def one_run(agents, job):
         assert events.text == ""
         return "doomed" if is_doomed(job) else "unlucky"
     assert_valid((await result.conversation.transcript()).messages)
-    whole = {StopCause.COMPLETED: f"The answer to {job}.", StopCause.NO_OUTPUT: "", StopCause.TRUNCATED: None}
-    assert (result.output if result.has_output else None) == whole[result.stop_cause]
+    assert_right_output(result, job, options)
     return result.stop_cause.name
+
+
+def assert_right_output(result, job, options):
+    output = result.output if result.has_output else None
+    right = f"The answer to {job}."
+    expected = {StopCause.COMPLETED: [right], StopCause.NO_OUTPUT: [""], StopCause.TRUNCATED: [None]}
+    if "output_type" in options:
+        expected |= {StopCause.COMPLETED: [Answer(right)], StopCause.NO_OUTPUT: [None]}
+    if "config" in options:
+        expected[StopCause.MAX_TURNS] = [right, None]  # A fault may take the wrap-up's one reply.
+    assert output in expected[result.stop_cause]
 
 
 def threads_outside_pools():
@@ -127,8 +175,8 @@ async def test_no_wrong_answer_passes_and_nothing_piles_up(caplog):
     tries, seen, outcomes, blocks, threads = Counter(), Counter(), Counter(), [], threads_outside_pools()
 
     def notice(event):
-        if isinstance(event, RequestAdapted):
-            seen["adaptations"] += 1
+        if isinstance(event, RequestAdapted | HistoryCompacted):
+            seen[type(event).__name__] += 1
 
     async def work(jobs):
         for job in jobs:
@@ -162,6 +210,8 @@ async def test_no_wrong_answer_passes_and_nothing_piles_up(caplog):
         assert len(asyncio.all_tasks()) == 1 and not any(server.open for server in servers)
     print(dict(outcomes), dict(seen), "allocated blocks:", blocks, "bytes kept from the last round:", kept_bytes)
     assert outcomes.total() == RUNS and outcomes["COMPLETED"] > 0.7 * RUNS and outcomes["left"] > 0.05 * RUNS
-    assert seen["adaptations"] == 0
+    assert seen["RequestAdapted"] == 0
+    assert seen["HistoryCompacted"] > 0
+    assert outcomes["MAX_TURNS"] > 0
     assert outcomes["doomed"] > 0 and outcomes["unlucky"] <= RUNS / 1000
     assert blocks[-1] - blocks[1] < 5000 and kept_bytes < 2 * 2**20 and threads_outside_pools() <= threads

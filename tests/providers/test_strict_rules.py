@@ -260,6 +260,8 @@ def gemini_result(**fields):
 
 RESULT = said("user", gemini_result())
 IMAGE = {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}
+AS_JSON = {"responseMimeType": "application/json"}
+TITLED_REFERENCE = closed(parent={"$ref": "#", "title": "Parent"})
 GEMINI = {
     "path": replace(gemini("3.8-flash"), host="vertex"),
     "fields": gemini("3.8-flash", generationConfig={"maxTokens": 100}),
@@ -271,9 +273,8 @@ GEMINI = {
     "tool_names": gemini("3.8-flash", tools=declarations(name="3d")),
     "tool_schemas": gemini("3.8-flash", tools=declarations(closed(root=NODE))),
     "schema_needs_a_media_type": gemini("3.8-flash", generationConfig={"responseJsonSchema": PLAIN}),
-    "json_beside_tools": gemini(
-        "2.5-pro", tools=declarations(), generationConfig={"responseMimeType": "application/json"}
-    ),
+    "references_stand_alone": gemini("3.8-flash", generationConfig={**AS_JSON, "responseJsonSchema": TITLED_REFERENCE}),
+    "json_beside_tools": gemini("2.5-pro", tools=declarations(), generationConfig=AS_JSON),
     "empty_content": gemini("3.8-flash", said("user")),
     "files_have_a_type": gemini("3.8-flash", said("user", {"fileData": {"fileUri": "https://example.com/photo"}})),
     "media_inside_a_result": gemini("2.5-pro", gemini_call(), said("user", gemini_result(parts=[IMAGE]))),

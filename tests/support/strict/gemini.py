@@ -97,6 +97,9 @@ def can_think(request):
 
 
 def thinks(request):
+    """Whether the reply is signed. From Gemini 3 it is, however little the model is told to think."""
+    if not is_before_gemini_3(request):
+        return True
     return can_think(request) and thinking(request).get("thinkingBudget") != 0
 
 
@@ -184,7 +187,7 @@ def tool_names(request):
     return None
 
 
-@rule(TYPES_SOURCE)
+@rule(TYPES_SOURCE + ", google-gemini/gemini-cli#13326")
 def tool_schemas(request):
     for function in functions(request):
         schema = function.get("parametersJsonSchema")
@@ -204,6 +207,15 @@ def schema_needs_a_media_type(request):
     return None
 
 
+@rule(TYPES_SOURCE + ", anomalyco/opencode#12295")
+def references_stand_alone(request):
+    for _, node in schemas.walk(config(request).get("responseJsonSchema")):
+        others = {keyword for keyword in node if not keyword.startswith("$")}
+        if "$ref" in node and others - {"description", "default"}:
+            return f"$ref '{node['$ref']}' was set alongside unsupported fields."
+    return None
+
+
 @rule(MODELS_SOURCE + ", vercel/ai#16540")
 def json_beside_tools(request):
     if not functions(request) or config(request).get("responseMimeType") != "application/json":
@@ -218,7 +230,7 @@ def json_beside_tools(request):
 # Contents
 
 
-@rule(TYPES_SOURCE)
+@rule("vercel/ai#3775, aaif-goose/goose#1458")
 def empty_content(request):
     if not all(content.get("parts") for content in contents(request)):
         return "contents.parts must not be empty."

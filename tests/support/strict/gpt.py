@@ -50,6 +50,7 @@ _MODELS = {
     "gpt-5-chat": Gpt((), "none", 16_384),
     "gpt-4.1": Gpt((), "none", 32_768),
     "gpt-4o": Gpt((), "none", 16_384),
+    "gpt-3.5": Gpt((), "none", 4096),
     "gpt-oss": Gpt(_BASIC),
     "o1": _O_SERIES,
     "o3": _O_SERIES,

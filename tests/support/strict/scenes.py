@@ -158,6 +158,15 @@ def example(node, root):
     return 1 if schemas.has_type(node, "integer") else "x"
 
 
+def reply_to_compaction(asked):
+    """`None` for a request that is not one of a compaction's own."""
+    if b"You summarise an agent's conversation" in asked.seen.body:
+        return asked.reply("The user asked, and tools were called.")
+    if b"You check a summary" in asked.seen.body:
+        return asked.reply("NONE")
+    return None
+
+
 class Actor:
     """Plays the model on any host: it calls tools for some turns, and then answers."""
 
@@ -174,10 +183,8 @@ class Actor:
         self.favourite = self.rng.random()  # Coming back to one call earns a note about repeating it.
 
     def __call__(self, asked):
-        if b"You summarise an agent's conversation" in asked.seen.body:
-            return asked.reply("The user asked, and tools were called.")
-        if b"You check a summary" in asked.seen.body:
-            return asked.reply("NONE")
+        if summary := reply_to_compaction(asked):
+            return summary
         names = [name for name in asked.tools if name != "final_answer"]
         if names and self.turns_left:
             self.turns_left -= 1
