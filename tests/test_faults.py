@@ -4,7 +4,7 @@ import asyncio
 import datetime
 import random
 import re
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import pytest
@@ -45,10 +45,11 @@ def faulty(rng):
         good = asked.reply(ANSWER)
         body = b"".join(good.chunks)
         head = body[: rng.randrange(len(body))]
+        same_id = asked.call_id("echo", 1)
         return rng.choice(
             [
                 good,
-                asked.reply(calls=[("a", "echo", {"value": "x"}), ("a", "nope", {})]),
+                asked.reply(calls=[(same_id, "echo", {"value": "x"}), (same_id, "nope", {})]),
                 error(429, headers={"retry-after": rng.choice(["1", "90", "soon"])}),
                 error(rng.choice([500, 503, 401])),
                 Http([head], content_type=good.content_type, drop=rng.random() < 0.5),
@@ -67,7 +68,6 @@ async def test_the_guarantees_hold_under_random_faults(seed):
     rng = random.Random(seed)
     most = rng.randrange(1, 12)
     stop_at = rng.randrange(40)
-    config = scenes.random_settings(rng)
     first = StrictServer(MODELS[seed % len(MODELS)], faulty(rng))
     second = StrictServer(rng.choice(MODELS), faulty(rng))
     async with first, second:
@@ -77,7 +77,9 @@ async def test_the_guarantees_hold_under_random_faults(seed):
             limits={"max_model_calls": most}, retry={"max_attempts": 2}, fallback=FallbackPolicy([spare])
         )
         seen = EventRecorder()
-        async with Agent(main, tools=[echo], config=config, policy=policy, cache=MemoryCache()).stream("go") as run:
+        settings = partial(scenes.random_settings, rng)
+        agent = scenes.agent_with(settings, main, tools=[echo], policy=policy, cache=MemoryCache())
+        async with agent.stream("go") as run:
             async for event in run:
                 seen(event)
                 if len(seen.events) == stop_at:
@@ -114,10 +116,10 @@ async def test_no_host_refuses_any_request_of_a_long_conversation(seed):
             now += datetime.timedelta(days=rng.choice([0, 1]))
             output_type = rng.choice([None, rng.choice(list(scenes.OUTPUTS))])
             actor.begin_run(output_type)
-            agent = Agent(
+            agent = scenes.agent_with(
+                partial(scenes.random_config, rng),
                 main,
                 tools=scenes.random_tools(rng),
-                config=scenes.random_config(rng),
                 policy=policy,
                 instructions=rng.choice([None, "The cart is empty.", "The cart is full."]),
                 output_type=output_type,

@@ -16,7 +16,7 @@ from collections import Counter, deque
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
-from agentrt import Agent, Conversation, Image, ModelError, StopCause
+from agentrt import Conversation, Image, ModelError, StopCause
 from agentrt.events import HistoryCompacted, RequestAdapted
 from agentrt.testing import EventRecorder
 from tests.support.dialects import PNG
@@ -95,10 +95,10 @@ def host(tries, seen):
 def agent_on(model, models, rng, subscriber):
     """An agent with settings of its own and any other model as its fallback. Its day changes with every run."""
     days = itertools.count()
-    return Agent(
+    return scenes.agent_with(
+        lambda: {**scenes.random_settings(rng), "compact_at_tokens": 2000, "compact_keep_recent": 1},
         model,
         tools=[look, *rng.sample(scenes.ODD_TOOLS, 1)],
-        config={**scenes.random_settings(rng), "compact_at_tokens": 2000, "compact_keep_recent": 1},
         policy={"fallback": {"models": [rng.choice([other for other in models if other is not model])]}},
         instructions=lambda ctx: f"This is run {ctx.run_id}.",
         clock=lambda: FIRST_DAY + datetime.timedelta(days=next(days)),

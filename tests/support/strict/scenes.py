@@ -2,11 +2,12 @@
 
 import dataclasses
 import json
+from contextlib import suppress
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from agentrt import PDF, Effort, Image, Tool
+from agentrt import PDF, Agent, ConfigError, Effort, Image, Tool
 from tests.support.dialects import PDF_BYTES, PNG
 from tests.support.server import error
 from tests.support.strict import schemas
@@ -29,6 +30,14 @@ def random_config(rng):
         "compact_at_tokens": rng.choice([None, 1000]),
         "compact_keep_recent": rng.choice([0, 1, 2]),
     }
+
+
+def agent_with(draw_config, model, **options):
+    """An agent with the first settings drawn that its models take. The others are a `ConfigError`, as they may be."""
+    for _ in range(50):
+        with suppress(ConfigError):
+            return Agent(model, config=draw_config(), **options)
+    return Agent(model, **options)
 
 
 # Tools
@@ -154,7 +163,7 @@ def example(node, root):
     if "anyOf" in node:
         return example(node["anyOf"][0], root)
     if schemas.has_type(node, "array"):
-        return [example(member, root) for member in node.get("prefixItems", ())]
+        return []
     return 1 if schemas.has_type(node, "integer") else "x"
 
 
@@ -206,10 +215,15 @@ class Actor:
         if self.output_type is None:
             return asked.reply("The answer.")
         if "final_answer" in asked.tools:
-            return asked.reply(calls=[self._call(asked, "final_answer")])
-        schema = asked.output_schema
-        value = OUTPUTS[self.output_type] if schema is None else example(schema, schema)
-        return asked.reply(json.dumps(value))
+            self.calls_made += 1
+            call_id = asked.call_id("final_answer", self.calls_made)
+            return asked.reply(calls=[(call_id, "final_answer", self._value(asked.tools["final_answer"]))])
+        return asked.reply(json.dumps(self._value(asked.output_schema or {})))
+
+    def _value(self, schema):
+        value = OUTPUTS[self.output_type]
+        is_wrapped = list(schema.get("properties", ())) == ["value"]
+        return {"value": value} if is_wrapped else value
 
 
 def sometimes_down(answer, rng, chance):

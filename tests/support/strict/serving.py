@@ -1,8 +1,10 @@
 """A strict host on a loopback port, and replies as that host would write them."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
+from unittest import mock
 
 from agentrt import providers
 from tests.support import dialects, strict
@@ -22,8 +24,10 @@ _BASE_PATHS = {
     "google": "/v1beta",
     "groq": "/openai/v1",
     "openrouter": "/api/v1",
-    "vertex": "/v1/projects/demo/locations/global",
+    "vertex": "",
 }
+"""The clouds are given a bare server, so the path that they check is all agentrt's own work."""
+_ACCOUNTS = {"AWS_REGION": "us-east-1", "GOOGLE_CLOUD_PROJECT": "demo"}
 _REASONING_FIELDS = {"deepseek": "reasoning_content", "vllm": "reasoning_content", "llamacpp": "reasoning_content"}
 
 
@@ -53,9 +57,10 @@ class StrictServer(Server):
         if (self.host, self.dialect) == ("google", "chat"):
             base_path += "/openai"
         options |= {"base_url": f"http://127.0.0.1:{self.port}{base_path}", "api_key": "key"}
-        if self.dialect is None:
-            return providers.model(self.spec, **options)
-        return CLASSES[self.dialect](self.name, host=self.host, **options)
+        with mock.patch.dict(os.environ, _ACCOUNTS):
+            if self.dialect is None:
+                return providers.model(self.spec, **options)
+            return CLASSES[self.dialect](self.name, host=self.host, **options)
 
     async def __aexit__(self, *exception):
         await super().__aexit__(*exception)
@@ -125,7 +130,7 @@ class Asked:
 
     def call_id(self, name, number):
         """An id in this host's style. Some styles are illegal on other hosts, and some repeat."""
-        if self.request.host == "mistral":
+        if self.request.host == "mistral" or chat.is_mistral(self.request):
             return f"call{number:05}"
         if self.request.host == "bedrock" and self.dialect == "responses":
             return "call_0"
