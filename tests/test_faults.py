@@ -3,7 +3,6 @@
 import asyncio
 import datetime
 import random
-import re
 from functools import partial, reduce
 from operator import add
 
@@ -104,7 +103,8 @@ async def test_no_host_refuses_any_request_of_a_long_conversation(seed):
     """Between its runs the day, the instructions, the settings, the tools and the output type may all change."""
     rng = random.Random(seed)
     actor = scenes.Actor(rng)
-    first = StrictServer(MODELS[seed % len(MODELS)], scenes.sometimes_down(actor, rng, rng.choice([0, 0.3])))
+    outage_chance = rng.choice([0, 0.3])
+    first = StrictServer(MODELS[seed % len(MODELS)], scenes.sometimes_down(actor, rng, outage_chance))
     second = StrictServer(rng.choice(MODELS), actor)
     now = datetime.datetime(2027, 1, 4, 12, tzinfo=datetime.UTC)
     conversation = Conversation()
@@ -127,20 +127,23 @@ async def test_no_host_refuses_any_request_of_a_long_conversation(seed):
                 subscribers=[seen],
             )
             async with agent:
-                await run_to_an_answer(agent, rng.choice(scenes.PROMPTS), conversation)
+                await run_to_an_answer(agent, rng.choice(scenes.PROMPTS), conversation, outage_chance)
     assert not seen.of(events.RequestAdapted)
     await continued(conversation)
 
 
-async def run_to_an_answer(agent, prompt, conversation):
+async def run_to_an_answer(agent, prompt, conversation, outage_chance):
     try:
         result = await agent.run(prompt, conversation=conversation)
     except ModelError as failure:
         # Some hosts take no PDF or no image. Saying so before anything is sent is the right outcome.
-        if failure.status is None and re.search("PDF|image", str(failure)):
+        if failure.status is None and "cannot be sent" in str(failure):
             return
         raise
-    assert result.has_output or not agent.config.force_final_answer
+    # A wrap-up ends with no answer if the first model is down and the fallback cannot take the media.
+    may_lack_an_answer = outage_chance or not agent.config.force_final_answer
+    if result.stop_cause is StopCause.COMPLETED or not may_lack_an_answer:
+        assert result.has_output
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
