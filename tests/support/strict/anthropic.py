@@ -175,7 +175,7 @@ def fields(request):
 # Settings
 
 
-@rule(MODELS_SOURCE)
+@rule(MODELS_SOURCE + ", litellm/model_prices_and_context_window_backup.json")
 def cap_size(request):
     cap = request.body["max_tokens"]
     if cap > facts(request).most_output:
