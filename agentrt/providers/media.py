@@ -6,7 +6,7 @@ import base64
 from typing import NoReturn
 
 from agentrt.core.errors import ModelError
-from agentrt.core.media import Media
+from agentrt.core.media import Image, Media
 from agentrt.providers.history import Target
 
 _COMMON_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
@@ -17,7 +17,9 @@ def refuse(target: Target, what: str) -> NoReturn:
 
 
 def check_common(media: Media, target: Target) -> None:
-    """Refuse what only Gemini takes."""
+    """Refuse an image for a model that reads only text, and what only Gemini takes."""
+    if isinstance(media, Image) and not target.profile.images:
+        refuse(target, "an image")
     if media.url is not None and media.url.lower().startswith("gs:"):
         refuse(target, "a gs:// URL")
     if media.data is not None and media.media_type not in _COMMON_TYPES:

@@ -109,6 +109,8 @@ class Profile(Settings):
     # The form of a request
     pdf: PdfForm = _choice(PdfForm, "file")
     """How Chat Completions takes a PDF."""
+    images: bool = setting(flag, True)
+    """It takes images."""
     cache_marks: bool = setting(flag, False)
     """It takes Anthropic's `cache_control`."""
     short_ids: bool = setting(flag, False)

@@ -88,6 +88,8 @@ _GROQ = "pydantic-ai-slim 2.85 profiles/groq.py; groq 1.7"
 _MISTRAL = "pydantic-ai-slim 2.85 providers/mistral.py; mistralai 3.14"
 _CEREBRAS = "pydantic-ai-slim 2.85 providers/cerebras.py"
 _MANTLE = "pydantic-ai-slim 2.85 providers/bedrock_mantle.py; anthropic 2.25"
+_AZURE = "pydantic-ai-slim 2.85 providers/azure.py"
+_OPENROUTER = "pydantic-ai-slim 2.85 providers/openrouter.py"
 _RECORDED = "requests and replies recorded by the contributors to Pydantic AI"
 _LIVE = "llama-server 9222 and Ollama 0.24"
 
@@ -124,6 +126,12 @@ _CLAUDE_4_7 = "claude-opus-4-7 claude-opus-4-8"
 _CLAUDE_4_6 = "claude-opus-4-6 claude-sonnet-4-6"
 _CLAUDE_4_5 = "claude-opus-4-5 claude-sonnet-4-5 claude-haiku-4-5"
 _CLAUDE_4 = "claude-3* claude-4* claude-opus-4 claude-opus-4-0 claude-opus-4-1 claude-sonnet-4 claude-sonnet-4-0"
+_MISTRAL_FAMILY = "mistral* ministral* magistral* codestral* devstral*"
+_ALWAYS_THINK_ON_OPENROUTER = """
+    claude-sonnet-5-5 gpt-5.2-codex gpt-6.1-terra-pro gpt-astra-latest gpt-sol-latest grok-latest
+    glm-5.3 glm-latest glm-flash-latest minimax-m2* minimax-m3.1 kimi-k2-thinking kimi-k2.7-code deepseek-r1*
+    qwen3.8-max qwen3-235b-a22b-thinking qwen3-next-80b-a3b-thinking muse-* step-3* step-5* sonar-reasoning-pro
+"""
 _GEMINI_2 = "gemini-1* gemini-2*"
 
 ROWS = (
@@ -134,7 +142,7 @@ ROWS = (
     Row("openai 3.77", hosts=("openai", "azure"), max_tokens_field="max_completion_tokens", **_VENDOR),
     Row("openai 3.77", hosts=("openai", "azure"), schema_rules="openai", priority_price=2, flex_price=0.5),
     Row("openai 3.77", hosts=("openai",), dialect="responses"),
-    Row("pydantic-ai-slim 2.85 providers/azure.py", hosts=("azure",), pdf="never", think_tags="paired"),
+    Row(_AZURE, hosts=("azure",), pdf="never", think_tags="paired"),
     Row("anthropic 2.25", hosts=("anthropic",), dialect="anthropic", **_VENDOR),
     Row(_GEMINI, hosts=("google", "vertex"), dialect="gemini", priority_price=1.8, flex_price=0.5),
     Row(_GEMINI, hosts=("google", "vertex"), reads_schema=True, disables_tools=True, forced_calls="honoured"),
@@ -170,7 +178,7 @@ ROWS = (
     _gpt("gpt-4o", context_window=128_000, most_output_tokens=16_384),
     _gpt("gpt-4.1", context_window=1_000_000, most_output_tokens=32_768),
     _gpt("gpt-3* gpt-4 gpt-4o-2024-05-13", formats="never", strict_tools=False),
-    _gpt("gpt-5 gpt-5.1 gpt-5.2 gpt-5.3 o1 o3 o4", chat_tools="always"),
+    _gpt("gpt-5 gpt-5.1 gpt-5.2 gpt-5.3 gpt-5.5 o1 o3 o4", chat_tools="always"),
     Row(_OPENAI, models=_GPT, hosts=("azure", "bedrock"), dialect="responses"),
     # Claude
     _claude("claude-*", thinks="always", efforts=_TO_MAX, thinking_budget=False, stale_thinking="dropped"),
@@ -190,7 +198,10 @@ ROWS = (
     _claude(f"{_CLAUDE_4_5} {_CLAUDE_4}", thinking_budget=True, efforts=(), context_window=200_000),
     _claude(_CLAUDE_4_5, most_output_tokens=64_000),
     _claude("claude-opus-4-5", efforts=_TO_HIGH),
-    _claude(_CLAUDE_4, most_output_tokens=None, formats="never", strict_tools=False),
+    _claude(_CLAUDE_4, most_output_tokens=32_000, formats="never", strict_tools=False),
+    _claude("claude-sonnet-4 claude-sonnet-4-0 claude-3-7*", most_output_tokens=64_000),
+    _claude("claude-3-5*", most_output_tokens=8192, thinks="never"),
+    _claude("claude-3-haiku claude-3-opus", most_output_tokens=4096, thinks="never"),
     Row(_MANTLE, models="claude-*", hosts=("bedrock", "vertex"), dialect="anthropic", priority_price=1, flex_price=1),
     Row("anthropic 2.25", hosts=("vertex",), in_dialect="anthropic", vertex_version="vertex-2023-10-16"),
     Row(_RECORDED, models="anthropic/*", hosts=("openrouter",), cache_marks=True),
@@ -220,6 +231,9 @@ ROWS = (
         _MISTRAL, models="codestral* ministral* devstral* pixtral* voxtral* open-*", hosts=("mistral",), thinks="never"
     ),
     Row(_MISTRAL, models="mistral-large-2* mistral-medium-25* mistral-small-25*", hosts=("mistral",), thinks="never"),
+    Row(_MISTRAL, models="codestral* mistral-code* voxtral* zai-glm-5* glm-5*", hosts=("mistral",), images=False),
+    Row(_MISTRAL, models=_MISTRAL_FAMILY, hosts=("azure", "vllm"), short_ids=True, user_after_tool=False),
+    Row(_AZURE, models=_MISTRAL_FAMILY, hosts=("azure",), max_tokens_field="max_tokens"),
     # Open models
     Row(_GROQ, models="gpt-oss*", thinks="always", efforts=_TO_HIGH, think_tags="paired"),
     Row(_GROQ, models="gpt-oss* qwen3.6* qwen3.8*", hosts=("groq",), formats="alone"),
@@ -229,6 +243,7 @@ ROWS = (
     Row(_CEREBRAS, models="kimi-k3* zai-glm-5.3", hosts=("cerebras",), thinks="always", efforts=("low", "high", "max")),
     Row(_CEREBRAS, models="qwen-3.8* zai-glm-4*", hosts=("cerebras",), thinks="by_default"),
     Row("their chat templates", models="deepseek-r1* qwq* qwen3* qwen-3* glm-* minimax-m* kimi-k*", think_tags="lone"),
+    Row(_OPENROUTER, models=_ALWAYS_THINK_ON_OPENROUTER, hosts=("openrouter",), thinks="always"),
     # Gateways translate or drop what their model lacks, and none is known to pass strict tools on.
     Row(_RECORDED, hosts=("openrouter", None), temperature="always", chat_tools="always", strict_tools=False),
     Row(_RECORDED, hosts=("openrouter", None), in_dialect="chat", max_tokens_field="max_tokens", disables_tools=False),

@@ -31,7 +31,7 @@ def test_every_row_of_the_profile_table_is_matched_by_a_listed_model():
     unmatched = list(profiles.ROWS)
     for host, name, dialect in map(split, MODELS):
         dialect = profiles.profile_for(host, name, dialect, {}).dialect
-        unmatched = [row for row in unmatched if not row.matches(host, profiles.bare_name(name), dialect)]
+        unmatched = [row for row in unmatched if not row.matches(host, profiles.spellings(name), dialect)]
     assert [vars(row) for row in unmatched] == []
 
 

@@ -60,7 +60,9 @@ def _thinking(reasoning: Reasoning, profile: Profile) -> Json:
         return {"thinkingBudget": 0}
     config: Json = {"includeThoughts": True} if reasoning.thinking and profile.summarises_reasoning else {}
     if reasoning.effort is None:
-        return {**config, "thinkingBudget": -1} if reasoning.thinking else config
+        if not reasoning.thinking or profile.thinks != "on_request":
+            return config
+        return {**config, "thinkingBudget": -1}
     if profile.thinking_budget:
         return {**config, "thinkingBudget": _BUDGETS[reasoning.effort]}
     return {**config, "thinkingLevel": reasoning.effort.upper()}

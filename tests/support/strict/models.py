@@ -11,7 +11,7 @@ _BY_HOST = {
     "anthropic": """
         claude-sonnet-5-6 claude-opus-5-6 claude-sonnet-5-5 claude-opus-5-5 claude-haiku-5-5 claude-fable-5-2
         claude-fable-5 claude-opus-5 claude-sonnet-5 claude-opus-4-8 claude-sonnet-4-6 claude-opus-4-5
-        claude-haiku-4-5 claude-sonnet-4-0
+        claude-haiku-4-5 claude-sonnet-4-0 claude-3-5-haiku-latest claude-3-haiku-20240307
     """,
     "google": """
         gemini-helium gemini-4-neon gemini-4-argon gemini-3.8-flash gemini-3.5-flash-lite gemini-3.1-pro-preview
