@@ -30,7 +30,9 @@ def keywords_and_servers(path: Path, given: Mapping[str, Any]) -> tuple[dict[str
     """The same keywords, and the `[mcp.NAME]` tables as they were written."""
     data = read_settings(path)
     with naming(path):
-        check_keys("the file", data, KEYS, "Settings go under [config] or [policy].")
+        check_keys(
+            "the file", data, KEYS, "Settings go under [config] or [policy], and a model's options under [model]."
+        )
         servers = checked("mcp", optional(instance(dict, "tables named [mcp.NAME]")), data.pop("mcp", None))
         keywords = {**data, "config": anchored(data.get("config"), path), **given}
         for key, kind in (("config", AgentConfig), ("policy", RunPolicy)):

@@ -212,6 +212,8 @@ class HistoryCompacted(BaseEvent):
     kept_turns: int
     regenerated: bool
     summary: str | None = _payload("model_io")
+    lasting: bool = True
+    """False if it held for one request only, to fit a fallback."""
 
 
 @frozen(slots=False)

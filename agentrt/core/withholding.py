@@ -13,7 +13,6 @@ from attrs import evolve
 from agentrt.core.entries import RunEnd
 from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.render import clip
-from agentrt.core.usage import BYTES_PER_TOKEN
 
 Unanswered: TypeAlias = UserMessage | ToolResult | Note
 Reason: TypeAlias = Literal["media", "length", "content", "guard"]
@@ -46,8 +45,6 @@ def withhold(
         kept = [message for message in unanswered if id(message) not in own]
     elif reason == "media":
         kept = [_without_media(message) for message in unanswered]
-    elif reason == "length" and 2 * _size(unanswered) < _size(prompt):
-        kept = unanswered  # It is the history that is too long.
     else:
         kept = _less(unanswered, own, refusals)
     unchanged = {id(message) for message in kept}
@@ -76,11 +73,3 @@ def _shortened(message: Unanswered) -> Unanswered:
     if len(message.text) <= _LONGEST_TEXT:
         return message
     return evolve(message, content=clip(message.text, _LONGEST_TEXT // 2))
-
-
-def _size(messages: Sequence[Message]) -> int:
-    """In characters, with media counted as the text that would cost as much."""
-    media = [part for message in messages if not isinstance(message, Response) for part in message.media]
-    return (
-        sum(len(message.text) for message in messages) + sum(part.estimated_tokens for part in media) * BYTES_PER_TOKEN
-    )

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
-
 from attrs import evolve
 
 from agentrt.core.context import CallNext, RunContext
 from agentrt.core.errors import ModelError
 from agentrt.core.events import ReplyReissued
 from agentrt.core.fields import checked, integer
-from agentrt.core.jsonio import loads_exact
 from agentrt.core.messages import Note, Response
 from agentrt.core.request import Request
 from agentrt.core.schema.validate import Invalid
+from agentrt.middleware.written_calls import called_names
 
 _AGAIN = "Make the call again as a real tool call, with valid JSON arguments, or answer without it."
 _NO_TOOLS = "No tool can be used now. Answer in words."
@@ -22,18 +20,6 @@ _WRITTEN = (
 )
 _MISSING = "Your reply announced a tool call and held none."
 _LONGEST_REASON = 600
-
-# What chat templates put round a call. One of these may follow some words, but it must start a line.
-_MARKER = (
-    r"(?m)^\s*(<tool_call>|<function[=_ ]|<invoke |<minimax:tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call"
-    r"|<\uff5c(tool.calls?.begin|DSML)|<\|(start\|>assistant<\|)?channel\|>commentary to=|to=functions\.)"
-)
-_FENCED = r"(?s)```.*?(```|\Z)"
-_ONE_FENCE = r"(?s)```\w*\s*(.*?)\s*```"
-_PYTHON_CALL = r"(?s)\[?(?:print\()?(?:\w+\.)?([\w-]+)\((?:\w+ ?=.*|\{.*\})?\)+\]?"
-_NAME_KEYS = ("name", "function", "tool", "tool_name")
-_ARGUMENT_KEYS = {"arguments", "parameters", "args", "input"}
-_CALL_KEYS = {*_NAME_KEYS, *_ARGUMENT_KEYS, "type", "id"}
 
 
 class BadCallRecovery:
@@ -69,7 +55,7 @@ class BadCallRecovery:
 
 
 async def _is_written_call(text: str, request: Request) -> bool:
-    names = _called_names(text.strip())
+    names = called_names(text)
     if not names or not any(tool.name in names for tool in request.tools):
         return False
     if request.response_format is None or request.response_format.kind == "text":
@@ -79,33 +65,3 @@ async def _is_written_call(text: str, request: Request) -> bool:
     except Invalid:
         return True
     return False  # The answer's own type looks like a call.
-
-
-def _called_names(text: str) -> set[str]:
-    """The names that the text may be calling. Empty for text that does not look like a call."""
-    if "<" in text or "[TOOL_" in text or "to=" in text:
-        outside_fences = re.sub(_FENCED, "", text)
-        if marker := re.search(_MARKER, outside_fences):
-            after = outside_fences[marker.start() :]
-            return {*re.findall(r"[\w-]+", after), *re.findall(r"[\w.-]+", after)}
-    if text.startswith("```") and (fenced := re.fullmatch(_ONE_FENCE, text)):
-        text = fenced[1]
-    if text.endswith((")", ")]")) and (call := re.fullmatch(_PYTHON_CALL, text)):
-        return {call[1]}
-    if not text.startswith(("{", "[")):
-        return set()
-    try:
-        value = loads_exact(text)
-    except ValueError:
-        return set()
-    if isinstance(value, dict):
-        value = value.get("tool_calls") if value.keys() == {"tool_calls"} else [value]
-    return {name for item in value if (name := _called_name(item))} if isinstance(value, list) else set()
-
-
-def _called_name(call: object) -> str | None:
-    if isinstance(call, dict) and isinstance(call.get("function"), dict):
-        call = call["function"]
-    if not isinstance(call, dict) or not call.keys() <= _CALL_KEYS or not call.keys() & _ARGUMENT_KEYS:
-        return None
-    return next((call[key].removeprefix("functions.") for key in _NAME_KEYS if isinstance(call.get(key), str)), None)

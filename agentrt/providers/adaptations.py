@@ -68,6 +68,7 @@ def _earlier_reasoning(refusal: Refusal) -> Iterator[Adaptation]:
     stale = refusal.profile.stale_thinking
     if refusal.says(
         r"signature.{0,20}thinking|thinking.{0,40}blocks?.{0,80}(modified|bound)|encrypted.content.+(verif|decrypt)"
+        r"|invalid.{0,20}redacted_thinking|(corrupted|invalid) thought.signature|thought.signature is not valid"
     ):
         if stale == "accepted" and refusal.says("bound to"):
             yield _change("thinking.block_binding", stale_thinking="dropped")
@@ -107,6 +108,8 @@ def _reasoning_extras(refusal: Refusal) -> Iterator[Adaptation]:
 
 def _thinking(refusal: Refusal) -> Iterator[Adaptation]:
     if not refusal.says(r"thinking|reasoning|effort|budget|'(none|minimal|low|medium|high|xhigh|max)'"):
+        return
+    if refusal.says(r"\btools\b"):  # The model has this reasoning, though not beside tools. Others may use it.
         return
     profile = refusal.profile
     reasoning = reasoning_for(refusal.request, profile)
@@ -151,7 +154,7 @@ def _schemas(refusal: Refusal) -> Iterator[Adaptation]:
             yield _change("strict", strict_formats=False)
         if not of_format:
             yield _change("schema", schema_rules="plain", strict_tools=False)
-    if of_format or refusal.says(r"json mode|structured output"):
+    if of_format or refusal.says(r"json mode|structured.output|too many states"):
         if profile.formats == "with_tools":
             yield _change("response_format", formats="alone")
         yield _change("response_format", formats="never")
@@ -171,7 +174,9 @@ def _forms(refusal: Refusal) -> Iterator[Adaptation]:
         yield _change("stream_options", asks_for_usage=False)
     elif refusal.says(r"stream.? must be|must (be )?(set )?stream|only supports? stream|streaming is required"):
         yield _change("stream", stream=True)
-    elif refusal.says(r"verified to stream|does not support .?stream|stream(ing)?.? is not supported|'stream'"):
+    elif refusal.says(
+        r"verified to stream|does not support .?stream|stream(ing)?.? is not supported|unsupported \w+: 'stream'"
+    ):
         yield _change("stream", stream=False)
     if refusal.says("cache_control"):
         yield _change("cache_control", cache_marks=False)

@@ -49,6 +49,8 @@ class AWSAuth(_CloudAuth):
 
     def __init__(self, region: str, credentials: Any = None) -> None:
         _require("botocore", "bedrock", "set AWS_BEARER_TOKEN_BEDROCK")
+        if not isinstance(region, str) or not (credentials is None or hasattr(credentials, "get_frozen_credentials")):
+            raise ConfigError("AWSAuth takes a region, and then optionally botocore's Credentials")
         super().__init__(credentials)
         self._region = region
 
@@ -83,6 +85,8 @@ class GoogleAuth(_CloudAuth):
 
     def __init__(self, credentials: Any = None) -> None:
         _require("google.auth", "vertex", "pass a token as api_key=")
+        if not (credentials is None or hasattr(credentials, "refresh")):
+            raise ConfigError("GoogleAuth takes google-auth's Credentials; a token goes in the model's api_key=")
         super().__init__(credentials)
 
     def _headers_for(self, request: httpx.Request) -> dict[str, str]:

@@ -53,7 +53,7 @@ def reported_cost(usage: Json) -> float | None:
     if "cost_in_usd_ticks" in usage:  # xAI
         ticks = dollars(usage["cost_in_usd_ticks"])
         return None if ticks is None else ticks / _TICKS_A_DOLLAR
-    billed = usage.get("cost")
+    billed = usage.get("cost", usage.get("estimated_cost"))  # The second is DeepInfra's.
     cost = dollars(billed.get("total_cost") if isinstance(billed, dict) else billed)
     if cost is not None and usage.get("is_byok") is True:  # OpenRouter billed only its fee, and the vendor the rest.
         details = usage.get("cost_details")

@@ -157,8 +157,9 @@ class Decoder(ABC):
 
     def reasoning(self, piece: str) -> None:
         """Take reasoning that came in a field of its own. The host has then left none in the text."""
-        if self._splitter is not None:
+        if self._splitter is not None and self._splitter.tags is None:
             self._splitter.lone = False
+            self._split(self._splitter, self._splitter.flush())
         self.content_size += len(piece)
         self._add_reasoning(piece)
 
@@ -238,7 +239,7 @@ class Decoder(ABC):
     def response(self, request_id: str | None, cost_usd: float | None) -> Response:
         """The reply, once it has ended. The arguments are what the headers said."""
         if self._splitter is not None:
-            self._split(self._splitter, self._splitter.flush())
+            self._end_tags(self._splitter)
         self.conclude()
         self._end_text()
         calls = tuple([self._call(part) for part in self.calls])
@@ -257,6 +258,17 @@ class Decoder(ABC):
         return Response(
             text, reasoning, calls, finish, self.usage, model, request_id, echo, self.paused, cost_usd=cost_usd
         )
+
+    def _end_tags(self, splitter: ThinkSplitter) -> None:
+        was_open = splitter.is_open
+        self._split(splitter, splitter.flush())
+        # Any tag but `<think>` may be an answer's own first word, and a complete reply would have closed it.
+        if was_open and self.tags and self.tags.opening != "<think>" and self.finish == "stop" and not self.calls:
+            text = self.tags.opening + "".join(self.inline_reasoning)
+            self.tags = None
+            self._reasoning.clear()
+            self._sink.discard()
+            self.text(text)
 
     def _end_text(self) -> None:
         if self.answer is not None and self.finish in ("stop", "tool_calls", None):

@@ -65,6 +65,8 @@ def locate(model: str, host: str | None, base_url: str | None, profile: Profile)
         assert url is not None
         return Endpoint(None, url)
     row = host_named(host)
+    if host == "vertex" and "endpoints/" in model:
+        raise ConfigError("vertex takes the name of a Gemini or Claude model, not of an endpoint")
     if row.for_account is not None:
         in_variable = os.environ.get(row.url_variable or "", "").strip()
         row = row.for_account(

@@ -49,9 +49,10 @@ def classify(where: str, status: int | None, headers: Mapping[str, str], body: A
     message = f"{where} {what}: {_detail(fields) or 'no details'}"
     status = status or _implied_status(fields)
     said = f"{_detail(fields)} {fields.get('type')}"[:10_000]  # Not the whole body, which may quote the model.
+    said = without_name(said, where.rpartition(" at ")[0])
     if _says(said, wordings.BAD_CALL):
         return ModelError(message, status=status, bad_call=True)
-    if status != 429 and _says(said, wordings.OVERFLOW):
+    if status != 429 and _says(said, wordings.OVERFLOW) and not _says(said, wordings.THROTTLED):
         return ContextOverflow(message, status=status)
     if _says(text[:10_000], wordings.SPENT_QUOTA):
         return ModelError(message, status=status)
@@ -62,6 +63,11 @@ def classify(where: str, status: int | None, headers: Mapping[str, str], body: A
     retryable = status is None or status in (408, 409, 429) or status >= 500
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retryable)
     return ModelError(message, retryable=retryable, status=status, retry_after_s=_wait(headers, text))
+
+
+def without_name(text: str, model: str) -> str:
+    """A model's name may have a word such as `image` or `thinking` in it, which says nothing about the error."""
+    return text.replace(model, "") if "-" in model else text
 
 
 def _says(text: str, wording: str) -> bool:
@@ -81,6 +87,10 @@ def _detail(fields: dict[str, Any]) -> str:
     message = (
         fields.get("message") or fields.get("detail") or (dumps(fields).decode() if "message" not in fields else "")
     )
+    if isinstance(message, dict):  # Mistral's form of the list below.
+        message = message.get("detail") or message
+    if isinstance(message, list):  # Pydantic's errors, each of which quotes the request as its `input`.
+        message = [{**each, "input": "..."} if isinstance(each, dict) and "input" in each else each for each in message]
     metadata = fields.get("metadata")
     upstream = metadata.get("raw", "") if isinstance(metadata, dict) else ""
     code = next((fields[key] for key in ("code", "type") if isinstance(fields.get(key), str)), None)

@@ -25,6 +25,7 @@ from agentrt.providers.body import Body
 from agentrt.providers.connection import Connection
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.endpoint import host_at, locate
+from agentrt.providers.failures import without_name
 from agentrt.providers.headers import Credential, Headers
 from agentrt.providers.history import Target
 from agentrt.providers.hosts import HOSTS
@@ -254,7 +255,8 @@ class HttpModel(Model):
 
     def _adaptation(self, error: ModelError, request: Request, sent: _Encoded, sink: Sink) -> Adaptation | None:
         """The first change that the refusal suggests, that is new, and that makes a different request."""
-        refusal = adaptations.Refusal(str(error).partition(": ")[2][:_LONGEST_ERROR], request, sent.target.profile)
+        said = without_name(str(error).partition(": ")[2][:_LONGEST_ERROR], self.name)
+        refusal = adaptations.Refusal(said, request, sent.target.profile)
         for adaptation in adaptations.candidates(refusal):
             if adaptation not in request.adaptations:
                 other = self._encoded(request, self._target_for((*request.adaptations, adaptation)), sink)

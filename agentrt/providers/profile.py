@@ -11,7 +11,7 @@ from agentrt.core.fields import Check, Settings, flag, integer, number, one_of, 
 Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
 Thinks: TypeAlias = Literal["never", "on_request", "by_default", "always"]
 ReasoningField: TypeAlias = Literal["effort", "openrouter", "thinking", "template"]
-ThinkingOff: TypeAlias = Literal["disabled", "between_tools"]
+ThinkingOff: TypeAlias = Literal["disabled", "between_tools", "omitted"]
 StaleThinking: TypeAlias = Literal["accepted", "dropped", "refused"]
 ThinkTags: TypeAlias = Literal["never", "paired", "lone"]
 Availability: TypeAlias = Literal["always", "without_reasoning", "never"]
@@ -66,7 +66,7 @@ class Profile(Settings):
     thinking_budget: bool = setting(flag, False)
     """On Claude and Gemini, thinking is set by a number of tokens, not by a level."""
     thinking_off: ThinkingOff = _choice(ThinkingOff, "disabled")
-    """The `thinking.type` that turns Claude's thinking off."""
+    """How thinking is turned off: by this `thinking.type` on Claude, or by no field at all."""
     summarises_reasoning: bool = setting(flag, True)
     """It can be asked for a readable form of its reasoning."""
     encrypts_reasoning: bool = setting(flag, True)

@@ -141,7 +141,8 @@ ROWS = (
     # Hosts, whatever the model
     Row("openai 3.77", hosts=("openai", "azure"), max_tokens_field="max_completion_tokens", **_VENDOR),
     Row("openai 3.77", hosts=("openai", "azure"), schema_rules="openai", priority_price=2, flex_price=0.5),
-    Row("openai 3.77", hosts=("openai",), dialect="responses"),
+    # `OPENAI_BASE_URL` may name any server. The rows for GPT below hold for OpenAI's own models.
+    Row("openai 3.77", hosts=("openai",), dialect="responses", max_tokens_field="max_tokens", think_tags="paired"),
     Row(_AZURE, hosts=("azure",), pdf="never", think_tags="paired"),
     Row("anthropic 2.25", hosts=("anthropic",), dialect="anthropic", **_VENDOR),
     Row(_GEMINI, hosts=("google", "vertex"), dialect="gemini", priority_price=1.8, flex_price=0.5),
@@ -210,12 +211,17 @@ ROWS = (
     _gemini("gemini-*", schema_rules="gemini", strict_tools=True, formats="with_tools", think_tags="never"),
     _gemini("gemini-3*", efforts=("minimal", *_TO_HIGH), most_output_tokens=65_536),
     _gemini("gemini-3.1-pro gemini-3.7* gemini-3.8* gemini-3.9* gemini-4-argon gemini-4-carbon", efforts=_TO_HIGH),
-    _gemini("gemini-flash* gemini-pro*", efforts=_TO_HIGH),
+    _gemini("gemini-flash* gemini-pro*", efforts=_TO_HIGH, most_output_tokens=65_536),
     _gemini("gemini-3-pro", efforts=("low", "high")),
     _gemini("gemini-helium", efforts=("minimal", *_TO_XHIGH)),
     _gemini(_GEMINI_2, thinks="never", formats="alone", strict_tools=False),
     _gemini("gemini-2.5*", thinks="always", thinking_budget=True, efforts=("minimal", *_TO_XHIGH)),
     _gemini("gemini-2.5*", most_output_tokens=65_536),
+    _gemini(
+        "gemini-2.5-flash-lite gemini-3.1-flash-lite gemini-3.5-flash-lite", thinks="on_request", thinking_off="omitted"
+    ),
+    _gemini("gemini-2.5-flash-image", thinks="never"),
+    _gemini("gemma-2* gemma-3*", thinks="never"),
     _gemini("gemma-4*", thinks="always", efforts=("minimal", "high")),
     Row(_RECORDED, hosts=("google", "vertex"), in_dialect="chat", think_tags="paired", strict_tools=False),
     # Grok

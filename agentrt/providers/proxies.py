@@ -27,7 +27,7 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
             return parsed
     # The URL is not shown, since it may hold a password.
     raise ConfigError(
-        f"{kind.upper()}_PROXY is not an http:// or https:// proxy, and agentrt can use no other kind: "
+        f"{kind.upper()}_PROXY is not a valid http:// or https:// URL, and agentrt can use no other kind of proxy: "
         f"put {url.host} in NO_PROXY, or give the model an http_client= that can use it"
     )
 

@@ -50,6 +50,8 @@ class Reading:
         source = cast("AsyncIterable[bytes]", response.stream) if raw else response.aiter_bytes()
         chunks = aiter(source)
         try:
+            if 300 <= self._status < 400:
+                raise self._not_followed()
             if self._status >= 300:
                 self._watchdog.allow(self._idle_s)
                 raise classify(self._where, self._status, self._headers, await self._error_body(chunks))
@@ -163,6 +165,14 @@ class Reading:
             return loads(bytes(body))
         except ValueError:
             return body.decode(errors="replace")
+
+    def _not_followed(self) -> ModelError:
+        target = self._headers.get("location", "no location").partition("?")[0]
+        return ModelError(
+            f"{self._where} answered HTTP {self._status}: it redirects to {target}. A request is sent again only a few "
+            "times, and only within its origin; if that is the right place, put it in base_url",
+            status=self._status,
+        )
 
     def _unreadable(self, error: Exception) -> ModelError:
         if isinstance(error, json.JSONDecodeError):  # Most often a body that was cut.

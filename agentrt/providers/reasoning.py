@@ -34,6 +34,8 @@ def reasoning_for(request: Request, profile: Profile) -> Reasoning:
         thinking = False
     if thinking is False and profile.thinks == "always":
         return Reasoning(None, nearest(LEVELS[0], profile.efforts), happens=True)
+    if thinking is False and profile.thinking_off == "omitted":
+        return _NONE
     effort = None if request.effort is None else nearest(request.effort.value, profile.efforts)
     if thinking is not None:
         return Reasoning(thinking, effort, happens=thinking)

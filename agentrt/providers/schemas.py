@@ -10,11 +10,12 @@ import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from attrs import frozen
 
 from agentrt.core.schema.walk import Schema, subschemas
-from agentrt.providers.names import legal_property
+from agentrt.providers.names import digest, legal_property
 from agentrt.providers.profile import SchemaRules
 
 _DEFINITIONS = ("$defs", "definitions")
@@ -109,6 +110,7 @@ def wire_schema(original: Schema, rules: Rules, *, is_tool: bool, from_types: bo
     `from_types` says that Python types gave the schema, so an object has only the properties that it lists.
     """
     schema = _copy({"type": "object", "properties": {}, **original} if is_tool else original)
+    _gather_definitions(schema)
     for part in _parts(schema):
         _modernise(part)
     _flatten_root(schema)
@@ -150,6 +152,36 @@ def _types(schema: Schema) -> list[str]:
 # What every host gets
 
 
+def _gather_definitions(root: Schema) -> None:
+    """Give `$defs` a copy of whatever else is referred to, since other parts of the schema may move."""
+    names: dict[str, str] = {}
+    gathered: Schema = {}
+    waiting = [root]
+    while waiting:
+        for part in _parts(waiting.pop()):
+            reference = part.get("$ref")
+            if not isinstance(reference, str) or not reference.startswith("#/") or re.fullmatch(_DEFINITION, reference):
+                continue
+            if reference not in names and (target := _pointed_at(root, reference)) is not None:
+                names[reference] = f"part_{digest(reference)}"
+                gathered[names[reference]] = _copy(target)
+                waiting.append(gathered[names[reference]])
+            if reference in names:
+                part["$ref"] = f"#/$defs/{names[reference]}"
+    if gathered:
+        root.setdefault("$defs", {}).update(gathered)
+
+
+def _pointed_at(root: Schema, pointer: str) -> Any:
+    target: Any = root
+    try:
+        for step in unquote(pointer).split("/")[1:]:
+            target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, ValueError, TypeError):
+        return None
+    return target
+
+
 def _modernise(part: Schema) -> None:
     """Write one schema in draft 2020-12, in the spellings that the most hosts know."""
     for keyword in _NOT_FOR_MODELS:
@@ -174,7 +206,8 @@ def _any_item(array: Schema) -> Schema:
     """Hosts want `items` on every array, a tuple too."""
     places = array.get("prefixItems", [])
     has_no_others = array.get("items") is False or array.get("maxItems") == len(places)
-    if not places or not has_no_others:
+    holds_tuples = any("prefixItems" in part for part in subschemas(places))  # Copies would double at each level.
+    if not places or not has_no_others or holds_tuples:
         return {}
     kinds = [_copy(kind) for position, kind in enumerate(places) if kind not in places[:position]]
     return kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
@@ -234,13 +267,11 @@ def _rename_properties(root: Schema, legal: str) -> dict[str, str]:
             part["properties"] = {wire_names.get(name, name): schema for name, schema in part["properties"].items()}
         if "required" in part:
             part["required"] = [wire_names.get(name, name) for name in part["required"]]
-        if "/properties/" in part.get("$ref", ""):
-            part["$ref"] = "/".join(wire_names.get(step, step) for step in part["$ref"].split("/"))
     return {wire: name for name, wire in wire_names.items()}
 
 
 def _keep_only(root: Schema, keywords: set[str]) -> None:
-    for part in _parts(root):
+    for part in subschemas(root):  # Outer parts first, so that what moves into a description is not walked.
         if "oneOf" in part and "anyOf" not in part:
             part["anyOf"] = part.pop("oneOf")
         if "patternProperties" in part:  # Without it, `additionalProperties` would hold for those properties too.

@@ -27,6 +27,7 @@ _TAGS = (
 )
 _BY_CLOSING = {tags.closing: tags for tags in _TAGS}
 _FIRST_CHARACTERS = {tags.opening[0] for tags in _TAGS}
+_MOST_BLOCKS = 8
 _FENCES = ("```", "~~~")
 
 
@@ -64,19 +65,35 @@ class ThinkSplitter:
         self._fence: str | None = None
 
     @property
+    def is_open(self) -> bool:
+        """Whether an opening tag has come, and its closing tag has not."""
+        return self._state is _State.INSIDE
+
+    @property
     def done(self) -> bool:
         return self._state is _State.DONE
 
     def feed(self, piece: str) -> Split:
+        split = self._step(piece)
+        if self._state is not _State.AFTER:
+            return split
+        reasoning = [split.reasoning]
+        answer = ""
+        for _ in range(_MOST_BLOCKS):  # What follows a closing tag is read at once, and may open another.
+            if self._state is _State.AFTER and self._held:
+                more = self._step("")
+                reasoning.append(more.reasoning)
+                answer = more.answer
+        return Split("".join(reasoning), answer, split.takes_back)
+
+    def _step(self, piece: str) -> Split:
         text = self._held + piece
         self._held = ""
         match self._state:
-            case _State.START:
+            case _State.START | _State.AFTER:
                 return self._start(text)
             case _State.INSIDE:
                 return self._inside(text)
-            case _State.AFTER:
-                return Split(answer=self._after(text))
             case _:
                 return self._watch(text)
 
@@ -85,6 +102,8 @@ class ThinkSplitter:
         state, self._state = self._state, _State.DONE
         if state is _State.INSIDE:
             return Split(reasoning=self._held)
+        if state is _State.AFTER:
+            return Split(answer=self._held)
         if state is _State.START:
             return Split(answer="".join(self._earlier) + self._held)
         if state is _State.WATCHING and self._ends_reasoning("".join(self._line)):
@@ -94,6 +113,8 @@ class ThinkSplitter:
     def _start(self, text: str) -> Split:
         start = text.lstrip()
         self._earlier.append(text[: len(text) - len(start)])
+        if self.tags is not None:  # More reasoning may follow, in the same tags.
+            return self._again(start, self.tags)
         for tags in _TAGS if not start or start[0] in _FIRST_CHARACTERS else ():
             if start.startswith(tags.opening):
                 self.tags = tags
@@ -112,17 +133,24 @@ class ThinkSplitter:
         closing = self.tags.closing
         reasoning, closed, rest = text.partition(closing)
         if closed:
-            return Split(reasoning, self._after(rest))
+            self._state = _State.AFTER
+            self._held = rest.lstrip()
+            return Split(reasoning)
         for start in range(max(0, len(text) - len(closing) + 1), len(text)):
             if text[start] == closing[0] and closing.startswith(text[start:]):
                 self._held = text[start:]
                 return Split(text[:start])
         return Split(text)
 
-    def _after(self, text: str) -> str:
-        answer = text.lstrip()
-        self._state = _State.DONE if answer else _State.AFTER
-        return answer
+    def _again(self, text: str, tags: Tags) -> Split:
+        if text.startswith(tags.opening):
+            self._state = _State.INSIDE
+            return self._inside(text.removeprefix(tags.opening))
+        if tags.opening.startswith(text):
+            self._held = text
+            return Split()
+        self._state = _State.DONE
+        return Split(answer=text)
 
     def _watch(self, text: str) -> Split:
         *ended, last = text.split("\n") if self.lone else [text]
@@ -131,7 +159,9 @@ class ThinkSplitter:
             self._line = []
             if self._ends_reasoning(line):
                 rest = "\n".join([*ended[number + 1 :], last])
-                return Split("".join(self._earlier), self._after(rest), takes_back=True)
+                self._state = _State.AFTER
+                self._held = rest.lstrip()
+                return Split("".join(self._earlier), takes_back=True)
             self._earlier.append(line + "\n")
         self._line.append(last)
         if not self.lone:

@@ -21,14 +21,15 @@ SPENT_QUOTA = _any_of(
     # Moonshot, DeepSeek, OpenRouter, xAI, Hugging Face, Bedrock and LiteLLM
     r"exceeded_current_quota|insufficient.(balance|credits?|funds)|requires more credits|key limit exceeded",
     r"used all available credits|monthly (spending limit|included credits)|ServiceQuotaExceeded",
-    r"budget.(has been )?exceeded|exceeded.?budget|out of credits",
+    r"budget has been exceeded|budget_exceeded|ExceededBudget|out of credits",
+    r"free-models-per-day|too many tokens per day|account.{0,60}is suspended|余额不足",
 )
 
 OVERFLOW = _any_of(
     # OpenAI, and the many servers that copy it
     r"context_length_exceeded|maximum context (length|limit)",
     r"exceed(s|ed)? (the |your )?(model's )?(max(imum)? )?context",
-    r"input tokens exceed|string_above_max_length|string too long",
+    r"input tokens exceed|(content|input|text|output).{0,3}: string too long",
     # Anthropic and Bedrock
     r"(prompt|input) (is )?too long|request_too_large|too many input tokens|input tokens, limit is",
     # Gemini
@@ -40,8 +41,14 @@ OVERFLOW = _any_of(
     r"exceeds the available context size|exceed_context_size_error|context size has been exceeded",
     r"(greater|longer) than the (model's )?(maximum )?(context|model) length|context length of only",
     r"max_new_tokens.? must be <=|inputs.? must have less than|exceeds the maximum allowed (input )?length",
-    r"(max_tokens|max_completion_tokens).? is too large.+input tokens|prompt token count of \d+ exceeds",
+    r"(max_tokens|max_completion_tokens).? is too large.+input tokens|max_tokens must be at least 1, got -",
+    # Vertex AI, Volcengine, GitHub and others
+    r"input token count is \d+ but|input length \d+ exceeds|exceed max message tokens",
+    r"prompt token count of \d+ exceeds|request body too large",
 )
+
+THROTTLED = r"please wait|throttl|per minute|rate.limit"
+"""An error that says this is about a rate, even if it speaks of too many tokens."""
 
 _MEDIA = r"(images?|image_url|image_?data|pdfs?|documents?|files?|file_data|media.type|mime.?type)"
 BAD_MEDIA = _any_of(
@@ -50,15 +57,17 @@ BAD_MEDIA = _any_of(
     rf"\b{_MEDIA}\b.{{0,60}}(exceeds?|too (large|big|small)|not (supported|enabled|valid)|no pages|only supported)",
     rf"(does not|doesn't) support (\w+ )?({_MEDIA}|vision|multimodal)\b|no endpoints found that support image",
     r"\.(image|document|pdf)\.source|image_parse_error|maximum of \d+ PDF pages|too many images",
+    r"unknown variant .image_url|messages\[\d+\]\.content must be a string",
     r"(error|timeout) while downloading|cannot fetch content from|audio input is not supported|not a multimodal model",
 )
 
 BANNED_CONTENT = _any_of(
-    r"content.(filter|policy|management|moderation|exists risk)|invalid_prompt|ResponsibleAIPolicyViolation",
+    r"content.(filter|policy|management|moderation|exists risk)|prompt was flagged|usage polic(y|ies)",
+    r"ResponsibleAIPolicyViolation",
     r"data_inspection_failed|inappropriate content|input was flagged|unsafe or sensitive content|considered high risk",
 )
 
-SET_UP = r"schema|tools[.\[]|function.?declarations|response_format|api.?key"
+SET_UP = r"schema|tools(\[|\.\d)|function.?declarations|response_format|api.?key"
 """An error that says this is about the request's tools or key, even if a tool's name has `image` or `file` in it."""
 
 BAD_CALL = _any_of(

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import Coroutine
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -13,7 +15,7 @@ from agentrt.core import log
 from agentrt.core.context import Claim, Meter
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
-from agentrt.core.estimate import prompt_tokens, reply_tokens, request_tokens
+from agentrt.core.estimate import message_tokens, prompt_tokens, reply_tokens, request_tokens
 from agentrt.core.events import ModelCompleted, ModelStarted
 from agentrt.core.messages import Response
 from agentrt.core.prices import cost_of
@@ -24,6 +26,9 @@ from agentrt.runtime.system_prompt import shared_length
 
 if TYPE_CHECKING:
     from agentrt.runtime.run import Run
+
+_SMALLEST_WINDOW = 500
+"""In tokens. No model refuses less than this for its length."""
 
 
 async def attempt(run: Run, request: Request) -> Response:
@@ -64,8 +69,18 @@ def _check_window(run: Run, request: Request) -> None:
         overflow = ContextOverflow(
             f"the prompt is about {size:,} tokens, and the window of {request.model.name} is {window:,}."
         )
-        overflow.context_window, overflow.prompt_refused = window, request.purpose == TURN
+        overflow.context_window, overflow.prompt_refused = window, _newest_is_too_long(request, overflow)
         raise overflow
+
+
+def _newest_is_too_long(request: Request, overflow: ContextOverflow) -> bool:
+    """Whether the messages since the last reply are to blame, and not the history, the tools or the cap."""
+    newest = takewhile(lambda message: not isinstance(message, Response), reversed(request.messages))
+    tokens = sum(map(message_tokens, newest))
+    total = request_tokens(request)
+    if re.search("max_tokens|completion|max_new_tokens", str(overflow)):
+        total += request.max_tokens or 0
+    return request.purpose == TURN and tokens >= max(total / 2, _SMALLEST_WINDOW)
 
 
 async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
@@ -163,6 +178,7 @@ class _Sending:
             error.prompt_refused = False  # It was not the conversation's prompt.
         if isinstance(error, ContextOverflow):
             error.context_window = self._request.model.context_window or error.context_window
+            error.prompt_refused = error.prompt_refused and _newest_is_too_long(self._request, error)
         self._record(usage, usage != reported, None, error=type(error).__name__, status=status, message=str(error))
         if isinstance(error, Exception):  # Text that a cancellation cut short may yet be kept.
             run.deltas.discard(sink)

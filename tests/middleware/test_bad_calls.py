@@ -31,6 +31,10 @@ def finder(cities):
         "<function=find>\n<parameter=city>Oslo</parameter>\n</function>",
         f"[TOOL_CALLS]find[ARGS]{OSLO}",
         '[find(city="Oslo")]',
+        '```tool_code\nprint(default_api.find(city="Oslo"))\n```',
+        "<tool_call>\n<function=find>\n<parameter=city>Oslo</parameter>",
+        '<function_calls>\n<invoke name="find">',
+        "<|channel|>commentary to=functions.find<|message|>{}",
     ],
 )
 async def test_a_call_written_as_text_never_runs_and_the_model_is_asked_again(text):
@@ -50,6 +54,11 @@ async def test_a_call_written_as_text_never_runs_and_the_model_is_asked_again(te
         '{"name": "other", "arguments": {}}',
         '{"name": "find", "size": 3}',
         "find (the city)",
+        'find(city="Oslo") found nothing (sorry)',
+        '```python\ntext.find(sub="a")\n```',
+        "```python\nfind(city=name)\n```",
+        'Add this:\n\n<invoke partnerLink="a"/>\n\nThen find errors.',
+        pytest.param("```" + "\n" * 200_000 + "<b>x", id="many blank lines"),
     ],
 )
 async def test_text_that_only_speaks_of_a_call_is_an_answer(text):

@@ -116,6 +116,12 @@ async def test_nothing_is_remembered_for_another_key_or_after_a_failure():
         (Anthropic, {}, {"max_tokens": 9000}, "max_tokens: 9000 > 4096, which is the maximum allowed"),
         (OpenAIChat, {"temperature": 0}, {}, "Unsupported parameter: 'temperature'"),
         (OpenAIChat, {}, {}, "This model does not support tools."),
+        (
+            OpenAIChat,
+            {},
+            {"effort": "high"},
+            "Function tools with reasoning_effort are not supported. Use /v1/responses.",
+        ),
         (OpenAIChat, {"extra_body": {"reasoning_effort": "max"}}, {"effort": "max"}, "Unknown: reasoning_effort 'max'"),
         (OpenAIChat, {"stream": True, "profile": {"asks_for_usage": True}}, {}, "Unknown field: stream_options"),
     ],
@@ -158,3 +164,18 @@ async def test_the_beta_joins_the_users_own():
         await Agent(hosted("anthropic:claude-sonnet-5-6", server, headers={"Anthropic-Beta": "mine"})).run("go")
     assert server.requests[0].headers["anthropic-beta"] == "mine,thinking-binding-controls-2026-08-01"
     assert server.bodies[0]["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("google:gemini-3.8-flash", "Corrupted thought signature."),
+        ("anthropic:claude-opus-5", "messages.1.content.0: Invalid `data` in `redacted_thinking` block"),
+        ("openai:gpt-6.1-sol", "The encrypted content for item rs_1 could not be verified."),
+    ],
+)
+async def test_a_signature_that_the_host_no_longer_takes_is_left_out(spec, message):
+    first = says("", [("a", "look", {"query": "x"})], signature="c2lnbmVk")
+    async with Server(first, lambda r: error(400, message) if b"c2lnbmVk" in r.body else says()(r)) as server:
+        assert (await Agent(hosted(spec, server), tools=[look]).run("go")).output == "ok"
+    assert len(server.requests) == 3

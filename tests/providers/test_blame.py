@@ -64,6 +64,8 @@ async def test_an_overflow_of_the_history_keeps_the_prompt():
         error(400, "Budget has been exceeded! Current cost: 10"),
         error(400, "User location is not supported for the API use."),
         error(400, "This organization has been disabled."),
+        error(400, "Invalid 'tools[0].function.description': string too long.", code="string_above_max_length"),
+        error(400, "Invalid Responses API request", code="invalid_prompt"),
         error(400, "Invalid schema for function 'read_file': invalid file type."),
     ],
 )
@@ -77,6 +79,8 @@ async def test_an_error_of_the_account_or_the_set_up_is_final_and_keeps_everythi
     "reply",
     [
         error(400, "Could not process image"),
+        error(400, "unknown variant `image_url`, expected `text`"),
+        error(400, "messages[0].content must be a string"),
         error(400, "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum"),
         error(400, "You uploaded an unsupported image."),
         error(404, "No endpoints found that support image input"),
@@ -117,3 +121,39 @@ async def test_a_model_whose_profile_has_a_window_is_compacted_once_its_host_say
         events, result = await read(agent.stream("go", conversation=Conversation.from_messages(HISTORY)))
     assert result.output == "ok"
     assert len(events.of(HistoryCompacted)) == 1
+
+
+@pytest.mark.parametrize("message", ["Too many tokens, please wait before trying again.", "retry budget exceeded"])
+async def test_a_passing_error_that_sounds_final_is_retried(message):
+    async with Server(error(503, message), says()) as server:
+        assert (await Agent(OpenAIChat("m", base_url=server.url)).run("go")).output == "ok"
+
+
+async def test_a_history_that_was_compacted_for_a_fallback_is_whole_again_afterwards():
+    down, small = ScriptedModel(lambda _: ModelError("down")), ScriptedModel(lambda _: "ok", context_window=4000)
+    agent = Agent(down, policy={"fallback": FallbackPolicy([small])})
+    events, result = await read(agent.stream("go", conversation=Conversation.from_messages(HISTORY)))
+    assert result.output == "ok"
+    assert [event.lasting for event in events.of(HistoryCompacted)] == [False]
+    assert len(await continued(result.conversation)) == len(HISTORY) + 3
+
+
+async def test_an_overflow_that_the_cap_caused_keeps_the_prompt():
+    conversation = Conversation()
+    message = (
+        "The maximum context length is 8192. You requested 46000 (14000 in the messages, 32000 in the completion)."
+    )
+    async with Server(error(400, message)) as server:
+        agent = Agent(OpenAIChat("m", base_url=server.url), config={"max_tokens": 32_000})
+        with pytest.raises(ContextOverflow):
+            await agent.run(LONG, conversation=conversation)
+    assert (await continued(conversation))[0].text == LONG
+
+
+async def test_a_word_in_the_models_name_blames_nothing():
+    async with Server(error(400, "The model flash-thinking-image is not supported")) as server:
+        agent = Agent(OpenAIChat("flash-thinking-image", base_url=server.url), config={"effort": "high"})
+        with pytest.raises(ModelError) as caught:
+            await agent.run(["go", Image(PNG)])
+    assert len(server.requests) == 1
+    assert not caught.value.prompt_refused

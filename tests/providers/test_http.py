@@ -335,7 +335,7 @@ async def test_a_refusal_gives_up_no_more_than_the_runs_own_prompt(message, kept
 
 
 async def test_a_short_result_is_given_up_only_after_a_second_refusal():
-    async with Server(whole(None, [wire_call("pay")]), error(400, code="invalid_prompt")) as server:
+    async with Server(whole(None, [wire_call("pay")]), error(400, code="content_policy_violation")) as server:
         agent, conversation, seen = agent_on(server), Conversation(), []
         for _ in range(2):
             with pytest.raises(ModelError):

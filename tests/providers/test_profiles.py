@@ -48,7 +48,8 @@ def test_every_row_has_a_source_and_valid_facts():
         ("openai:gpt-5-mini", OFF, "reasoning.effort", "minimal"),
         ("openai:gpt-4o", {"effort": "high"}, "reasoning", None),
         ("google:gemini-3.8-flash", OFF, LEVEL, "LOW"),
-        ("google:gemini-3.5-flash-lite", OFF, LEVEL, "MINIMAL"),
+        ("google:gemini-3.5-flash", OFF, LEVEL, "MINIMAL"),
+        ("google:gemini-2.5-flash-lite", OFF, "generationConfig", None),
         ("google:gemini-3.8-flash", {"effort": "max"}, LEVEL, "HIGH"),
         ("google:gemini-4-neon", {"effort": "max"}, LEVEL, "XHIGH"),
         ("groq:qwen/qwen3.8-27b", ON, "reasoning_effort", "default"),
@@ -136,3 +137,10 @@ async def test_azure_is_asked_for_a_version_that_knows_effort():
         model = providers.model("azure:prod", base_url=server.url.removesuffix("/v1"), api_key="key")
         await Agent(model, config={"effort": "low"}).run("go")
     assert server.requests[0].path.endswith("api-version=2025-04-01-preview")
+
+
+async def test_a_server_behind_openais_url_variable_gets_the_cap_that_it_reads(monkeypatch):
+    async with Server(says("<think>Hm.</think>ok")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        assert (await Agent(OpenAIChat("llama3"), config={"max_tokens": 50}).run("go")).output == "ok"
+    assert server.bodies[0]["max_tokens"] == 50

@@ -33,6 +33,9 @@ def look() -> str:
         ("vllm:m", "So:\n```xml\n</think>\n```\nDone.", None),
         ("vllm:m", "Like this:\n<think>\nHm.\n</think>\nDone.", None),
         ("vllm:m", "[Think] about it", None),
+        ("together:m", "<thinking> is a tag.", None),
+        ("together:m", "<think>a</think>\n<think>b</think> <b>Oslo.", "<b>Oslo."),
+        ("together:m", "<think>a</think><th", "<th"),
         ("openrouter:openai/gpt-6.1-sol", "<reasoning>As asked.</reasoning> Oslo.", None),
     ],
 )
@@ -43,9 +46,10 @@ async def test_tags_mark_reasoning_only_where_they_can_mean_nothing_else(spec, t
     assert result.output == events.text == (answer or text)
 
 
-async def test_a_lone_tag_is_text_in_a_reply_with_a_reasoning_field():
-    async with Server(whole("A\n</think>\nB", reasoning_content="Hm.")) as server:
-        assert (await Agent(hosted("vllm:m", server)).run("go")).output == "A\n</think>\nB"
+@pytest.mark.parametrize("text", ["A\n</think>\nB", "<thinking>A</thinking>B"])
+async def test_a_tag_is_text_in_a_reply_with_a_reasoning_field(text):
+    async with Server(whole(text, reasoning_content="Hm.")) as server:
+        assert (await Agent(hosted("vllm:m", server)).run("go")).output == text
 
 
 async def test_after_a_lone_tag_the_answer_still_streams():

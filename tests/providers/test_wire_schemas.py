@@ -41,6 +41,11 @@ ODD = [
     (closed(a={**closed(), "patternProperties": {"^x": TEXT}}), [{"a": {"x1": "y"}}]),
     (closed(a={"type": "object"}, b=True), [{"a": {"any": 1}, "b": 2}]),
     (of(a=TEXT), [{"a": "x", "unlisted": 1}]),
+    (closed(a={"oneOf": [TEXT, NUMBER]}, b={"$ref": "#/properties/a/oneOf/0"}), [{"a": 1, "b": "x"}]),
+    (
+        {**closed(a={"$ref": "#/components/X"}), "components": {"X": of(x={"$ref": "#/components/X"})}},
+        [{"a": {"x": {}}}],
+    ),
     (closed(a={"oneOf": [TEXT, {"type": "null"}], "default": None}), [{"a": None}]),
 ]
 
@@ -158,3 +163,15 @@ async def test_the_final_answer_tool_gives_the_real_names_to_the_caller_and_the_
             Agent(hosted(CLAUDE, server), policy={"default_response_format": form}).stream("go")
         )
     assert result.output == json.loads(events.text) == {"$id": "x"}
+
+
+@pytest.mark.parametrize("rules", RULES)
+@pytest.mark.parametrize(
+    "wrap", [lambda inner: {"allOf": [inner]}, lambda inner: {"type": "array", "prefixItems": [inner], "maxItems": 1}]
+)
+def test_a_deeply_nested_schema_stays_small(rules, wrap):
+    inner = {"type": "string", "minLength": 1}
+    for _ in range(22):
+        inner = wrap(inner)
+    wire = wire_schema(closed(a=inner), RULES[rules], is_tool=True, from_types=False, strict=True)
+    assert len(json.dumps(wire.loose)) < 5000

@@ -14,6 +14,7 @@ from agentrt.core.estimate import prompt_tokens, request_tokens, text_tokens
 from agentrt.core.events import CompactionFailed, HistoryCompacted
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Model, Request
+from agentrt.core.usage import Usage
 from agentrt.middleware.compaction.cut import choose, shorten_only
 from agentrt.middleware.compaction.summary import INSTRUCTIONS, Summariser
 from agentrt.middleware.fallback import largest_window
@@ -59,14 +60,18 @@ class Compaction:
                     overflow.prompt_refused = False
                 raise
         except ModelError as error:
-            # The model is down, and every fallback that is up was too small. Only a shorter history gets an answer.
+            # The model is down, and every fallback that is up was too small. Only a shorter history gets an answer,
+            # but an outage must not cost the conversation anything, so this compaction is not recorded.
             window = largest_window(error.causes)
-            if window is None or (smaller := await self._compacted(request, ctx, window, overflowed=True)) is None:
+            if (
+                window is None
+                or (smaller := await self._compacted(request, ctx, window, overflowed=True, lasting=False)) is None
+            ):
                 raise
         return await call_next(smaller)
 
     async def _compacted(
-        self, request: Request, ctx: RunContext, window: int | None, *, overflowed: bool
+        self, request: Request, ctx: RunContext, window: int | None, *, overflowed: bool, lasting: bool = True
     ) -> Request | None:
         guessed, before = request_tokens(request), prompt_tokens(request, ctx.transcript)
         density = min(_MOST_DENSITY, max(1, before / guessed))  # Real tokens for each estimated one.
@@ -98,10 +103,14 @@ class Compaction:
                 return None
             steps = f"\n\nThe plan:\n{ctx.transcript.plan.as_text()}" if ctx.transcript.plan.steps else ""
             plan = evolve(plan, summary=_HEADING + summary + steps)
-        await ctx.append(plan)
-        smaller = evolve(request, messages=tuple(plan.apply(request.messages)))
+        kept = plan.apply(request.messages)
+        if lasting:
+            await ctx.append(plan)
+        else:  # The counts on these replies are of the full history, so no estimate may start from them.
+            kept = [evolve(each, usage=Usage()) if isinstance(each, Response) else each for each in kept]
+        smaller = evolve(request, messages=tuple(kept))
         after = int(request_tokens(smaller) * density)
-        ctx.emit(HistoryCompacted, before, after, plan.kept_turns, summariser.regenerated, summary)
+        ctx.emit(HistoryCompacted, before, after, plan.kept_turns, summariser.regenerated, summary, lasting)
         return smaller
 
     def _piece_tokens(self, window: int, budget: int, density: float) -> float:

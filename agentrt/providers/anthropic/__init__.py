@@ -26,7 +26,8 @@ class Anthropic(HttpModel):
     def _path(self, streamed: bool) -> str:
         if self.profile.vertex_version is None:
             return "/messages"
-        return f"/models/{quote(self.name, safe='@')}:" + ("streamRawPredict" if streamed else "rawPredict")
+        name = quote(self.name.rpartition("/")[2], safe="@")
+        return f"/models/{name}:" + ("streamRawPredict" if streamed else "rawPredict")
 
     def _beta(self, profile: Profile) -> str | None:
         return _BINDING_CONTROLS if profile.stale_thinking == "dropped" else None

@@ -18,5 +18,5 @@ class Gemini(HttpModel):
     _key_header = "x-goog-api-key"
 
     def _path(self, streamed: bool) -> str:
-        name = quote(self.name.removeprefix("models/"), safe="@")
+        name = quote(self.name.rpartition("/")[2], safe="@")  # Google also writes `publishers/google/models/NAME`.
         return f"/models/{name}:" + ("streamGenerateContent?alt=sse" if streamed else "generateContent")

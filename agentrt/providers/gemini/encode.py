@@ -120,14 +120,18 @@ def _reply(reply: Response, target: Target) -> list[Json]:
     kept, has_ids = history.echoed(reply, target), _has_ids(reply, target)
     # A call of the final-answer tool goes back as text, and takes the turn's signature with it.
     unsigned = not history.is_own(reply, target) or any(b.kind == "text" and "functionCall" in b.data for b in kept)
+    keeps_signatures = target.profile.takes_reasoning_back
+    unsigned = unsigned or not keeps_signatures
     for extra, piece in history.blocks(reply, target):
+        if not keeps_signatures:
+            extra = {key: value for key, value in extra.items() if key != "thoughtSignature"}
         if isinstance(piece, ToolCall):
             call = {"name": legal_name(piece.name), "args": piece.arguments}
             parts.append({**extra, "functionCall": {**call, "id": piece.id} if has_ids else call})
             if unsigned:  # Only the first call of a turn carries a signature.
                 parts[-1]["thoughtSignature"], unsigned = _NO_SIGNATURE, False
         elif piece is None:
-            if "continuationToken" not in extra:
+            if extra and "continuationToken" not in extra:
                 parts.append(extra)
         elif piece or extra:
             parts.append({**{key: value for key, value in extra.items() if key != "functionCall"}, "text": piece})

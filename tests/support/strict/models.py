@@ -16,7 +16,7 @@ _BY_HOST = {
     "google": """
         gemini-helium gemini-4-neon gemini-4-argon gemini-3.8-flash gemini-3.5-flash-lite gemini-3.1-pro-preview
         gemini-3-pro-preview gemini-3-flash-preview gemini-flash-latest gemini-2.5-pro gemini-2.5-flash
-        gemini-2.5-flash-lite gemini-2.0-flash gemma-4-31b-it
+        gemini-2.5-flash-lite gemini-2.0-flash gemma-4-31b-it gemma-3-27b-it gemini-2.5-flash-image
     """,
     "azure": "gpt-6.1-sol gpt-5.6-sol gpt-4o prod mistral-medium-2505",
     "bedrock": """
