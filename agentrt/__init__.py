@@ -1,11 +1,10 @@
 """An asyncio agent runtime: one small loop, typed events, and middleware round each model call."""
 
-from agentrt.agent import Agent
+from agentrt.agent.agent import Agent
+from agentrt.context.result import RunResult
+from agentrt.context.run import RunContext
 from agentrt.core.approvals import Answer, Approve, Deny, PendingCall
 from agentrt.core.caching import CachePolicy, ResponseCache
-from agentrt.core.config import COMPACT_FRACTION, AgentConfig
-from agentrt.core.context import RunContext
-from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Record
 from agentrt.core.errors import (
     AgentError,
@@ -21,10 +20,18 @@ from agentrt.core.errors import (
     StructuredOutputError,
     UnknownTool,
 )
-from agentrt.core.formats import ResponseFormat
 from agentrt.core.media import PDF, Image
 from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
-from agentrt.core.policy import (
+from agentrt.core.prices import Prices
+from agentrt.core.request import Effort, Request
+from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
+from agentrt.core.usage import Usage
+from agentrt.core.verdicts import Stop, StopCause, WrapUp
+from agentrt.history.conversation import Conversation
+from agentrt.runtime.handle import RunHandle
+from agentrt.schema.formats import ResponseFormat
+from agentrt.settings.config import COMPACT_FRACTION, AgentConfig
+from agentrt.settings.policy import (
     FallbackPolicy,
     InvalidArgsPolicy,
     PayloadCapture,
@@ -34,13 +41,6 @@ from agentrt.core.policy import (
     RunPolicy,
     UnknownToolPolicy,
 )
-from agentrt.core.prices import Prices
-from agentrt.core.request import Effort, Request
-from agentrt.core.result import RunResult
-from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
-from agentrt.core.usage import Usage
-from agentrt.core.verdicts import Stop, StopCause, WrapUp
-from agentrt.runtime.handle import RunHandle
 from agentrt.tools.function import tool
 
 __all__ = [

@@ -71,13 +71,13 @@ __all__ = [
 
 def to_json(event: Event) -> str:
     """One line of JSON, whose `type` is the name of the event's class."""
-    from agentrt.core.codec import dump_event
+    from agentrt.history.codec import dump_event
 
     return dump_event(event)
 
 
 def from_json(text: str | bytes) -> Event:
     """The event that `to_json` wrote. Raises `ConfigError` for anything else."""
-    from agentrt.core.codec import load_event
+    from agentrt.history.codec import load_event
 
     return load_event(text)

@@ -12,9 +12,9 @@ from statistics import quantiles
 from typing import Any, NamedTuple
 
 from agentrt import Note, Request, Response, ResponseFormat, Tool, ToolCall, ToolResult, UserMessage
-from agentrt.core.estimate import prompt_tokens, request_tokens
 from agentrt.core.messages import Message
-from agentrt.core.transcript import Transcript
+from agentrt.history.estimate import prompt_tokens, request_tokens
+from agentrt.history.transcript import Transcript
 from agentrt.testing import ScriptedModel
 
 Json = dict[str, Any]

@@ -12,14 +12,14 @@ from typing import Any
 from attrs import frozen
 
 from agentrt import Agent, Conversation, PayloadCapture, RunHandle, RunResult, StopCause
-from agentrt.agent_file import keywords_and_servers
+from agentrt.agent.file import keywords_and_servers
+from agentrt.agent.options import StreamOptions
 from agentrt.cli import approvals, modules, servers
 from agentrt.cli.database import existing_store, store_at
 from agentrt.cli.display import Display
 from agentrt.cli.status import Status
 from agentrt.cli.text import call_text, totals
-from agentrt.core.files import naming
-from agentrt.core.options import StreamOptions
+from agentrt.settings.files import naming
 
 
 @frozen

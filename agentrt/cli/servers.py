@@ -12,8 +12,8 @@ from attrs import evolve, frozen
 
 from agentrt import ConfigError, Tool
 from agentrt.core.fields import Settings, build, positive, setting, text
-from agentrt.core.files import naming
 from agentrt.integrations.mcp import MCPClient, MCPServerError
+from agentrt.settings.files import naming
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 

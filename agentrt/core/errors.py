@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
-    from agentrt.core.result import RunResult
+    from agentrt.context.result import RunResult
     from agentrt.core.usage import Usage
 
 

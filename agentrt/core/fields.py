@@ -15,8 +15,8 @@ from typing import Any, Self
 
 import attrs
 
-from agentrt.core import files
 from agentrt.core.errors import ConfigError, likeness, nearest_first
+from agentrt.settings import files
 
 _LIKELY_TYPO = 0.6
 
@@ -46,7 +46,7 @@ class Settings:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        from agentrt.core.settings_codec import converter
+        from agentrt.settings.codec import converter
 
         return converter.structure(data, cls)
 
@@ -66,7 +66,7 @@ class Settings:
             return cls.from_dict(files.anchored(data, Path(path)))
 
     def to_dict(self) -> dict[str, Any]:
-        from agentrt.core.settings_codec import converter
+        from agentrt.settings.codec import converter
 
         data: dict[str, Any] = converter.unstructure(self)
         return data
@@ -75,7 +75,7 @@ class Settings:
         return json.dumps(self.to_dict(), indent=2)
 
     def to_toml(self) -> str:
-        from agentrt.core.settings_codec import to_toml
+        from agentrt.settings.codec import to_toml
 
         return to_toml(self.to_dict())
 

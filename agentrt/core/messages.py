@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
 
+from agentrt._util.jsonio import loads_exact
 from agentrt.core.errors import ConfigError
-from agentrt.core.jsonio import loads_exact
 from agentrt.core.media import Media
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause

@@ -11,10 +11,10 @@ from attrs import field, frozen
 
 from agentrt.core.caching import CachePolicy
 from agentrt.core.errors import Adaptation
-from agentrt.core.formats import ResponseFormat
 from agentrt.core.messages import Message, Response, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
+from agentrt.schema.formats import ResponseFormat
 
 TURN = "turn"
 PLAIN_REPLY_TOKENS = 8192

@@ -13,7 +13,7 @@ from agentrt.core.fields import checked, flag, instance
 from agentrt.core.messages import transient
 
 if TYPE_CHECKING:
-    from agentrt.core.context import RunContext
+    from agentrt.context.run import RunContext
 
 Deps = TypeVar("Deps", default=Any)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from agentrt.core.context import RunContext
+from agentrt.context.run import RunContext
 from agentrt.core.entries import Entry
 from agentrt.core.messages import Note, Response, ToolCall, ToolResult
 from agentrt.guards.repeats import signature

@@ -1,6 +1,6 @@
 """A reply that a budget cut short is not asked for again: the budget is spent."""
 
-from agentrt.core.context import RunContext
+from agentrt.context.run import RunContext
 from agentrt.core.verdicts import Verdict
 
 

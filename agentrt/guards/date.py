@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 
-from agentrt.core.context import RunContext
+from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.messages import DATE, Note
-from agentrt.core.transcript import Transcript
+from agentrt.history.transcript import Transcript
 
 Clock = Callable[[], datetime]
 

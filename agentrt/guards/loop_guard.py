@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from agentrt.context.run import RunContext
 from agentrt.core.compaction import Compacted
-from agentrt.core.context import RunContext
 from agentrt.core.entries import Entry, RunEnd, WrapUpStart
 from agentrt.core.messages import Response, ToolCall, ToolResult
 from agentrt.core.verdicts import StopCause, Verdict

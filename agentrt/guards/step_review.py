@@ -9,7 +9,7 @@ import re
 from collections import deque
 from typing import NamedTuple
 
-from agentrt.core.context import RunContext
+from agentrt.context.run import RunContext
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ModelError
 from agentrt.core.events import StepReviewed

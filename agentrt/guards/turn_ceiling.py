@@ -1,6 +1,6 @@
 """`max_turns`."""
 
-from agentrt.core.context import RunContext
+from agentrt.context.run import RunContext
 from agentrt.core.verdicts import StopCause, Verdict
 
 

@@ -1,7 +1,7 @@
 """The built-in layers, and the types for writing your own."""
 
+from agentrt.context.run import CallNext, CallTool, Claim, Guard, Layer, Meter, ToolLayer
 from agentrt.core.caching import ResponseCache
-from agentrt.core.context import CallNext, CallTool, Claim, Guard, Layer, Meter, ToolLayer
 from agentrt.core.entries import Spend
 from agentrt.middleware.bad_calls import BadCallRecovery
 from agentrt.middleware.cache.layer import Cache

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.core.context import CallNext, RunContext
+from agentrt.context.run import CallNext, RunContext
 from agentrt.core.errors import ModelError
 from agentrt.core.events import ReplyReissued
 from agentrt.core.fields import checked, integer
 from agentrt.core.messages import Note, Response
 from agentrt.core.request import Request
-from agentrt.core.schema.validate import Invalid
 from agentrt.middleware.written_calls import called_names
+from agentrt.schema.validate import Invalid
 
 _AGAIN = "Make the call again as a real tool call, with valid JSON arguments, or answer without it."
 _NO_TOOLS = "No tool can be used now. Answer in words."

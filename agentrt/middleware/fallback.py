@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 
 from attrs import define, evolve
 
-from agentrt.core.context import CallNext, RunContext
+from agentrt.context.run import CallNext, RunContext
 from agentrt.core.errors import ContextOverflow, ModelError
 from agentrt.core.events import FallbackUsed
 from agentrt.core.fields import checked, integer, positive

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.core.awaiting import awaited
+from agentrt._util.awaiting import awaited
+from agentrt._util.jsonio import without_fence
+from agentrt.context.run import CallNext, OutputValidator, RunContext
 from agentrt.core.caching import CachePolicy
-from agentrt.core.context import CallNext, OutputValidator, RunContext
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError, StructuredOutputError
 from agentrt.core.events import OutputRejected
 from agentrt.core.fields import checked, integer
-from agentrt.core.formats import ResponseFormat
-from agentrt.core.jsonio import without_fence
 from agentrt.core.messages import Note, Response
 from agentrt.core.request import TURN, Request
-from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import ToolError
+from agentrt.schema.formats import ResponseFormat
+from agentrt.schema.validate import Invalid
 
 _REJECTED = "output_rejected"
 _TEXT = ResponseFormat.text()

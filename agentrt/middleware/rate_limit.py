@@ -9,14 +9,14 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 from attrs import define
 
-from agentrt.core.context import CallNext, RunContext
+from agentrt.context.run import CallNext, RunContext
 from agentrt.core.errors import LimitExceeded, ModelError
-from agentrt.core.estimate import request_tokens
 from agentrt.core.events import RateLimited
 from agentrt.core.fields import checked, integer, optional
 from agentrt.core.messages import Response
 from agentrt.core.request import Request
 from agentrt.core.verdicts import Verdict
+from agentrt.history.estimate import request_tokens
 from agentrt.middleware.retry import LONGEST_WAIT_S
 
 _WINDOW_S = 61  # A minute, and a second for requests that reach the provider late.

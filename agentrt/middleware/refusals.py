@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.core.context import CallNext, RunContext
+from agentrt.context.run import CallNext, RunContext
 from agentrt.core.errors import ModelError
 from agentrt.core.events import RequestAdapted
 from agentrt.core.messages import Response

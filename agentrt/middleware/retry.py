@@ -6,12 +6,12 @@ import random
 
 import anyio
 
-from agentrt.core.context import CallNext, RunContext
+from agentrt.context.run import CallNext, RunContext
 from agentrt.core.errors import ModelError
 from agentrt.core.events import RetryScheduled
 from agentrt.core.messages import Response
-from agentrt.core.policy import RetryPolicy
 from agentrt.core.request import Request
+from agentrt.settings.policy import RetryPolicy
 
 LONGEST_WAIT_S = 60
 

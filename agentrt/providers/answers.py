@@ -10,13 +10,13 @@ from typing import Literal
 
 from attrs import evolve
 
-from agentrt.core.formats import ResponseFormat
-from agentrt.core.jsonio import dumps
+from agentrt._util.jsonio import dumps
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
 from agentrt.providers.declarations import format_schema
 from agentrt.providers.profile import Profile
 from agentrt.providers.schemas import RULES
+from agentrt.schema.formats import ResponseFormat
 
 
 def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:

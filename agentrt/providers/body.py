@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import httpx
 
-from agentrt.core.jsonio import dumps
+from agentrt._util.jsonio import dumps
 
 Body: TypeAlias = list[bytes]
 

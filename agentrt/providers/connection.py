@@ -8,8 +8,8 @@ from typing import Any
 
 import httpx
 
+from agentrt._util.jsonio import loads
 from agentrt.core.errors import ModelError
-from agentrt.core.jsonio import loads
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
 from agentrt.providers import pool

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from agentrt.core.formats import ResponseFormat
 from agentrt.core.request import Request
-from agentrt.core.schema.walk import Schema
 from agentrt.core.tool import Tool
 from agentrt.providers.history import Json, keep
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.schemas import RULES, Size, WireSchema, wire_schema
+from agentrt.schema.formats import ResponseFormat
+from agentrt.schema.walk import Schema
 
 Declare = Callable[[Json, Schema, bool], object]
 """A tool as its dialect writes it, given its name and description, its schema, and whether that is strict."""

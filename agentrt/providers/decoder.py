@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from attrs import define, field
 
-from agentrt.core.jsonio import dumps, well_formed
+from agentrt._util.jsonio import dumps, well_formed
 from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
 from agentrt.core.request import Request, Sink
 from agentrt.core.tool import Tool

@@ -8,8 +8,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ContextOverflow, ModelError, RefusedFor
-from agentrt.core.jsonio import dumps
 from agentrt.providers import wordings
 
 BAD_CALL = "tool_use_failed"

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import httpx
 
-from agentrt.core.awaiting import awaited
+from agentrt._util.awaiting import awaited
 from agentrt.core.errors import ConfigError
 from agentrt.providers.endpoint import Endpoint
 

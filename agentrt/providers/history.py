@@ -12,8 +12,8 @@ from typing import Any, TypeGuard
 
 from attrs import evolve, field, frozen
 
+from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ModelError
-from agentrt.core.jsonio import dumps
 from agentrt.core.media import Media
 from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.request import Request

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 import httpx
 from attrs import evolve
 
+from agentrt._util.jsonio import dumps, loads
 from agentrt.core import fields
 from agentrt.core.errors import Adaptation, ConfigError, ContextOverflow, ModelError
 from agentrt.core.fields import checked, instance
-from agentrt.core.jsonio import dumps, loads
 from agentrt.core.messages import Response
 from agentrt.core.prices import Pricing, pricing
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink

@@ -16,8 +16,8 @@ import re
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
+from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ContextOverflow
-from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.request import Request
 

@@ -16,7 +16,7 @@ from functools import cache
 
 import httpx
 
-from agentrt.core import imports
+from agentrt._util import imports
 from agentrt.core.errors import ConfigError
 from agentrt.providers.proxies import proxy_for
 

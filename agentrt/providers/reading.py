@@ -11,8 +11,8 @@ from typing import Any, cast
 
 import httpx
 
+from agentrt._util.jsonio import loads, loads_exact
 from agentrt.core.errors import ModelError
-from agentrt.core.jsonio import loads, loads_exact
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
 from agentrt.providers.counts import dollars

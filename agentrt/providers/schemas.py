@@ -14,9 +14,9 @@ from urllib.parse import unquote
 
 from attrs import frozen
 
-from agentrt.core.schema.walk import Schema, subschemas
 from agentrt.providers.names import digest, legal_property
 from agentrt.providers.profile import SchemaRules
+from agentrt.schema.walk import Schema, subschemas
 
 _DEFINITIONS = ("$defs", "definitions")
 _BASIC = {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf", "$ref", *_DEFINITIONS}

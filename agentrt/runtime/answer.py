@@ -6,9 +6,9 @@ from typing import Any
 
 from agentrt.core.errors import StructuredOutputError
 from agentrt.core.messages import NO_VALUE
-from agentrt.core.schema.validate import Invalid
 from agentrt.core.verdicts import StopCause
 from agentrt.runtime.run import Run
+from agentrt.schema.validate import Invalid
 
 
 async def answer_of(run: Run, cause: StopCause) -> tuple[Any, ...]:

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from agentrt.core import log
-from agentrt.core.context import Claim, Meter
+from agentrt._util import log
+from agentrt.context.run import Claim, Meter
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
-from agentrt.core.estimate import message_tokens, prompt_tokens, reply_tokens, request_tokens
 from agentrt.core.events import ModelCompleted, ModelStarted
 from agentrt.core.messages import Response
 from agentrt.core.prices import cost_of
 from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE, Usage
+from agentrt.history.estimate import message_tokens, prompt_tokens, reply_tokens, request_tokens
 from agentrt.runtime.deltas import AttemptSink
 from agentrt.runtime.system_prompt import shared_length
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from attrs import frozen
 
-from agentrt.core.config import AgentConfig
-from agentrt.core.context import Guard, Layer, Meter, OutputValidator, RunContext
-from agentrt.core.formats import ResponseFormat
-from agentrt.core.policy import RunPolicy
+from agentrt.context.run import Guard, Layer, Meter, OutputValidator, RunContext
 from agentrt.core.request import Model
 from agentrt.core.tool import Tool
 from agentrt.runtime.bus import Bus
+from agentrt.schema.formats import ResponseFormat
+from agentrt.settings.config import AgentConfig
+from agentrt.settings.policy import RunPolicy
 
 
 @frozen(repr=False)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 
-from agentrt.core.budget import Unit, fit
-from agentrt.core.context import Claim, RunContext
+from agentrt.context.budget import Unit, fit
+from agentrt.context.run import Claim, RunContext
 from agentrt.core.entries import Spend
 
 

@@ -11,9 +11,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from agentrt.core import log
+from agentrt._util import log
 from agentrt.core.events import Event, EventsDropped, redacted
-from agentrt.core.policy import PayloadCapture
+from agentrt.settings.policy import PayloadCapture
 
 BUFFER_EVENTS = 4096
 FLUSH_TIMEOUT_S = 5

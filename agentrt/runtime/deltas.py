@@ -5,11 +5,11 @@ from __future__ import annotations
 from time import time
 from typing import TYPE_CHECKING
 
-from agentrt.core.estimate import text_tokens
+from agentrt._util.jsonio import dumps
 from agentrt.core.events import AttemptDiscarded, ReasoningDelta, TextDelta, ToolCallDelta
-from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
+from agentrt.history.estimate import text_tokens
 
 if TYPE_CHECKING:
     from agentrt.runtime.run import Run

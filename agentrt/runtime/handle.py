@@ -12,14 +12,14 @@ from typing import Any, Generic, Self
 
 import anyio
 
-from agentrt.core import log
-from agentrt.core.conversation import Conversation
+from agentrt._util import log
+from agentrt.context.result import Output, RunResult
 from agentrt.core.errors import AgentError, ConfigError
 from agentrt.core.events import Event
 from agentrt.core.messages import Prompt, UserMessage
-from agentrt.core.result import Output, RunResult
 from agentrt.core.verdicts import StopCause
-from agentrt.core.writer import DetachedRun, Progress
+from agentrt.history.conversation import Conversation
+from agentrt.history.writer import DetachedRun, Progress
 from agentrt.runtime.answer import answer_of
 from agentrt.runtime.ending import CLEAN_UP_TIMEOUT_S, settle_loose_ends, stage_end, terminal_event
 from agentrt.runtime.loop import drive

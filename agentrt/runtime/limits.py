@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from agentrt.core.context import Claim
+from agentrt.context.run import Claim
 from agentrt.core.entries import Spend
 from agentrt.core.errors import LimitExceeded
 

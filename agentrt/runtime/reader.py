@@ -6,7 +6,7 @@ import asyncio
 from collections import deque
 
 from agentrt.core.events import Custom, Event, TextDelta, redacted
-from agentrt.core.policy import PayloadCapture
+from agentrt.settings.policy import PayloadCapture
 
 BUFFER_EVENTS = 1024
 

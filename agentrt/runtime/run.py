@@ -11,9 +11,8 @@ from typing import Any
 
 from attrs import evolve
 
+from agentrt.context.run import CallNext, Layer, Meter, RunContext
 from agentrt.core.approvals import ApprovalDecision
-from agentrt.core.context import CallNext, Layer, Meter, RunContext
-from agentrt.core.conversation import Conversation
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.core.events import (
@@ -26,15 +25,16 @@ from agentrt.core.events import (
     RunStarted,
 )
 from agentrt.core.messages import Note, Prompt, Response, ToolCall, UserMessage
-from agentrt.core.policy import PayloadCapture
 from agentrt.core.request import TURN, Model, Request
 from agentrt.core.tool import Tool
-from agentrt.core.writer import Progress, Writer
+from agentrt.history.conversation import Conversation
+from agentrt.history.writer import Progress, Writer
 from agentrt.runtime.attempt import attempt
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.bus import Bus
 from agentrt.runtime.deltas import Deltas
 from agentrt.runtime.reader import Reader
+from agentrt.settings.policy import PayloadCapture
 
 _MAX_SIDE_CALL_DEPTH = 8
 _side_call_depth = ContextVar("side_call_depth", default=0)

@@ -1,7 +1,7 @@
 """Conversations, run events, budgets and cached replies, kept outside the process."""
 
 from agentrt.core.errors import EventsUnavailable
-from agentrt.core.writer import DetachedRun
+from agentrt.history.writer import DetachedRun
 from agentrt.stores.budget import TenantBudget
 from agentrt.stores.conversation import ConversationInfo, StoredConversation
 from agentrt.stores.postgres import PostgresStore

@@ -14,14 +14,14 @@ import weakref
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from agentrt.core.awaiting import awaited
-from agentrt.core.budget import DOLLARS, Unit, fit
-from agentrt.core.context import Claim
-from agentrt.core.conversation import new_id
+from agentrt._util.awaiting import awaited
+from agentrt.context.budget import DOLLARS, Unit, fit
+from agentrt.context.run import Claim
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, StoreError
 from agentrt.core.fields import checked, number, optional, positive, text
 from agentrt.core.verdicts import StopCause
+from agentrt.history.conversation import new_id
 from agentrt.stores.database import key_of
 from agentrt.stores.keeper import Keeper
 

@@ -9,10 +9,10 @@ from typing import Literal, TypeAlias
 
 from attrs import frozen
 
-from agentrt.core.conversation import Conversation, new_id
 from agentrt.core.errors import ConfigError, ConversationBusy, StoreError
-from agentrt.core.transcript import Transcript
-from agentrt.core.writer import Progress, Writer
+from agentrt.history.conversation import Conversation, new_id
+from agentrt.history.transcript import Transcript
+from agentrt.history.writer import Progress, Writer
 from agentrt.stores.database import Row, key_of
 from agentrt.stores.keeper import Keeper
 from agentrt.stores.writer import StoredWriter
@@ -120,7 +120,7 @@ class StoredConversation(Conversation):
         return self._decode(rows, count)
 
     def _decode(self, rows: Sequence[Row], count: int) -> Transcript:
-        from agentrt.core.codec import load_entry
+        from agentrt.history.codec import load_entry
 
         try:
             transcript = Transcript(load_entry(line) for (data,) in rows for line in data.split("\n"))

@@ -7,7 +7,7 @@ import json
 import time
 from typing import TYPE_CHECKING
 
-from agentrt.core import log
+from agentrt._util import log
 from agentrt.core.errors import AgentError
 from agentrt.stores.database import Database
 

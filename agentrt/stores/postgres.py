@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, Unpack
 
-from agentrt.core import imports
+from agentrt._util import imports
 from agentrt.core.errors import ConfigError, StoreError
 from agentrt.core.fields import checked, integer, positive, text
 from agentrt.stores import schema

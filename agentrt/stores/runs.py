@@ -7,12 +7,12 @@ import json
 import time
 from collections.abc import AsyncGenerator, Sequence
 
-from agentrt.core.conversation import new_id
 from agentrt.core.errors import ConfigError, EventsUnavailable, StoreError
 from agentrt.core.events import Event, RunCompleted, RunFailed, RunStarted
 from agentrt.core.fields import checked, integer
 from agentrt.core.fields import text as _text
 from agentrt.core.messages import UserMessage
+from agentrt.history.conversation import new_id
 from agentrt.stores.database import Row, key_of, quoted
 from agentrt.stores.keeper import POLL_S, Keeper
 
@@ -80,7 +80,7 @@ class StoredRun:
         return await self._signal(UserMessage.of(checked("text", _text, text)).text)
 
     def _decoded(self, rows: Sequence[Row]) -> list[Event]:
-        from agentrt.core.codec import load_event
+        from agentrt.history.codec import load_event
 
         try:
             return [load_event(line) for (data,) in rows for line in data.split("\n")]

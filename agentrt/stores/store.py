@@ -7,12 +7,12 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Self, TypedDict
 
-from agentrt.core import imports
+from agentrt._util import imports
 from agentrt.core.caching import ResponseCache
-from agentrt.core.conversation import new_id
 from agentrt.core.errors import ConfigError, StoreError
 from agentrt.core.fields import checked, integer, number, optional, positive, text
-from agentrt.core.writer import DetachedRun
+from agentrt.history.conversation import new_id
+from agentrt.history.writer import DetachedRun
 from agentrt.stores.budget import Period, TenantBudget
 from agentrt.stores.cache import StoredCache
 from agentrt.stores.conversation import INFO, STATES, ConversationInfo, State, StoredConversation
@@ -42,7 +42,7 @@ class Store:
     async def __aenter__(self) -> Self:
         if self._task is not None:
             raise StoreError("the store is already open")
-        await imports.load("agentrt.core.codec")
+        await imports.load("agentrt.history.codec")
         await self._database.open()
         self._keeper.closing = False
         self._task = asyncio.create_task(self._keeper.keep(), name="agentrt store")

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from agentrt.core.conversation import Conversation, new_id
 from agentrt.core.errors import AgentError, ConversationBusy, StoreError
 from agentrt.core.events import Event, ModelCompleted, ModelStarted
-from agentrt.core.transcript import Transcript
-from agentrt.core.writer import DetachedRun, Writer
+from agentrt.history.conversation import Conversation, new_id
+from agentrt.history.transcript import Transcript
+from agentrt.history.writer import DetachedRun, Writer
 from agentrt.stores.database import key_of, quoted
 from agentrt.stores.runs import StoredRun
 
@@ -144,7 +144,7 @@ class StoredWriter(Writer):
         self._stored, self._writes = parameters["entries"], parameters["write"]
 
     def _next_write(self) -> tuple[tuple[str, ...], dict[str, Any]]:
-        from agentrt.core.codec import dump_entry, dump_event
+        from agentrt.history.codec import dump_entry, dump_event
 
         run, new, events, self._events = self.transcript.run, self.transcript[self._stored :], self._events, []
         running = bool(run.start.run_id) and run.end is None and not run.forked

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
-from agentrt.core.awaiting import awaited
+from agentrt._util.awaiting import awaited
+from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ConfigError
-from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Finish, Response, ToolCall, new_call_id
 from agentrt.core.prices import Pricing
 from agentrt.core.request import Model, Request, Sink

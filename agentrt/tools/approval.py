@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from agentrt._util.awaiting import awaited
+from agentrt.context.run import RunContext
 from agentrt.core.approvals import Answer, Approval, ApprovalDecision, ApprovalRequest, Approve, Deny, PendingCall
-from agentrt.core.awaiting import awaited
-from agentrt.core.context import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import ApprovalRequested
 from agentrt.core.messages import ToolCall, ToolResult
-from agentrt.core.render import to_content, to_plain
 from agentrt.core.tool import Tool, ToolContext
-from agentrt.core.transcript import Transcript
 from agentrt.core.verdicts import Stop, StopCause
-from agentrt.core.view import OpenCall
+from agentrt.history.transcript import Transcript
+from agentrt.history.view import OpenCall
+from agentrt.schema.values import to_content, to_plain
 from agentrt.tools.binding import binding_of
 
 

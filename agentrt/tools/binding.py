@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from agentrt.core import imports
-from agentrt.core.awaiting import awaited
+from agentrt._util import imports
+from agentrt._util.awaiting import awaited
 from agentrt.core.errors import ConfigError
-from agentrt.core.schema.validate import Invalid, Validator
 from agentrt.core.tool import Tool, ToolContext
+from agentrt.schema.validate import Invalid, Validator
 from agentrt.tools.function import hint_of, is_async, is_context, parameters_of, source_of, tool
 
 MAX_THREADS = 64
@@ -67,7 +67,7 @@ class Binding:
 
     async def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         """The function's arguments. Raises `Invalid`."""
-        structure = await imports.load("agentrt.core.schema.structure")
+        structure = await imports.load("agentrt.schema.structure")
         self.validator.check(given, "arguments")
         if self._hints is not None:
             structured: dict[str, Any] = structure.structure_fields(given, self._hints)

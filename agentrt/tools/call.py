@@ -14,18 +14,18 @@ from typing import Any
 
 from attrs import evolve
 
-from agentrt.core import log
-from agentrt.core.context import CallTool, RunContext, ToolLayer
+from agentrt._util import log
+from agentrt.context.run import CallTool, RunContext, ToolLayer
 from agentrt.core.entries import ToolStart
 from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, is_cancellation, nearest_first, never_began
 from agentrt.core.events import ToolCompleted, ToolStarted
 from agentrt.core.messages import Outcome, ToolCall, ToolResult
-from agentrt.core.policy import InvalidArgsPolicy, Rewrite, UnknownToolPolicy
-from agentrt.core.render import clip, to_content, to_text
-from agentrt.core.schema.validate import Invalid
 from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
 from agentrt.core.verdicts import Stop, StopCause, Verdict
-from agentrt.core.view import OpenCall
+from agentrt.history.view import OpenCall
+from agentrt.schema.validate import Invalid
+from agentrt.schema.values import clip, to_content, to_text
+from agentrt.settings.policy import InvalidArgsPolicy, Rewrite, UnknownToolPolicy
 from agentrt.tools.approval import gate
 from agentrt.tools.binding import binding_of
 from agentrt.tools.repair import repaired

@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 
-from agentrt.core.context import RunContext, ToolLayer
+from agentrt.context.run import RunContext, ToolLayer
 from agentrt.core.errors import is_cancellation
 from agentrt.core.tool import Tool
-from agentrt.core.view import OpenCall
+from agentrt.history.view import OpenCall
 from agentrt.tools.call import is_pause, run_call, target_name
 
 

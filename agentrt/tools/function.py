@@ -9,13 +9,13 @@ from typing import Any, TypedDict, Unpack, get_args, get_origin, overload
 
 from attrs import evolve
 
-from agentrt.core.context import RunContext
+from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys
-from agentrt.core.schema import hints
-from agentrt.core.schema.derive import object_schema
-from agentrt.core.schema.docstrings import describe
 from agentrt.core.tool import Tool, ToolContext
+from agentrt.schema import hints
+from agentrt.schema.derive import object_schema
+from agentrt.schema.docstrings import describe
 
 
 class ToolOptions(TypedDict, total=False):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from agentrt.core.jsonio import loads_exact, without_fence
+from agentrt._util.jsonio import loads_exact, without_fence
 from agentrt.core.messages import ToolCall
-from agentrt.core.schema.walk import Schema
 from agentrt.core.tool import Tool
+from agentrt.schema.walk import Schema
 from agentrt.tools.binding import binding_of
 
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}

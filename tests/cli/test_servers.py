@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from agentrt import Agent, ConfigError
-from agentrt.agent_file import keywords_and_servers
+from agentrt.agent.file import keywords_and_servers
 from agentrt.cli.servers import parse
 from tests.cli.driving import cli
 from tests.support.server import Server, whole, wire_call

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["agentrt"]) if __name__ == "__main__" e
     from agentrt.providers.sse import SSEParser
     from agentrt.testing import Reply, ScriptedModel, call
     from agentrt.tools import plan
-    from tests.core.test_settings import CONFIG, POLICY
+    from tests.settings.test_settings import CONFIG, POLICY
     from tests.support.dialects import DIALECTS, PNG, reply
     from tests.support.server import Seen
     from tests.support.wire import client

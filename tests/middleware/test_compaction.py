@@ -16,8 +16,8 @@ from agentrt import (
     Usage,
     tool,
 )
-from agentrt.core.estimate import request_tokens
 from agentrt.events import CompactionFailed, HistoryCompacted
+from agentrt.history.estimate import request_tokens
 from agentrt.middleware import Compaction
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from agentrt.tools import plan, recall

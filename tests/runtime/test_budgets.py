@@ -16,8 +16,8 @@ from agentrt import (
     Usage,
     providers,
 )
-from agentrt.core.estimate import request_tokens
 from agentrt.events import ModelCompleted, ToolStarted
+from agentrt.history.estimate import request_tokens
 from agentrt.middleware import MemoryCache
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from tests.support.runs import continued, read

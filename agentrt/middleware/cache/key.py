@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from hashlib import sha256
 
-from agentrt.core.jsonio import dumps_exact
+from agentrt._util.jsonio import dumps_exact
 from agentrt.core.messages import Message, Response, ToolResult
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool

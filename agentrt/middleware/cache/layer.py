@@ -9,17 +9,17 @@ from contextlib import contextmanager, suppress
 
 from attrs import evolve
 
-from agentrt.core import imports, log
+from agentrt._util import imports, log
+from agentrt.context.run import CallNext, RunContext
 from agentrt.core.caching import ResponseCache
-from agentrt.core.context import CallNext, RunContext
 from agentrt.core.errors import ConfigError, is_cancellation
 from agentrt.core.events import CacheHit
 from agentrt.core.fields import checked, instance
 from agentrt.core.messages import Response, ToolCall, new_call_id
 from agentrt.core.request import TURN, Request
-from agentrt.core.schema.validate import Invalid
 from agentrt.core.usage import Usage
 from agentrt.middleware.cache.key import cache_key
+from agentrt.schema.validate import Invalid
 
 CACHE_TIMEOUT_S = 5
 _LONGEST_WAIT_S = 300  # The first request may be held up by its own reader, for any length of time.
@@ -59,7 +59,7 @@ class Cache:
                 _in_flight.pop(flight).set()
 
     async def _read(self, key: str, ctx: RunContext) -> Response | None:
-        codec = await imports.load("agentrt.core.codec")
+        codec = await imports.load("agentrt.history.codec")
         with _failure_logged(ctx):
             async with asyncio.timeout(CACHE_TIMEOUT_S):
                 value = await self._cache.get(key)
@@ -70,7 +70,7 @@ class Cache:
         return None
 
     async def _write(self, key: str, response: Response, ttl_s: float | None, ctx: RunContext) -> None:
-        codec = await imports.load("agentrt.core.codec")
+        codec = await imports.load("agentrt.history.codec")
         # The prompt's size is kept, since compaction goes by it.
         stored = evolve(response, usage=Usage(input_tokens=response.usage.input_tokens), request_id=None)
         with _failure_logged(ctx):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from agentrt.core.compaction import SUMMARY, Compacted, cut_position, result_size
-from agentrt.core.estimate import message_tokens
 from agentrt.core.messages import Message, Note, Response, ToolResult
 from agentrt.core.usage import BYTES_PER_TOKEN
+from agentrt.history.estimate import message_tokens
 
 _SHORTEST_RESULT = 200
 

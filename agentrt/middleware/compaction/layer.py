@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.core.budget import BUDGET_CAUSES
+from agentrt.context.budget import BUDGET_CAUSES
+from agentrt.context.run import CallNext, RunContext
 from agentrt.core.compaction import Compacted, cut_position
-from agentrt.core.config import COMPACT_FRACTION
-from agentrt.core.context import CallNext, RunContext
 from agentrt.core.entries import Entry, Record
 from agentrt.core.errors import ContextOverflow, ModelError
-from agentrt.core.estimate import prompt_tokens, request_tokens, text_tokens
 from agentrt.core.events import CompactionFailed, HistoryCompacted
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Model, Request
 from agentrt.core.usage import Usage
+from agentrt.history.estimate import prompt_tokens, request_tokens, text_tokens
 from agentrt.middleware.compaction.cut import choose, shorten_only
 from agentrt.middleware.compaction.summary import INSTRUCTIONS, Summariser
 from agentrt.middleware.fallback import largest_window
+from agentrt.settings.config import COMPACT_FRACTION
 
 _MOST_SUMMARY_TOKENS = 4096
 _SUMMARY_SHARE = 1 / 8  # Of the window, at most.

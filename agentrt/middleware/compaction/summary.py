@@ -6,13 +6,13 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from agentrt.core.context import RunContext
+from agentrt._util.jsonio import dumps
+from agentrt.context.run import RunContext
 from agentrt.core.errors import ContextOverflow, LimitExceeded, ModelError
-from agentrt.core.estimate import text_tokens
-from agentrt.core.jsonio import dumps
 from agentrt.core.messages import Message, Response, ToolResult
 from agentrt.core.request import Model
 from agentrt.core.verdicts import Verdict
+from agentrt.history.estimate import text_tokens
 
 INSTRUCTIONS = (
     "You summarise an agent's conversation, so that the agent can go on with only your summary. Record: the task; "

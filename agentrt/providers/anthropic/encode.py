@@ -5,7 +5,6 @@ from __future__ import annotations
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Request
-from agentrt.core.schema.walk import Schema
 from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, format_schema
@@ -13,6 +12,7 @@ from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.reasoning import Reasoning, nearest, reasoning_for, temperature_for
+from agentrt.schema.walk import Schema
 
 _LEAST_THINKING_TOKENS = 1024
 _MARK = b',"cache_control":{"type":"ephemeral"}}'

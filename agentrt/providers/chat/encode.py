@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from agentrt.core.jsonio import dumps, loads
+from agentrt._util.jsonio import dumps, loads
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.core.schema.walk import Schema
 from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.chat.decode import INLINE_REASONING
@@ -17,6 +16,7 @@ from agentrt.providers.history import CACHE_MARK, Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.reasoning import Reasoning, level_for, reasoning_for, temperature_for
+from agentrt.schema.walk import Schema
 
 _FILLER = b',{"role":"assistant","content":"OK."}'
 

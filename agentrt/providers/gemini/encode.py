@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from agentrt.core.media import PDF, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.core.schema.walk import Schema
 from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, format_schema
@@ -16,6 +15,7 @@ from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.reasoning import Reasoning, reasoning_for
+from agentrt.schema.walk import Schema
 
 _BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192, "default": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
 _MODES = {"none": "NONE", "required": "ANY", "auto": "VALIDATED"}

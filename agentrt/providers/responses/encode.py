@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from agentrt.core.jsonio import dumps
+from agentrt._util.jsonio import dumps
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.core.schema.walk import Schema
 from agentrt.providers import history, media
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, openai_format
 from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.reasoning import level_for, reasoning_for, temperature_for
+from agentrt.schema.walk import Schema
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:

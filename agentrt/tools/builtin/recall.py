@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import islice
 
-from agentrt.core.jsonio import dumps
+from agentrt._util.jsonio import dumps
 from agentrt.core.messages import Message, Response
 from agentrt.core.tool import ToolContext, ToolError
 from agentrt.tools.function import tool

@@ -1,0 +1,1 @@
+"""Small private helpers, which know nothing else of agentrt."""

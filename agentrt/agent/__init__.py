@@ -1,0 +1,1 @@
+"""`Agent`, and how its keywords become a run."""

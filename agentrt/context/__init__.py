@@ -1,0 +1,1 @@
+"""What layers, guards, meters and tools are given, and what a run returns."""

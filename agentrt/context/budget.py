@@ -1,0 +1,89 @@
+"""Fitting an attempt into a budget. A run's own budgets and a tenant's follow this one rule."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable
+
+from attrs import frozen
+
+from agentrt.context.run import Claim, RunContext
+from agentrt.core.entries import Spend
+from agentrt.core.errors import ConfigError
+from agentrt.core.prices import cost_of
+from agentrt.core.request import TURN
+from agentrt.core.usage import Usage
+from agentrt.core.verdicts import StopCause
+
+WRAP_UP_TOKENS = 1024
+_WRAP_UP_NOTE_TOKENS = 64
+_ROOM_TO_ANSWER = 1.05
+BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
+
+
+@frozen
+class Unit:
+    """What a budget counts."""
+
+    cause: StopCause
+    at_most: Callable[[Claim, int, int], float]
+    """The most that a claim can use with so many more input tokens, and so many output tokens."""
+    used: Callable[[Spend], float]
+
+
+def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
+    model, tokens = claim.request.model, claim.input_tokens + more_input
+    if model.prices is None:
+        raise unpriced(model.name)
+    cases = Usage(tokens, output_tokens=output), Usage(tokens, cache_write_tokens=tokens, output_tokens=output)
+    return max(cost_of(model.prices, usage) or 0 for usage in cases)
+
+
+def unpriced(name: str) -> ConfigError:
+    return ConfigError(
+        f"a cap in money such as max_cost_usd needs the prices of {name}: "
+        "pass prices=Prices(...) to that model, or install the extra agentrt[prices] if it is a listed one"
+    )
+
+
+OUTPUT_TOKENS = Unit(
+    StopCause.OUTPUT_TOKEN_BUDGET, lambda _, __, output: output, lambda spend: spend.usage.output_tokens
+)
+DOLLARS = Unit(StopCause.COST_BUDGET, _most_dollars, lambda spend: spend.cost_usd or 0)
+
+
+def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, owner: RunContext) -> float | None:
+    """Lower the claim's cap to what is left, and give the amount to reserve.
+
+    `owner` is the run whose wrap-up the budget provides for. Gives `None` if only others' open
+    reservations are in the way. Raises a verdict if nothing fits.
+    """
+    ctx, request = claim.ctx, claim.request
+    wrap_up = ctx.transcript.run.wrap_up if request.purpose == TURN else None
+    left, wanted = total - spent, claim.max_tokens or request.model.usual_max_tokens
+    if wrap_up in BUDGET_CAUSES:
+        wanted = min(wanted, WRAP_UP_TOKENS)
+    if owner.config.force_final_answer and not (ctx.run_id == owner.run_id and wrap_up is not None):
+        left -= _kept_for_wrap_up(claim, unit, total)
+    cap = wanted
+    if unit.at_most(claim, 0, wanted) > left:
+        cap = bisect_right(range(wanted), left, key=lambda tokens: unit.at_most(claim, 0, tokens)) - 1
+        if cap < max(request.model.least_max_tokens, request.least_max_tokens):
+            raise ctx.config.ending(unit.cause)
+    amount = unit.at_most(claim, 0, cap)
+    if reserved and amount + reserved > left:
+        return None
+    claim.implicit_cap = request.max_tokens is None
+    if cap < (claim.max_tokens or request.model.usual_max_tokens):
+        claim.limited_by = unit.cause
+    claim.max_tokens = cap
+    return amount
+
+
+def _kept_for_wrap_up(claim: Claim, unit: Unit, total: float) -> float:
+    kept, transcript = min(total / 4, unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS)), claim.ctx.transcript
+    if claim.request.purpose == TURN and transcript.run.turns and (reported := transcript.reported_usage):
+        # If the prompt grows as it just did, the wrap-up must still be able to pay for reading it.
+        growth = max(0, claim.input_tokens - reported.input_tokens) + _WRAP_UP_NOTE_TOKENS
+        return max(kept, unit.at_most(claim, growth, 0) * _ROOM_TO_ANSWER)
+    return kept

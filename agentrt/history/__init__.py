@@ -1,0 +1,1 @@
+"""The transcript, what is folded from it, conversations, and their stored form."""

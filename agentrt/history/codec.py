@@ -1,0 +1,184 @@
+"""Entries and events to and from JSON, through cattrs. Imported on first use.
+
+The tags and field names here are a stored format: a change needs a new version and a migration.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn, get_args
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from agentrt._util.jsonio import dumps_exact
+from agentrt.core import entries, events, messages
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
+from agentrt.core.compaction import Compacted
+from agentrt.core.errors import ConfigError
+from agentrt.core.media import PDF, Image
+from agentrt.core.plan import Plan
+from agentrt.core.request import Model, Request, Sink
+from agentrt.core.tool import Tool
+from agentrt.core.usage import Usage
+from agentrt.schema.formats import ResponseFormat
+from agentrt.schema.values import to_plain
+
+FORMAT_VERSION = 2
+"""Version 2 only adds fields that have defaults, so version 1 is read as it is."""
+
+_MESSAGES: dict[str, type] = {
+    "user": messages.UserMessage,
+    "assistant": messages.Response,
+    "tool": messages.ToolResult,
+    "note": messages.Note,
+}
+_ENTRIES: dict[str, type] = {
+    **_MESSAGES,
+    "run_start": entries.RunStart,
+    "run_end": entries.RunEnd,
+    "tool_start": entries.ToolStart,
+    "spend": entries.Spend,
+    "wrap_up": entries.WrapUpStart,
+    "record": entries.Record,
+    "fork": entries.Fork,
+    "compacted": Compacted,
+    "plan": Plan,
+    "child": entries.ChildEntry,
+    "approval_request": ApprovalRequest,
+    "approval_decision": ApprovalDecision,
+}
+_MEDIA: dict[str, type] = {"image": Image, "pdf": PDF}
+_EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}
+_TAGS = {kind: tag for table in (_ENTRIES, _MEDIA, _EVENTS) for tag, kind in table.items()}
+
+converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
+
+
+@attrs.define(slots=False)
+class _NamedModel(Model):
+    """Stands for the model of a request that was read from JSON."""
+
+    name: str
+
+    async def complete(self, request: Request, sink: Sink) -> messages.Response:
+        _not_restored()
+
+
+def _not_restored(**_: Any) -> NoReturn:
+    raise ConfigError("a model or tool that was read from JSON cannot be called")
+
+
+def _tagged(value: Any) -> dict[str, Any]:
+    return {"type": _TAGS[type(value)], **converter.unstructure(value)}
+
+
+def _untagged(table: Mapping[str, type], data: Any) -> Any:
+    if data["type"] not in table:
+        raise ValueError(f"unknown type {str(data['type'])[:40]!r}")
+    return converter.structure(data, table[data["type"]])
+
+
+def _stored_fields(kind: type) -> dict[str, Any]:
+    attrs.resolve_types(kind)
+    return {field.name: override(omit=True) for field in attrs.fields(kind) if field.metadata.get("transient")}
+
+
+def _unstructurer(kind: type) -> Any:
+    # Clients read events and their usage, so those show every field.
+    omit_defaults = not issubclass(kind, events.BaseEvent | Usage)
+    return make_dict_unstructure_fn(kind, converter, _cattrs_omit_if_default=omit_defaults, **_stored_fields(kind))
+
+
+def _exactly(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"expected {kind.__name__}")
+    return value
+
+
+def _content(data: Any, _: object) -> Any:
+    if isinstance(data, str | None):
+        return data
+    return tuple(part if isinstance(part, str) else _untagged(_MEDIA, part) for part in data)
+
+
+def _plain_content(content: Any) -> Any:
+    return content if isinstance(content, str | None) else [p if isinstance(p, str) else _tagged(p) for p in content]
+
+
+_CONTENT = str | tuple[str | Image | PDF, ...]
+converter.register_unstructure_hook_factory(attrs.has, _unstructurer)
+converter.register_structure_hook_factory(
+    attrs.has, lambda kind: make_dict_structure_fn(kind, converter, **_stored_fields(kind))
+)
+for _scalar in (str, int, bool):
+    converter.register_structure_hook(_scalar, _exactly)
+converter.register_unstructure_hook_func(lambda kind: kind is Any, to_plain)
+converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
+converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+for _kind in (_CONTENT, _CONTENT | None):
+    converter.register_unstructure_hook(_kind, _plain_content)
+    converter.register_structure_hook(_kind, _content)
+converter.register_unstructure_hook(entries.Entry, _tagged)
+converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
+converter.register_unstructure_hook(messages.Message, _tagged)
+converter.register_structure_hook(messages.Message, lambda data, _: _untagged(_MESSAGES, data))
+converter.register_unstructure_hook_func(lambda kind: kind is Model, lambda model: getattr(model, "name", model))
+converter.register_structure_hook_func(lambda kind: kind is Model, lambda name, _: _NamedModel(name))
+_TOOL_FIELDS = [field.name for field in attrs.fields(Tool) if field.eq]
+converter.register_structure_hook(ResponseFormat, lambda data, _: ResponseFormat(**data))
+converter.register_unstructure_hook(Tool, lambda tool: {name: getattr(tool, name) for name in _TOOL_FIELDS})
+converter.register_structure_hook(Tool, lambda data, _: Tool(**data, fn=_not_restored))
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except cattrs.BaseValidationError as error:
+        raise ConfigError(f"cannot read {what}: {cattrs.transform_error(error)[0]}") from None
+    except KeyError as error:
+        raise ConfigError(f"cannot read {what}: {error} is missing") from None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise ConfigError(f"cannot read {what}: {error}") from None
+
+
+def dump_event(event: events.Event) -> str:
+    return dumps_exact(_tagged(event))
+
+
+def load_event(text: str | bytes) -> events.Event:
+    with reading("the event"):
+        event: events.Event = _untagged(_EVENTS, json.loads(text))
+        return event
+
+
+def dump_entry(entry: entries.Entry) -> str:
+    return dumps_exact(_tagged(entry))
+
+
+def load_entry(text: str | bytes) -> entries.Entry:
+    with reading("the entry"):
+        entry: entries.Entry = _untagged(_ENTRIES, json.loads(text))
+        return entry
+
+
+def dump_conversation(conversation_id: str, tenant: str | None, transcript: Iterable[entries.Entry]) -> str:
+    document = {"version": FORMAT_VERSION, "id": conversation_id, "tenant": tenant}
+    return dumps_exact({**document, "entries": [_tagged(entry) for entry in transcript]})
+
+
+def load_conversation(text: str | bytes) -> tuple[str, str | None, list[entries.Entry]]:
+    with reading("the conversation"):
+        document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        if not isinstance(document, dict):
+            raise ValueError("it is not what to_json gives; for a list of roles and contents use from_messages")
+        if (version := document["version"]) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"its format is version {version!r}, and this release reads up to {FORMAT_VERSION}")
+        tenant = None if document["tenant"] is None else _exactly(document["tenant"], str)
+        transcript = [_untagged(_ENTRIES, entry) for entry in _exactly(document["entries"], list)]
+        return _exactly(document["id"], str), tenant, transcript

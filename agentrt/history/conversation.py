@@ -1,0 +1,171 @@
+"""A mutable handle on a transcript, which takes one writer at a time."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from agentrt.core.approvals import PendingCall
+from agentrt.core.entries import Entry, Fork, RunStart
+from agentrt.core.errors import ConfigError, ConversationBusy
+from agentrt.core.media import Media
+from agentrt.core.messages import DATE, Note, Prompt, Response, UserMessage
+from agentrt.history.transcript import Transcript
+from agentrt.history.writer import Writer
+
+Role = Literal["user", "assistant"]
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+@frozen
+class ChatMessage:
+    """One bubble of a chat page."""
+
+    id: str
+    role: Role
+    text: str = field(repr=False)
+    media: tuple[Media, ...] = ()
+    incomplete: bool = False
+    """The answer was cut short or cancelled."""
+
+
+class Conversation:
+    """A conversation kept in memory."""
+
+    _durable = False
+
+    def __init__(self, id: str | None = None, *, tenant: str | None = None) -> None:  # noqa: A002
+        self.id = id or new_id()
+        self.tenant = tenant
+        self._transcript = Transcript()
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(id={self.id!r}, tenant={self.tenant!r})"
+
+    async def transcript(self) -> Transcript:
+        """Every entry, including those that a chat page does not show."""
+        return self._transcript
+
+    async def messages(self) -> list[ChatMessage]:
+        """What a chat page shows: prompts and replies with text. An id never changes, even in a fork."""
+        shown = (_chat_message(str(position), entry) for position, entry in enumerate(await self.transcript()))
+        return [message for message in shown if message is not None]
+
+    async def pending(self) -> tuple[PendingCall, ...]:
+        """The calls that wait for an approval."""
+        return (await self.transcript()).pending
+
+    async def append(self, content: Prompt, *, role: Role = "user") -> ChatMessage:
+        """Add a message without running the agent."""
+        entry = _entry(role, content)
+        writer = await self._open(None)
+        writer.stage(entry)
+        await writer.close()
+        message = _chat_message(str(len(writer.transcript) - 1), entry)
+        assert message is not None
+        return message
+
+    async def fork(self, *, before: str | None = None) -> Conversation:
+        """A new conversation with everything before the message `before`, or with everything."""
+        entries = list(await self.transcript())
+        if before is not None:
+            if before not in {message.id for message in await self.messages()}:
+                raise ConfigError(f"the conversation has no message with id {before!r}")
+            del entries[int(before) :]
+            if entries and isinstance(entries[-1], Note) and entries[-1].source == DATE:
+                entries.pop()
+            if entries and isinstance(entries[-1], RunStart) and not entries[-1].resumed:
+                entries.pop()  # The run that the dropped prompt started.
+        fork = self._sibling()
+        writer = await fork._open(None)
+        for entry in (*entries, Fork(self.id)):
+            writer.stage(entry)
+        await writer.close()
+        return fork
+
+    def to_json(self) -> str:
+        """The whole transcript, payloads included."""
+        from agentrt.history.codec import dump_conversation
+
+        return dump_conversation(self.id, self.tenant, self._transcript)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Conversation:
+        """Open what `to_json` gave. The text is trusted, so never take it from a client."""
+        from agentrt.history.codec import load_conversation
+
+        conversation_id, tenant, entries = load_conversation(text)
+        conversation = Conversation(conversation_id, tenant=tenant)
+        conversation._transcript = Transcript(entries)
+        return conversation
+
+    @staticmethod
+    def from_messages(messages: Iterable[Mapping[str, Any]], *, tenant: str | None = None) -> Conversation:
+        """Take a client's `{"role", "content"}` list. Only the user's and the assistant's text is accepted."""
+        if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+            raise ConfigError(f"messages must be a list, not {type(messages).__name__}")
+        conversation = Conversation(tenant=tenant)
+        for position, message in enumerate(messages):
+            try:
+                if (entry := _client_entry(message)) is not None:
+                    conversation._transcript._add(entry)
+            except ConfigError as error:
+                raise ConfigError(f"message {position}: {error}") from None
+        return conversation
+
+    def _sibling(self) -> Conversation:
+        return Conversation(tenant=self.tenant)
+
+    async def _open(self, tenant: str | None) -> Writer:
+        if self.tenant is None and not self._transcript.run.start.run_id:
+            self.tenant = tenant  # The first run says whose conversation this is.
+        self._check_tenant(tenant)
+        if not self._lock.acquire(blocking=False):
+            raise self._busy()
+        return Writer(self._transcript, self._lock.release)
+
+    def _busy(self) -> ConversationBusy:
+        return ConversationBusy(f"conversation {self.id!r} already has a run in progress")
+
+    def _check_tenant(self, tenant: str | None) -> None:
+        if tenant is not None and tenant != self.tenant:
+            raise ConfigError(f"conversation {self.id} does not belong to tenant {tenant!r}")
+
+
+def _chat_message(message_id: str, entry: Entry) -> ChatMessage | None:
+    if isinstance(entry, UserMessage):
+        return ChatMessage(message_id, "user", entry.text, entry.media)
+    if isinstance(entry, Response) and entry.text.strip():
+        return ChatMessage(message_id, "assistant", entry.text, incomplete=entry.is_incomplete)
+    return None
+
+
+def _entry(role: object, content: Any) -> UserMessage | Response:
+    if role not in ("user", "assistant"):
+        raise ConfigError(f"the role must be 'user' or 'assistant', not {str(role)[:40]!r}")
+    message = UserMessage.of(content)
+    if role == "assistant" and message.media:
+        raise ConfigError("an assistant's message holds only text")
+    return message if role == "user" else Response(message.text)
+
+
+def _client_entry(message: object) -> UserMessage | Response | None:
+    if not isinstance(message, Mapping) or "content" not in message:
+        raise ConfigError("expected an object with a role and a content")
+    if message.get("tool_calls"):
+        raise ConfigError("a client's history cannot hold tool calls")
+    role, content = message.get("role"), message["content"]
+    if isinstance(content, list):
+        content = [part.get("text") if isinstance(part, Mapping) and "text" in part else part for part in content]
+    parts = content if isinstance(content, list) else [content or ""]
+    if role == "assistant" and all(isinstance(part, str) and not part.strip() for part in parts):
+        return None  # Chat pages keep an empty bubble for an answer that never came.
+    return _entry(role, content)

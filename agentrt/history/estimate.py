@@ -1,0 +1,95 @@
+"""Token counts guessed from size, for when a provider has not said."""
+
+import math
+from collections.abc import Iterable
+
+from agentrt._util.jsonio import dumps
+from agentrt.core.media import PDF
+from agentrt.core.messages import Message, Response
+from agentrt.core.request import Request
+from agentrt.core.tool import Tool
+from agentrt.core.usage import BYTES_PER_TOKEN, Usage
+from agentrt.history.transcript import Transcript
+
+_TOKENS_PER_ITEM = 8
+_TEMPLATE_TOKENS = 100
+_TOOL_PREAMBLE_TOKENS = 600  # The most that hosts add to a prompt to explain tools.
+_MARGIN = 1.5
+_MARGIN_PER_PAGE = 4000  # Some hosts charge for a page's text, and for its picture too.
+
+
+def text_tokens(text: str) -> int:
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return -(-size // BYTES_PER_TOKEN)
+
+
+def request_tokens(request: Request) -> int:
+    """The whole request: system prompt, tool schemas and messages."""
+    form = request.response_format
+    return (
+        text_tokens(request.system or "")
+        + (_json_tokens(form.schema) if form and form.schema else 0)
+        + sum([tool.memo.get("tokens") or _tool_tokens(tool) for tool in request.tools])
+        + sum([message.memo.get("tokens") or message_tokens(message) for message in request.messages])
+    )
+
+
+def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = False) -> int:
+    """The size that the provider last reported, and an estimate of what was added since.
+
+    A `generous` estimate is for money, where too low is the worse mistake.
+    """
+    from_report = _from_report(request, transcript.reported_usage, generous)
+    if from_report is None:
+        if not generous:
+            return request_tokens(request)
+        preamble = _TEMPLATE_TOKENS + (_TOOL_PREAMBLE_TOKENS if request.tools or request.response_format else 0)
+        return _with_margin(request_tokens(request), request.messages) + preamble
+    if transcript.run.turns:
+        return from_report
+    # A new run may have other tools and another system prompt than the one that the report is from.
+    # Most hosts drop old reasoning, and the report already holds whatever they keep.
+    reasoning = sum(text_tokens(message.reasoning) for message in request.messages if isinstance(message, Response))
+    return max(from_report, request_tokens(request) - reasoning)
+
+
+def _from_report(request: Request, reported: Usage | None, generous: bool) -> int | None:
+    if reported is None:
+        return None
+    added: list[Message] = []
+    for message in reversed(request.messages):
+        added.append(message)
+        if isinstance(message, Response) and message.usage == reported:
+            tokens = sum(map(message_tokens, added))
+            return reported.input_tokens + (_with_margin(tokens, added) if generous else tokens)
+    return None
+
+
+def _with_margin(tokens: int, messages: Iterable[Message]) -> int:
+    media = (part for message in messages if not isinstance(message, Response) for part in message.parts())
+    return math.ceil(tokens * _MARGIN) + sum(part.pages for part in media if isinstance(part, PDF)) * _MARGIN_PER_PAGE
+
+
+def message_tokens(message: Message) -> int:
+    if "tokens" in message.memo:
+        return int(message.memo["tokens"])
+    if isinstance(message, Response):
+        tokens = reply_tokens(message)
+    else:
+        tokens = text_tokens(message.text) + sum(media.estimated_tokens for media in message.media)
+    message.memo["tokens"] = _TOKENS_PER_ITEM + tokens
+    return _TOKENS_PER_ITEM + tokens
+
+
+def reply_tokens(reply: Response) -> int:
+    calls = sum(_json_tokens([call.name, call.malformed or call.arguments]) for call in reply.tool_calls)
+    return text_tokens(reply.text) + text_tokens(reply.reasoning) + calls
+
+
+def _tool_tokens(tool: Tool) -> int:
+    tokens = tool.memo["tokens"] = _json_tokens([tool.name, tool.description, tool.schema])
+    return tokens
+
+
+def _json_tokens(value: object) -> int:
+    return _TOKENS_PER_ITEM + len(dumps(value)) // BYTES_PER_TOKEN

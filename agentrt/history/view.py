@@ -1,0 +1,169 @@
+"""The prompt, as a view of the transcript.
+
+It is valid to send at any point: every call is followed by its result, in call order, with nothing in between.
+"""
+
+from __future__ import annotations
+
+from attrs import define, field
+
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
+from agentrt.core.compaction import Compacted
+from agentrt.core.entries import ChildEntry, Entry, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
+from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
+from agentrt.core.verdicts import StopCause
+from agentrt.history.withholding import Withheld, withhold
+
+_INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
+
+
+@define
+class OpenCall:
+    """A call of the newest reply, until all of that reply's calls have results."""
+
+    call: ToolCall
+    cut: bool
+    offered: bool
+    started: bool = False
+    result: ToolResult | None = None
+    requests: list[PendingCall] = field(factory=list)
+    child_entries: list[Entry] = field(factory=list)
+    decisions: dict[str, ApprovalDecision] = field(factory=dict)
+
+    @property
+    def pending(self) -> list[PendingCall]:
+        return [request for request in self.requests if request.id not in self.decisions]
+
+    def result_so_far(self) -> ToolResult:
+        if self.result is not None:
+            return self.result
+        if self.started and self.pending:
+            names = ", ".join(request.name for request in self.pending)
+            return ToolResult.unknown(self.call, f"stopped at {names}, which the user did not approve and did not run")
+        if self.started:
+            return ToolResult.unknown(self.call)
+        why = "it was denied, as the user went on without approving it" if self.pending else "the run ended first"
+        return ToolResult.rejected(self.call, f"The tool was not run: {why}.")
+
+
+class View:
+    def __init__(self) -> None:
+        self.calls: dict[str, OpenCall] = {}
+        self.hidden: list[Message] = []
+        self.withheld: Withheld | None = None
+        self._messages: list[Message] = []
+        self._after_calls: list[Message] = []
+        self._unfinished = 0
+        self._ended: RunEnd | None = None
+        self._own_prompts: list[UserMessage] = []
+        """What the user sent in the newest run, and no reply has followed."""
+        self._refusals, self._in_run = 0, False
+
+    def awaits_answer(self) -> bool:
+        last = self._messages[-1] if self._messages else _INTERRUPTED
+        return bool(self.calls) or not (isinstance(last, Response) or last is _INTERRUPTED)
+
+    def messages(self) -> tuple[Message, ...]:
+        if not self.calls:
+            return tuple(self._messages)
+        return (*self._messages, *(call.result_so_far() for call in self.calls.values()), *self._after_calls)
+
+    def add(self, entry: Entry) -> None:
+        if type(entry) is Spend:
+            return
+        if isinstance(entry, Response):
+            self._add_reply(entry)
+        elif isinstance(entry, ToolResult):
+            self._add_result(entry)
+        elif isinstance(entry, ToolStart):
+            if entry.call_id in self.calls:
+                self.calls[entry.call_id].started = True
+        elif isinstance(entry, UserMessage | Note):
+            self._end_pause()
+            if self._ended is None and self._in_run and isinstance(entry, UserMessage):
+                self._own_prompts.append(entry)
+            (self._after_calls if self.calls else self._messages).append(entry)
+        elif isinstance(entry, ChildEntry):
+            if entry.call_id in self.calls:
+                self.calls[entry.call_id].child_entries.append(entry.entry)
+        elif isinstance(entry, ApprovalRequest):
+            if entry.call_id in self.calls:
+                self.calls[entry.call_id].requests.append(entry.call)
+        elif isinstance(entry, ApprovalDecision):
+            if entry.call_id in self.calls:
+                self.calls[entry.call_id].decisions[entry.id] = entry
+        elif isinstance(entry, Compacted):
+            self._compact(entry)
+        elif isinstance(entry, WrapUpStart):
+            self.close_calls()
+        elif isinstance(entry, RunEnd):
+            self._ended = entry
+        elif isinstance(entry, RunStart):
+            self._start_run(entry)
+
+    def close_calls(self) -> None:
+        self._messages += (call.result_so_far() for call in self.calls.values())
+        self._messages += self._after_calls
+        self.calls, self._after_calls = {}, []
+
+    def _compact(self, compacted: Compacted) -> None:
+        before, self._messages = self._messages, compacted.apply(self._messages)
+        shown = set(map(id, self._messages))
+        for message in before:
+            if id(message) not in shown and not isinstance(message, Note):
+                self.hidden.append(message)
+                message.memo.clear()  # Its wire form will not be needed again.
+
+    def _end_pause(self) -> None:
+        """A paused turn that will not be continued keeps only its text, since hosts refuse its unfinished blocks."""
+        texts = []
+        while (
+            self._messages and isinstance(last := self._messages[-1], Response) and last.paused and not last.tool_calls
+        ):
+            texts.append(self._messages.pop().text)
+        if (text := "".join(reversed(texts))).strip():
+            self._messages.append(Response(text))
+
+    def _add_reply(self, reply: Response) -> None:
+        self._own_prompts, self._refusals = [], 0
+        if self.calls:
+            self.close_calls()
+        if reply.is_blank:
+            return  # Hosts refuse a blank message.
+        self._messages.append(reply)
+        if reply.stopped_by is not None and not reply.tool_calls:
+            self._messages.append(_INTERRUPTED)
+        for call in reply.tool_calls:
+            # A cut call can look whole, so the reply's finish decides.
+            cut = reply.finish in ("length", "other") and not reply.paused
+            cut = cut and (call is reply.tool_calls[-1] or not call.arguments)
+            self.calls[call.id] = OpenCall(call, cut, call.id not in reply.not_offered)
+        self._unfinished = len(self.calls)
+
+    def _add_result(self, result: ToolResult) -> None:
+        call = self.calls.get(result.call_id)
+        if call is not None and call.result is None:
+            call.result = result
+            self._unfinished -= 1
+            if not self._unfinished:
+                self.close_calls()
+
+    def _start_run(self, start: RunStart) -> None:
+        ended, self._ended, self._in_run = self._ended, None, True
+        self.withheld = None
+        if start.resumed:
+            self._forget_unfinished_answer()
+            return
+        self.close_calls()
+        if ended is not None and (ended.prompt_refused or ended.cause is StopCause.REFUSED):
+            self._refusals += ended.prompt_refused
+            self._messages, self.withheld = withhold(self._messages, ended, self._own_prompts, self._refusals)
+        self._own_prompts = []
+
+    def _forget_unfinished_answer(self) -> None:
+        """A resumed run answers afresh, so that its answer is whole."""
+        if self._messages and self._messages[-1] is _INTERRUPTED:
+            self._messages.pop()
+        last = self._messages[-1] if self._messages else None
+        if isinstance(last, Response) and last.finish != "stop" and not (last.tool_calls or last.paused):
+            self._messages.pop()

@@ -1,0 +1,79 @@
+"""What passes between a run and the place where its conversation is kept."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable
+from typing import NamedTuple, Protocol
+
+from agentrt.core.entries import Entry
+from agentrt.core.events import Event
+from agentrt.history.transcript import Transcript
+
+
+class Progress(NamedTuple):
+    """How far a run's events had got, so that numbers are not used twice after a crash."""
+
+    seq: int = 0
+    attempts: int = 0
+    shown: tuple[int, ...] = ()
+    """Attempts whose deltas are out, and which have not become a reply."""
+
+
+class LiveRun(Protocol):
+    """A run in this process, as its store sees it."""
+
+    def cancel(self) -> None: ...
+
+    def steer(self, text: str) -> None: ...
+
+    def _suspend(self, error: BaseException | None = None) -> None:
+        """Stop without recording an end, so that the run counts as interrupted."""
+
+    def _progress(self) -> Progress: ...
+
+    def _take_events(self) -> list[Event]: ...
+
+    async def _ended(self) -> None: ...
+
+
+class DetachedRun(Protocol):
+    """A run that any process on its store can follow, cancel or steer."""
+
+    id: str
+
+    def follow(self, after: int = 0, *, wait_s: float = 30) -> AsyncGenerator[Event, None]:
+        """The events whose `seq` is above `after`, until the run has stopped and all are given.
+
+        If the run is interrupted, it waits `wait_s` for someone to resume it, and then raises `StoreError`.
+        """
+
+    async def cancel(self) -> bool:
+        """End the run with `CANCELLED`. False if it was not running."""
+
+    async def steer(self, text: str) -> bool:
+        """Add a user message to the next turn. False if the run was not running, and did not get it."""
+
+
+class Writer:
+    """The right to append to a conversation, until `close`. This one keeps entries in memory only."""
+
+    def __init__(self, transcript: Transcript, release: Callable[[], None] = lambda: None) -> None:
+        self.transcript, self._release = transcript, release
+        self.progress = Progress()
+        self.live: LiveRun | None = None
+
+    def stage(self, entry: Entry) -> None:
+        """Add an entry now. The next `flush` makes it durable."""
+        self.transcript._add(entry)
+
+    async def flush(self) -> None:
+        """Return once everything staged is durable."""
+
+    async def close(self, terminal: Event | None = None) -> None:
+        """Flush, with the run's terminal event if it has one, and let the conversation go."""
+        self.live = None
+        self._release()
+
+    def detach(self) -> DetachedRun:
+        """Keep the run's events from now on."""
+        raise NotImplementedError

@@ -1,0 +1,161 @@
+"""JSON Schema from type hints. A class is written in place, unless it refers to itself."""
+
+from __future__ import annotations
+
+import enum
+from collections import abc, deque
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from agentrt.core.errors import ConfigError
+from agentrt.schema import hints
+from agentrt.schema.constraints import constrained
+from agentrt.schema.docstrings import describe
+from agentrt.schema.hints import Field
+from agentrt.schema.values import to_plain
+from agentrt.schema.walk import Schema
+
+_JSON_TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_BY_NAME: dict[str, Schema] = {  # By name, so that none of these modules is imported.
+    "datetime.datetime": {"type": "string", "format": "date-time"},
+    "datetime.date": {"type": "string", "format": "date"},
+    "datetime.time": {"type": "string", "format": "time"},
+    "datetime.timedelta": {"type": "number", "description": "In seconds."},
+    "uuid.UUID": {"type": "string", "format": "uuid"},
+    "decimal.Decimal": {"type": ["string", "number"]},
+    "pathlib.Path": {"type": "string"},
+}
+ARRAYS: dict[Any, type] = {
+    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
+    **{kind: kind for kind in (frozenset, deque, tuple)},
+}
+MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+
+
+def schema_of(hint: Any) -> Schema:
+    deriver = _Deriver()
+    return deriver.with_definitions(deriver.schema(hint))
+
+
+def object_schema(fields: Iterable[Field]) -> Schema:
+    deriver = _Deriver()
+    return deriver.with_definitions(deriver.object(fields))
+
+
+def is_fixed_tuple(hint: Any) -> bool:
+    return get_origin(hint) is tuple and bool(get_args(hint)) and get_args(hint)[-1] is not ...
+
+
+class _Deriver:
+    def __init__(self) -> None:
+        self._definitions: dict[str, Schema] = {}
+        self._names: dict[Any, str] = {}
+        self._open: list[Any] = []
+
+    def with_definitions(self, schema: Schema) -> Schema:
+        if "$ref" in schema:  # Hosts want a type at the root.
+            schema = self._definitions[schema["$ref"].rpartition("/")[2]]
+        return {**schema, "$defs": self._definitions} if self._definitions else schema
+
+    def object(self, fields: Iterable[Field]) -> Schema:
+        properties, required = {}, []
+        for field in fields:
+            try:
+                schema = properties[field.name] = self.schema(field.hint)
+            except ConfigError as error:
+                raise ConfigError(f"{field.name}: {error}") from None
+            if field.description:
+                schema["description"] = field.description
+            if field.required:
+                required.append(field.name)
+            elif isinstance(field.default, str | int | float | enum.Enum):
+                schema["default"] = to_plain(field.default)
+        return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+    def schema(self, hint: Any) -> Schema:
+        hint = type(None) if hint is None else hint
+        origin, arguments = get_origin(hint) or hint, get_args(hint)
+        if hint is Any or hint is object:
+            return {}
+        if origin is Annotated:
+            return constrained(self.schema(arguments[0]), arguments[1:])
+        if hints.is_record(hint) or hints.is_alias(hint):
+            return self._named(hint)
+        if (inner := hints.unwrap(hint)) is not hint:
+            return self.schema(inner)
+        if origin is Literal:
+            return _one_of(arguments)
+        if hints.is_union(hint):
+            return {"anyOf": [self.schema(member) for member in arguments]}
+        if isinstance(origin, type):
+            return self._class(hint, origin, arguments)
+        raise ConfigError(f"{hint!r} is not a type that JSON can carry")
+
+    def _class(self, hint: Any, origin: type, arguments: tuple[Any, ...]) -> Schema:
+        if origin in _JSON_TYPES:
+            return {"type": _JSON_TYPES[origin]}
+        if issubclass(origin, enum.Enum):
+            return _one_of(origin)
+        if hints.is_pydantic(hint):
+            return self._pydantic(hint)
+        if is_fixed_tuple(hint):
+            items = [self.schema(item) for item in arguments]
+            kinds = [item for position, item in enumerate(items) if item not in items[:position]]
+            shape = {"items": kinds[0]} if len(kinds) == 1 else {"prefixItems": items, "items": {"anyOf": kinds}}
+            return {"type": "array", **shape, "minItems": len(items), "maxItems": len(items)}
+        if origin in ARRAYS:
+            return {"type": "array", "items": self.schema(arguments[0]) if arguments else {}}
+        if origin in MAPPINGS:
+            return self._mapping(*arguments) if arguments else {"type": "object"}
+        if (name := f"{origin.__module__.partition('.')[0]}.{origin.__name__}") in _BY_NAME:
+            return dict(_BY_NAME[name])
+        raise ConfigError(f"{origin.__name__} is not a type that JSON can carry")
+
+    def _mapping(self, key: Any, value: Any) -> Schema:
+        schema: Schema = {"type": "object", "additionalProperties": self.schema(value)}
+        keys = self.schema(key)
+        if keys == {"type": "integer"}:
+            schema["propertyNames"] = {"pattern": "^-?[0-9]+$"}
+        elif keys.get("type", "string" if not keys else None) != "string":
+            raise ConfigError(f"the keys of a mapping must be strings or integers, not {key!r}")
+        elif keys.keys() & {"enum", "pattern", "minLength", "maxLength"}:
+            schema["propertyNames"] = keys
+        return schema
+
+    def _named(self, hint: Any) -> Schema:
+        kind = get_origin(hint) or hint
+        if hint in self._open:
+            self._names.setdefault(hint, f"{kind.__name__}{len(self._names) or ''}")
+        elif hint not in self._names:
+            self._open.append(hint)
+            schema = self.schema(hints.unwrap(hint)) if hints.is_alias(hint) else self._record(hint, kind)
+            self._open.pop()
+            if hint not in self._names:
+                return schema
+            self._definitions[self._names[hint]] = schema
+        return {"$ref": f"#/$defs/{self._names[hint]}"}
+
+    def _record(self, hint: Any, kind: type) -> Schema:
+        docstring = own if isinstance(own := vars(kind).get("__doc__"), str) else ""
+        is_generated = docstring.startswith(f"{kind.__name__}(")
+        summary, described = describe("" if is_generated else docstring)
+        schema = self.object(field._replace(description=described.get(field.name)) for field in hints.fields_of(hint))
+        return {**schema, "description": summary} if summary else schema
+
+    def _pydantic(self, model: Any) -> Schema:
+        # Each model's definitions get a prefix of their own, since two models may use one name.
+        prefix = self._names.setdefault(model, f"P{len(self._names)}_")
+        try:
+            derive = hints.pydantic_method(model, "json_schema")
+            schema: Schema = derive(ref_template=f"#/$defs/{prefix}{{model}}")
+        except Exception as error:
+            raise ConfigError(f"{model.__name__} has no JSON Schema: {error}") from None
+        self._definitions.update({prefix + name: value for name, value in schema.pop("$defs", {}).items()})
+        return schema
+
+
+def _one_of(choices: Iterable[Any]) -> Schema:
+    values = [to_plain(choice) for choice in choices]
+    kinds = {_JSON_TYPES.get(type(value)) for value in values}
+    return {"type": kinds.pop(), "enum": values} if len(kinds) == 1 and None not in kinds else {"enum": values}

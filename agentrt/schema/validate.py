@@ -1,0 +1,108 @@
+"""Checking JSON against a schema. Nothing is ever fetched.
+
+fastjsonschema turns a schema into Python source, and knows only draft 7. So it gets only schemas that are plain
+draft 7 with harmless names, and `jsonschema` gets the rest.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from agentrt.schema.full import Explain, full_validator
+from agentrt.schema.values import clip
+from agentrt.schema.walk import Schema, subschemas
+
+_NOTES = {"title", "description", "default", "examples", "format", "deprecated", "discriminator", "$defs"}
+_PLAIN = _NOTES | {
+    *("type", "enum", "const", "properties", "required", "additionalProperties", "items", "anyOf", "$ref"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "minItems", "maxItems"),
+}
+_HARMLESS_NAME = re.compile(r"[A-Za-z0-9_ .-]+")
+_PLAIN_REFERENCE = re.compile(r"#/\$defs/\w+", re.ASCII)
+_LONGEST_MESSAGE = 600
+
+
+class Invalid(ValueError):
+    """The message says which part of the value is wrong and why, in words for a model."""
+
+
+class Validator:
+    """Compiled on first use. Whatever could be wrong with the schema itself is checked at once."""
+
+    def __init__(self, schema: Schema, *, derived: bool = False) -> None:
+        self._schema = schema
+        self._fast: Callable[[Any], Any] | None = None
+        trusted = derived and not any("pattern" in part for part in subschemas(schema))
+        self._full = None if trusted else full_validator(schema)
+
+    def accepts(self, value: Any) -> bool:
+        if self._fast is None:
+            self._fast = self._compile()
+        try:
+            return bool(self._fast(value))
+        except (RecursionError, ArithmeticError):
+            return False
+
+    def check(self, value: Any, name: str) -> None:
+        """Raise `Invalid` unless `value`, which the message calls `name`, passes."""
+        if self.accepts(value):
+            return
+        try:
+            reasons = [
+                f"{name}{path}: {clip(reason, _LONGEST_MESSAGE)}" for path, reason in self._explainer()(value, 5)
+            ]
+        except (RecursionError, ArithmeticError):
+            raise Invalid(f"{name}: nested too deeply, or holds a number that is too large") from None
+        raise Invalid("; ".join(reasons) or f"{name}: does not match the schema")
+
+    def _explainer(self) -> Explain:
+        self._full = self._full or full_validator(self._schema)
+        return self._full
+
+    def _compile(self) -> Callable[[Any], bool]:
+        parts = list(subschemas(self._schema))
+        # fastjsonschema takes exponential time on a union that refers to itself.
+        nests = any("$ref" in part for part in subschemas(list(self._schema.get("$defs", {}).values())))
+        if not all(map(_is_plain, parts)) or (nests and any(map(_is_choice, parts))):
+            explain = self._explainer()
+            return lambda value: not explain(value, 1)
+        import fastjsonschema
+
+        schema = copy.deepcopy(self._schema)
+        for part in subschemas(schema):
+            for note in _NOTES - {"$defs"}:
+                part.pop(note, None)
+            if "const" in part:  # It cannot compile one without detailed exceptions.
+                part["allOf"] = [{"enum": [part.pop("const")]}]
+        validate = fastjsonschema.compile(schema, use_default=False, use_formats=False, detailed_exceptions=False)
+
+        def passes(value: Any) -> bool:
+            try:
+                validate(value)
+            except fastjsonschema.JsonSchemaValueException:
+                return False
+            return True
+
+        return passes
+
+
+def _is_plain(schema: Schema) -> bool:
+    if not schema.keys() <= _PLAIN:
+        return False
+    if "$ref" in schema:
+        return schema.keys() - _NOTES == {"$ref"} and bool(_PLAIN_REFERENCE.fullmatch(schema["$ref"]))
+    if any(isinstance(value, float) and not math.isfinite(value) for key, value in schema.items() if key != "default"):
+        return False
+    if schema.get("additionalProperties") is False and {*schema.get("required", ())} - {*schema.get("properties", ())}:
+        return False  # Nothing can pass it, and fastjsonschema refuses to compile it.
+    choices = [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())]
+    names = [*schema.get("properties", ()), *schema.get("required", ()), *choices]
+    return all(isinstance(name, str) and _HARMLESS_NAME.fullmatch(name) for name in names)
+
+
+def _is_choice(schema: Schema) -> bool:
+    return sum(not isinstance(member, dict) or member.get("type") != "null" for member in schema.get("anyOf", ())) > 1

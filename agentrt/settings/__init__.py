@@ -1,0 +1,1 @@
+"""`AgentConfig` and `RunPolicy`, their files, and how changes to them are merged."""

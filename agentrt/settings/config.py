@@ -1,0 +1,114 @@
+"""`AgentConfig`: what the agent tells the model, and how long it may go on."""
+
+from __future__ import annotations
+
+import datetime
+import os
+from pathlib import Path
+from typing import Any, TypedDict
+
+from attrs import frozen
+
+from agentrt.core.errors import ConfigError, nearest_first
+from agentrt.core.fields import Settings, flag, integer, member, number, setting, text
+from agentrt.core.request import Effort
+from agentrt.core.verdicts import Stop, StopCause, Verdict, WrapUp
+from agentrt.settings.files import read_text
+
+COMPACT_FRACTION = 0.66
+"""The spare third of the window is room for the next reply and a burst of tool results."""
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("a path")
+    return str(os.fspath(value))
+
+
+def _zone_name(value: Any) -> str:
+    import zoneinfo
+
+    name = text(value).strip()
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        names = zoneinfo.available_timezones()
+        city = name.lower().replace(" ", "_")
+        nearest = next((known for known in sorted(names) if known.lower().endswith(f"/{city}")), None)
+        raise ValueError(f"an IANA time zone, such as {nearest or nearest_first(name, names)[0]!r}") from None
+    return str(name)
+
+
+@frozen(kw_only=True)
+class AgentConfig(Settings):
+    system_prompt: str | None = setting(text, None, payload=True)
+    system_prompt_file: str | os.PathLike[str] | None = setting(_path, None)
+    max_turns: int = setting(integer(1), 40)
+    max_tokens: int | None = setting(integer(1), None)
+    effort: Effort | None = setting(member(Effort), None)
+    thinking: bool | None = setting(flag, None)
+    cache_prompt: bool = setting(flag, True)
+    force_final_answer: bool = setting(flag, True)
+    max_output_tokens: int | None = setting(integer(0), None)
+    max_cost_usd: float | None = setting(number(0), None)
+    compact_at_tokens: int | None = setting(integer(1), None)
+    compact_keep_recent: int = setting(integer(0), 6)
+    compact_validate: bool = setting(flag, True)
+    timezone: str | None = setting(_zone_name, None)
+    loop_guard: bool = setting(flag, True)
+    boredom: bool = setting(flag, True)
+    step_escalation: bool = setting(flag, False)
+
+    def resolve_system_prompt(self) -> str | None:
+        """The system prompt in force: the file's text if there is a file."""
+        if self.system_prompt_file is None:
+            return self.system_prompt
+        try:
+            return read_text(Path(self.system_prompt_file))
+        except ConfigError as error:
+            raise ConfigError(f"system_prompt_file: {error}") from None
+
+    def compact_at(self, context_window: int | None) -> int | None:
+        """The prompt size at which to compact, or `None` if compaction is off."""
+        if self.compact_at_tokens is not None or context_window is None:
+            return self.compact_at_tokens
+        return int(COMPACT_FRACTION * context_window)
+
+    def zone(self) -> datetime.tzinfo:
+        """The time zone in force: `timezone`, or else the machine's."""
+        import zoneinfo
+
+        if self.timezone is not None:
+            return zoneinfo.ZoneInfo(self.timezone)
+        import tzlocal
+
+        try:
+            return tzlocal.get_localzone()
+        except (KeyError, ValueError):  # The machine's zone has no IANA name, as with TZ=CET-1CEST.
+            return datetime.datetime.now().astimezone().tzinfo or datetime.UTC
+
+    def ending(self, cause: StopCause) -> Verdict:
+        """The verdict with which a ceiling ends the run."""
+        return WrapUp(cause) if self.force_final_answer else Stop(cause)
+
+
+class ConfigChanges(TypedDict, total=False):
+    """The fields of `AgentConfig` to change for one run."""
+
+    system_prompt: str | None
+    system_prompt_file: str | os.PathLike[str] | None
+    max_turns: int
+    max_tokens: int | None
+    effort: Effort | str | None
+    thinking: bool | None
+    cache_prompt: bool
+    force_final_answer: bool
+    max_output_tokens: int | None
+    max_cost_usd: float | None
+    compact_at_tokens: int | None
+    compact_keep_recent: int
+    compact_validate: bool
+    timezone: str | None
+    loop_guard: bool
+    boredom: bool
+    step_escalation: bool
