@@ -3,8 +3,10 @@
 from agentrt.agent.agent import Agent
 from agentrt.context.result import RunResult
 from agentrt.context.run import RunContext
+from agentrt.context.tool import ToolContext
 from agentrt.core.approvals import Answer, Approve, Deny, PendingCall
 from agentrt.core.caching import CachePolicy, ResponseCache
+from agentrt.core.capture import PayloadCapture
 from agentrt.core.entries import Record
 from agentrt.core.errors import (
     AgentError,
@@ -24,7 +26,7 @@ from agentrt.core.media import PDF, Image
 from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.prices import Prices
 from agentrt.core.request import Effort, Request
-from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
+from agentrt.core.tool import FinishRun, Tool, ToolError
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import Stop, StopCause, WrapUp
 from agentrt.history.conversation import Conversation
@@ -34,7 +36,6 @@ from agentrt.settings.config import COMPACT_FRACTION, AgentConfig
 from agentrt.settings.policy import (
     FallbackPolicy,
     InvalidArgsPolicy,
-    PayloadCapture,
     RetryPolicy,
     Rewrite,
     RunLimits,
@@ -42,6 +43,7 @@ from agentrt.settings.policy import (
     UnknownToolPolicy,
 )
 from agentrt.tools.function import tool
+from agentrt.tools.toolset import Toolset
 
 __all__ = [
     "COMPACT_FRACTION",
@@ -92,6 +94,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "ToolResult",
+    "Toolset",
     "UnknownTool",
     "UnknownToolPolicy",
     "Usage",

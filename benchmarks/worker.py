@@ -130,8 +130,18 @@ async def provoke(build: Build, fault: Fault) -> NoReturn:
     finish(outcome=outcome, left=f"{len(asyncio.all_tasks()) - 1} tasks, {open_sockets() - sockets_before} sockets")
 
 
+def settle_allocator() -> None:
+    """Allocate and free one large block, for every target alike.
+
+    Until a process has done so, glibc maps and unmaps asyncio's read buffer on every read. Whether a target's imports
+    happen to do it would otherwise decide a quarter of the cost of a delta.
+    """
+    bytes(2**21)
+
+
 def main(target: str, name: str, port: str) -> None:
     allow_only_loopback()
+    settle_allocator()
     module, _, attribute = target.partition(":")
     factory = getattr(importlib.import_module(module), attribute)
 

@@ -1,5 +1,6 @@
-"""For a user's function, which may be sync or async."""
+"""Awaiting a user's function, and telling why an await was cancelled."""
 
+import asyncio
 from collections.abc import Awaitable
 from inspect import isawaitable
 from typing import TypeVar
@@ -9,3 +10,9 @@ T = TypeVar("T")
 
 async def awaited(value: T | Awaitable[T]) -> T:
     return await value if isawaitable(value) else value
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task is being cancelled, as opposed to having awaited something that was."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0

@@ -18,27 +18,29 @@ from agentrt.agent.models import Models
 from agentrt.agent.options import Capture, ResumeOptions, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
 from agentrt.agent.start import Start
 from agentrt.agent.subagent import Delegate
+from agentrt.context.layers import Guard, Layer, ToolLayer
+from agentrt.context.meters import Meter, ToolCallMeter
 from agentrt.context.result import Output, RunResult
-from agentrt.context.run import Guard, Layer, Meter, RunContext, ToolLayer
+from agentrt.context.run import Deps, RunContext
 from agentrt.core.caching import ResponseCache
+from agentrt.core.capture import PayloadCapture
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import Event
 from agentrt.core.fields import check_keys, checked, flag, group, instance, optional, text
 from agentrt.core.messages import Prompt, UserMessage
 from agentrt.core.request import Model
-from agentrt.core.tool import Deps, Tool
+from agentrt.core.tool import Tool
 from agentrt.guards.date import Clock, system_clock
 from agentrt.history.conversation import Conversation
-from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.blueprint import AgentFunction, Blueprint
 from agentrt.runtime.bus import Bus, Subscription
 from agentrt.runtime.handle import RunHandle
 from agentrt.schema.formats import format_for
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.files import naming
-from agentrt.settings.policy import PayloadCapture, RunPolicy
-from agentrt.tools.binding import as_tools
-from agentrt.tools.dispatch import dispatch
+from agentrt.settings.policy import RunPolicy
 from agentrt.tools.function import ToolOptions, is_async
+from agentrt.tools.toolset import ToolLike, Toolset, as_sources
 
 T = TypeVar("T")
 
@@ -51,7 +53,7 @@ class Agent(Generic[Deps, Output]):
         self,
         model: Model | str,
         *,
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable[ToolLike | Toolset[Deps]] = (),
         config: AgentConfig | None = None,
         policy: RunPolicy | None = None,
         instructions: assembly.Instructions | None = None,
@@ -61,7 +63,7 @@ class Agent(Generic[Deps, Output]):
         tool_middleware: Iterable[ToolLayer] = (),
         stack: Callable[[list[Layer]], Iterable[Layer]] | None = None,
         guards: Iterable[Guard] = (),
-        meters: Iterable[Meter] = (),
+        meters: Iterable[Meter | ToolCallMeter] = (),
         subscribers: Iterable[Callable[[Event], object]] = (),
         observers: Iterable[Callable[[Event], object]] = (),
         cache: ResponseCache | None = None,
@@ -75,20 +77,22 @@ class Agent(Generic[Deps, Output]):
             layers = _functions("stack", _function("stack", stack, 1)(layers), 3)
         self._clock: Clock | None = _function("clock", clock, 0)
         self._models = Models()
+        given_meters = _meters(meters)
         blueprint = Blueprint(
             name=checked("name", optional(text), name),
             model=self._models.resolve(model),
-            tools=as_tools(tools),
+            tool_sources=as_sources(tools),
             config=checked("config", group(AgentConfig), {} if config is None else config),
             policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
             output_format=None if output_type is None else format_for(output_type),
             output_validator=_function("output_validator", output_validator, 2),
             layers=tuple(layers),
             guards=tuple(assembly.guards(_functions("guards", guards, 1), clock)),
-            meters=partial(assembly.meters, _meters(meters)),
+            meters=tuple(meter for meter in given_meters if isinstance(meter, Meter)),
+            tool_call_meters=tuple(meter for meter in given_meters if isinstance(meter, ToolCallMeter)),
             system_prompt="",
             instructions=partial(assembly.instructions_for, instructions),
-            dispatch=partial(dispatch, _functions("tool_middleware", tool_middleware, 3)),
+            tool_layers=tuple(_functions("tool_middleware", tool_middleware, 3)),
             resolve_model=self._models.resolve,
             bus=Bus(_observers(observers), _functions("subscribers", subscribers, 1)),
         )
@@ -173,7 +177,7 @@ class Agent(Generic[Deps, Output]):
     def run_sync(self, prompt: Prompt, **options: Unpack[StartOptions[Deps]]) -> RunResult[Output]: ...
     def run_sync(self, prompt: Prompt, **options: Any) -> RunResult[Any]:
         """`run`, for a script with no event loop."""
-        if asyncio._get_running_loop() is not None:
+        if _has_running_loop():
             raise ConfigError("run_sync cannot be used inside an event loop; use `await agent.run(...)`")
 
         async def run_and_flush() -> Any:
@@ -206,7 +210,7 @@ class Agent(Generic[Deps, Output]):
         await self._blueprint.bus.flush()
         await self._models.aclose()
         for tool in self.tools:
-            if isinstance(tool.fn, Delegate):
+            if isinstance(tool.fn, AgentFunction):
                 await tool.fn.aclose()
 
     def _handle(
@@ -227,7 +231,15 @@ class Agent(Generic[Deps, Output]):
         start = Start(
             self._blueprint, self._clock, prompt, conversation, options, streamed, _capture(capture), children=children
         )
-        return RunHandle(conversation, start.open, children=children)
+        return RunHandle(conversation, start.prepare, children=children)
+
+
+def _has_running_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _capture(capture: Capture) -> PayloadCapture | None:
@@ -263,8 +275,12 @@ def _observers(given: Any) -> list[Any]:
     return observers
 
 
-def _meters(given: Any) -> list[Meter]:
-    meters = [checked("each of meters", instance(Meter, "a Meter"), meter) for meter in _list("meters", given)]
-    if not all(is_async(meter.reserve) and is_async(meter.settle) for meter in meters):
-        raise ConfigError("a meter's reserve and settle must be async")
+def _meters(given: Any) -> list[Meter | ToolCallMeter]:
+    meters = _list("meters", given)
+    for meter in meters:
+        checked("each of meters", instance((Meter, ToolCallMeter), "a Meter"), meter)
+        if isinstance(meter, Meter) and not (is_async(meter.reserve) and is_async(meter.settle)):
+            raise ConfigError("a meter's reserve and settle must be async")
+        if isinstance(meter, ToolCallMeter) and not (is_async(meter.reserve_calls) and is_async(meter.settle_calls)):
+            raise ConfigError("a meter's reserve_calls and settle_calls must be async")
     return meters

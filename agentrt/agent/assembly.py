@@ -1,4 +1,4 @@
-"""Settings become layers, guards and meters here. This is the only place that knows the built-in ones."""
+"""Settings become layers and guards here. This is the only place that knows the built-in ones."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import TypeAlias
 from attrs import evolve
 
 from agentrt._util.awaiting import awaited
-from agentrt.context.budget import DOLLARS, OUTPUT_TOKENS, unpriced
-from agentrt.context.run import Guard, Layer, Meter, RunContext
+from agentrt._util.text import nearest_first
+from agentrt.context.budget import unpriced
+from agentrt.context.layers import Guard, Layer
+from agentrt.context.run import RunContext
 from agentrt.core.caching import ResponseCache
-from agentrt.core.errors import ConfigError, nearest_first
+from agentrt.core.errors import ConfigError
 from agentrt.core.request import Model, Request
 from agentrt.guards.boredom import boredom
 from agentrt.guards.budget_cut import budget_cut
@@ -30,14 +32,15 @@ from agentrt.middleware import (
     RefusalRecovery,
     Retry,
 )
-from agentrt.runtime.blueprint import Blueprint
-from agentrt.runtime.budgets import RunBudget
-from agentrt.runtime.limits import CallLimit
+from agentrt.runtime.blueprint import AgentFunction, Blueprint
 from agentrt.settings.policy import Rewrite
 from agentrt.tools import plan
-from agentrt.tools.binding import as_tools
+from agentrt.tools.toolset import as_sources, fixed_tools
 
 Instructions: TypeAlias = str | Callable[[RunContext], str | None] | Callable[[RunContext], Awaitable[str | None]]
+
+_PLAN = evolve(plan)
+"""The `plan` tool that `step_escalation` adds. It is a copy, so that it can be told from one that the user gave."""
 
 
 def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
@@ -45,18 +48,6 @@ def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
     caching = [] if cache is None else [Cache(cache)]
     recoveries: list[Layer] = [BadCallRecovery(), EmptyReplyRecovery(), RefusalRecovery(), Retry()]
     return [Compaction(), *middleware, OutputValidation(), Fallback(), *caching, *recoveries]
-
-
-def meters(extra: list[Meter], ctx: RunContext) -> list[Meter]:
-    config, state, found = ctx.config, ctx.transcript.run, list[Meter]()
-    if (most := ctx.policy.limits.max_model_calls) is not None:
-        found.append(CallLimit(ctx.run_id, most, state.model_calls))
-    if config.max_output_tokens is not None:
-        found.append(RunBudget(ctx, OUTPUT_TOKENS, config.max_output_tokens, state.usage.output_tokens))
-    if config.max_cost_usd is not None:
-        found.append(RunBudget(ctx, DOLLARS, config.max_cost_usd, state.cost_usd or 0))
-    # Shared budgets have an `order`, so that all agents reserve from them alike and none waits in a circle.
-    return found + sorted(extra, key=lambda meter: getattr(meter, "order", ""))
 
 
 def guards(extra: list[Guard], clock: Clock | None) -> list[Guard]:
@@ -67,11 +58,15 @@ def guards(extra: list[Guard], clock: Clock | None) -> list[Guard]:
 
 def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprint:
     """Add what the settings imply, and check what only all of them together can show, before any model is called."""
-    config, policy, tools = blueprint.config, blueprint.policy, blueprint.tools
-    if config.step_escalation:
-        tools = tools if any(tool is plan for tool in tools) else as_tools((*tools, plan))
+    config = blueprint.config
+    sources = [source for source in blueprint.tool_sources if source is not _PLAN]
+    if config.step_escalation and not any(tool.fn is plan.fn for tool in fixed_tools(sources)):
+        sources.append(_PLAN)
+    blueprint = evolve(blueprint, tool_sources=as_sources(sources))
+    tools = blueprint.tools
     names = [tool.name for tool in tools]
-    if isinstance(rule := policy.unknown_tool, Rewrite) and rule.name not in names:
+    rule = blueprint.policy.unknown_tool
+    if isinstance(rule, Rewrite) and rule.name not in names and not blueprint.has_toolsets:
         known = ", ".join(nearest_first(rule.name, names)) or "none"
         raise ConfigError(f"unknown_tool rewrites to {rule.name!r}, which is not a tool; the tools are {known}")
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
@@ -84,8 +79,8 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
         if config.max_cost_usd is not None and model.prices is None:
             raise unpriced(model.name)
     if earlier is not None and config.system_prompt_file == earlier.config.system_prompt_file is not None:
-        return evolve(blueprint, tools=tools)  # The file was read when the agent was built.
-    return evolve(blueprint, tools=tools, system_prompt=config.resolve_system_prompt() or "")
+        return blueprint  # The file was read when the agent was built.
+    return evolve(blueprint, system_prompt=config.resolve_system_prompt() or "")
 
 
 def _chain(blueprint: Blueprint) -> Iterator[Model]:
@@ -100,8 +95,8 @@ def _models_of(blueprint: Blueprint) -> Iterator[Model]:
     yield from _chain(blueprint)
     yield from map(blueprint.resolve_model, summarisers)
     for tool in blueprint.tools:
-        if isinstance(child := getattr(tool.fn, "blueprint", None), Blueprint):
-            yield from _models_of(child)
+        if isinstance(tool.fn, AgentFunction):
+            yield from _models_of(tool.fn.blueprint)
 
 
 async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:

@@ -33,7 +33,7 @@ class Models:
                 raise ConfigError(
                     f'a model is "host:model" or an instance of a Model subclass, not {type(model).__name__}'
                 )
-            checked("a model's name", text, getattr(model, "name", None))
+            checked("a model's name", text, model.name)
             self._used[id(model)] = model
         resolved: Model = model
         return resolved

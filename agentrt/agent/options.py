@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeAlias, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeAlias, TypedDict
 
+from agentrt.context.run import Deps
 from agentrt.core.approvals import Approval
+from agentrt.core.capture import PayloadCapture
 from agentrt.core.request import Model
-from agentrt.core.tool import Deps, Tool
 from agentrt.history.conversation import Conversation
 from agentrt.settings.config import ConfigChanges
-from agentrt.settings.policy import PayloadCapture, PolicyChanges
+from agentrt.settings.policy import PolicyChanges
+from agentrt.tools.toolset import ToolLike, Toolset
 
 Capture: TypeAlias = PayloadCapture | Mapping[str, bool] | None
 
@@ -21,7 +23,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     config: ConfigChanges | None
     policy: PolicyChanges | None
     model: Model | str | None
-    tools: Sequence[Tool | Callable[..., Any]] | None
+    tools: Sequence[ToolLike | Toolset[Deps]] | None
 
 
 class StartOptions(RunOptions[Deps], total=False):

@@ -11,10 +11,12 @@ import attrs
 from agentrt.agent import assembly
 from agentrt.core.entries import RunStart
 from agentrt.core.errors import ConfigError
-from agentrt.core.fields import Settings, settable
+from agentrt.core.fields import Checked, field_values
+from agentrt.core.tool import Tool
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.schema.formats import format_for
-from agentrt.tools.binding import as_tools
+from agentrt.settings.merge import merged
+from agentrt.tools.toolset import ToolSource, as_sources
 
 KEYWORDS = ("config", "policy", "model", "tools", "output_type")
 _SETTINGS = ("config", "policy")
@@ -26,7 +28,7 @@ def apply(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
     if "model" in overrides:
         changes["model"] = blueprint.resolve_model(overrides["model"])
     if "tools" in overrides:
-        changes["tools"] = as_tools((*blueprint.tools, *overrides["tools"]))
+        changes["tool_sources"] = as_sources((*blueprint.tool_sources, *overrides["tools"]))
     if "output_type" in overrides:
         changes["output_format"] = format_for(overrides["output_type"])
     return assembly.complete(attrs.evolve(blueprint, **changes), blueprint) if changes else blueprint
@@ -39,8 +41,8 @@ def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
             raise ConfigError(
                 f"a run's {key}= is a mapping of the fields to change, not {type(overrides[key]).__name__}"
             )
-        overrides[key] = _merge({}, overrides[key])
-    if tools := as_tools(overrides.pop("tools", ())):
+        overrides[key] = merged({}, overrides[key])
+    if tools := as_sources(overrides.pop("tools", ())):
         overrides["tools"] = tools
     return overrides
 
@@ -55,10 +57,8 @@ def to_store(overrides: Mapping[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def resumed(start: RunStart, overrides: Mapping[str, Any], deps_given: bool) -> dict[str, Any]:
+def resumed(start: RunStart, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The overrides that the run had, with the new ones on top."""
-    if start.has_deps and not deps_given:
-        raise ConfigError("the run was started with deps=, which is never stored; pass it again to resume")
     earlier = dict(start.overrides if start.live is None else start.live)
     for key, value in earlier.items():
         if value is None and key not in overrides:
@@ -66,31 +66,20 @@ def resumed(start: RunStart, overrides: Mapping[str, Any], deps_given: bool) -> 
         if start.live is None and value is not None and not isinstance(value, _STORED_KINDS.get(key, ())):
             raise ConfigError(f"the saved run is damaged: its {key}= cannot be read")
     if earlier.get("tools") and "tools" in overrides:
-        names = {tool.name for tool in overrides["tools"]}
-        kept = [tool for tool in earlier["tools"] if tool.name not in names]
+        # A tool that is given again replaces its namesake, and toolsets that are given again replace the earlier ones.
+        replaced = {_name_of(source) for source in overrides["tools"]}
+        kept = [source for source in earlier["tools"] if _name_of(source) not in replaced]
         overrides = {**overrides, "tools": (*kept, *overrides["tools"])}
-    return _merge(earlier, overrides)
+    return merged(earlier, overrides)
 
 
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        value = value.as_changes() if isinstance(value, Settings) else value
-        if isinstance(value, Mapping) and key != "schema":
-            under = merged.get(key)
-            under = _fields(under) if isinstance(under, Settings) else under
-            value = _merge(under if isinstance(under, Mapping) else {}, value)
-        merged[key] = value
-    return merged
-
-
-def _fields(settings: Settings) -> dict[str, Any]:
-    return {name: getattr(settings, name) for name in settable(type(settings))}
+def _name_of(source: ToolSource) -> str | None:
+    return source.name if isinstance(source, Tool) else None
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, Settings):
-        value = _fields(value)
+    if isinstance(value, Checked):
+        value = field_values(value)
     if isinstance(value, Mapping):
         return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""From a call of `run` or `resume` to a live run. Nothing is appended until every keyword has been checked."""
+"""From a call of `run` or `resume` to a run that is ready to begin. Nothing is appended here."""
 
 from __future__ import annotations
 
@@ -9,22 +9,27 @@ from typing import Any
 from attrs import frozen
 
 from agentrt.agent import overrides
-from agentrt.core.entries import RunStart
+from agentrt.context.result import RunResult
+from agentrt.core.capture import PayloadCapture
+from agentrt.core.entries import Entry, RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, optional, text
 from agentrt.core.messages import UserMessage
 from agentrt.guards.date import Clock, date_line, date_note
 from agentrt.history.conversation import Conversation, new_id
+from agentrt.history.state import Resumption
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.life import Life, recorded_result
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run
-from agentrt.settings.policy import PayloadCapture, Rewrite
-from agentrt.tools.approval import decisions_for
+from agentrt.tools.approval import check_answerable, decisions_for
 
 
 @frozen(repr=False)
 class Start:
+    """What `run`, `stream` or `resume` was called with."""
+
     blueprint: Blueprint
     clock: Clock | None
     prompt: UserMessage | None
@@ -36,49 +41,77 @@ class Start:
     parent: Run | None = None
     children: bool = False
 
-    async def open(self) -> Run:
+    async def prepare(self) -> Life | RunResult[Any]:
+        """Take the conversation, and check every keyword. For a run that has ended, give its result."""
         own = overrides.given(self.options)
         owner = self.conversation.tenant
         writer = await self.conversation._open(checked("tenant", optional(text), self.options.get("tenant")))
         try:
-            return self._begin(writer, own)
+            prepared = await (self._resumed(writer, own) if self.prompt is None else self._prompted(writer, own))
         except BaseException:
-            self.conversation.tenant = owner  # A run that was refused makes no claim to it.
+            self.conversation.tenant = owner  # A run that was refused makes no claim to the conversation.
             await writer.close()
             raise
+        if not isinstance(prepared, Life):
+            await writer.close()
+        return prepared
 
-    def _begin(self, writer: Writer, own: dict[str, Any]) -> Run:
-        state, deps = writer.transcript.run, self.options.get("deps")
-        is_over = state.superseded and not writer.transcript.open_calls
-        goes_on = self.prompt is None and bool(state.start.run_id) and not is_over
-        resumed = goes_on and not state.forked
-        if goes_on or (self.prompt is None and state.steered_late):
-            own = overrides.resumed(state.start, own, "deps" in self.options)
+    async def _prompted(self, writer: Writer, own: dict[str, Any]) -> Life:
+        return self._new_run(writer, overrides.apply(self.blueprint, own), own)
+
+    async def _resumed(self, writer: Writer, own: dict[str, Any]) -> Life | RunResult[Any]:
+        transcript = writer.transcript
+        state = transcript.run
+        has_open_calls = bool(transcript.open_calls)
+        inherits = state.hands_on_overrides(has_open_calls=has_open_calls)
+        if inherits:
+            own = overrides.resumed(state.start, own)
         blueprint = overrides.apply(self.blueprint, own)
-        any_name_runs = not resumed or isinstance(blueprint.policy.unknown_tool, Rewrite)
-        runnable = None if any_name_runs else [tool.name for tool in blueprint.tools]
-        decisions = decisions_for(self.options.get("approvals") or {}, writer.transcript, runnable)
-        if self.prompt is None and not resumed and not writer.transcript.awaits_answer:
-            raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
-        run_id, first_date = (state.start.run_id, state.start.date_line) if resumed else (new_id(), None)
-        new_date = None
-        if self.clock is not None and not resumed:
+        decisions = decisions_for(self.options.get("approvals") or {}, transcript)
+        if inherits and state.start.has_deps and "deps" not in self.options:
+            raise ConfigError("the run was started with deps=, which is never stored; pass it again to resume")
+        resumption = state.resumption(blueprint.ceilings, has_open_calls=has_open_calls)
+        if resumption is Resumption.READ:
+            return await recorded_result(self.conversation, transcript, blueprint.response_format)
+        if resumption is Resumption.START_ANOTHER:
+            if not transcript.awaits_answer:
+                raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
+            return self._new_run(writer, blueprint, own)
+        start = self._start(blueprint, own, state.start.run_id, state.start.date_line, resumed=True)
+        run = self._run(blueprint, writer, start)
+        if has_open_calls:
+            await run.toolbox.resolve(run)
+            check_answerable(transcript.open_calls, decisions, run.toolbox.offer)
+        return Life(run, self.conversation, start, decisions)
+
+    def _new_run(self, writer: Writer, blueprint: Blueprint, own: dict[str, Any]) -> Life:
+        opening: list[Entry] = []
+        first_date = None
+        if self.clock is not None:
             today = date_line(self.clock, blueprint.config.zone())
             first_date = writer.transcript.date_line or today
-            new_date = date_note(today, writer.transcript)
-        config = blueprint.config
-        start = RunStart(
+            if (note := date_note(today, writer.transcript)) is not None:
+                opening.append(note)
+        if self.prompt is not None:
+            opening.append(self.prompt)
+        start = self._start(blueprint, own, new_id(), first_date, resumed=False)
+        return Life(self._run(blueprint, writer, start), self.conversation, start, opening)
+
+    def _start(
+        self, blueprint: Blueprint, own: dict[str, Any], run_id: str, date: str | None, *, resumed: bool
+    ) -> RunStart:
+        return RunStart(
             run_id,
             time.time(),
             self.conversation.tenant,
             resumed,
             overrides=overrides.to_store(own),
-            has_deps=deps is not None,
-            date_line=first_date,
-            ceilings=f"{config.max_turns} {config.max_output_tokens} {config.max_cost_usd} {config.loop_guard}",
+            has_deps=self.options.get("deps") is not None,
+            date_line=date,
+            ceilings=blueprint.ceilings,
             live=own,
         )
+
+    def _run(self, blueprint: Blueprint, writer: Writer, start: RunStart) -> Run:
         reader = Reader(self.capture or blueprint.policy.capture, self.children) if self.streamed else None
-        run = Run(blueprint, self.conversation, writer, start, deps, reader, self.parent)
-        run.open_with(*(message for message in (new_date, self.prompt) if message is not None), *decisions)
-        return run
+        return Run(blueprint, self.conversation.id, writer, start, self.options.get("deps"), reader, self.parent)

@@ -11,19 +11,20 @@ from typing import Annotated, Any
 
 from agentrt.agent.start import Start
 from agentrt.context.result import RunResult
-from agentrt.core.approvals import Answer, Approval, ApprovalDecision, Approve, Deny, PendingCall
+from agentrt.context.tool import ToolContext
+from agentrt.core.approvals import Approval, PendingCall, put_together
 from agentrt.core.entries import ChildEntry, Entry, ToolStart
 from agentrt.core.errors import AgentError, ConfigError, LimitExceeded, never_began
 from agentrt.core.events import Event
 from agentrt.core.messages import Response, UserMessage
-from agentrt.core.tool import Tool, ToolContext, ToolError
+from agentrt.core.tool import Tool, ToolError
 from agentrt.core.verdicts import Stop, StopCause
 from agentrt.guards.date import Clock
 from agentrt.history.conversation import Conversation
 from agentrt.history.transcript import Transcript
 from agentrt.history.view import OpenCall
 from agentrt.history.writer import Writer
-from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.blueprint import AgentFunction, Blueprint
 from agentrt.runtime.handle import RunHandle
 from agentrt.runtime.run import Run
 from agentrt.tools.approval import request
@@ -35,11 +36,13 @@ Task = Annotated[str, "The whole task. The agent sees nothing else of this conve
 class _ChildWriter(Writer):
     def __init__(self, transcript: Transcript, parent: Run, call_id: str) -> None:
         super().__init__(transcript)
-        self._parent, self._call_id = parent, call_id
+        self._parent = parent
+        self._call_id = call_id
+        self.after_crash = parent.writer.after_crash
 
     def stage(self, entry: Entry) -> None:
         super().stage(entry)
-        if not self._parent.ended:
+        if not self._parent.emitter.closed:
             self._parent.writer.stage(ChildEntry(self._call_id, entry))
 
     async def flush(self) -> None:
@@ -60,7 +63,7 @@ class _ChildConversation(Conversation):
         return self._writer
 
 
-class Delegate:
+class Delegate(AgentFunction):
     def __init__(self, blueprint: Blueprint, clock: Clock | None, aclose: Callable[[], Awaitable[None]]) -> None:
         self.blueprint, self._clock, self.aclose = blueprint, clock, aclose
 
@@ -84,9 +87,13 @@ class Delegate:
             keywords["approvals"] = _answers(call, await conversation.pending())
         start = Start(self.blueprint, self._clock, prompt, conversation, keywords, False, None, parent)
         try:
-            async with RunHandle[Any](conversation, start.open) as run:
+            async with RunHandle[Any](conversation, start.prepare) as run:
                 result = await run.result()
         except AgentError as error:
+            if isinstance(error, ConfigError) and (pending := await conversation.pending()):
+                # This process cannot serve the answers, so the calls wait for one that can.
+                await _ask_parent(parent, call, pending)
+                raise ConfigError(str(error)) from None
             if parent.is_ended_by(error) or never_began(error):
                 raise
             raise ToolError(f"The agent failed with {type(error).__name__}.{_work_done(call)}") from error
@@ -103,22 +110,30 @@ def _work_done(call: OpenCall) -> str:
 
 
 def _check_depth(parent: Run) -> None:
-    for depth, ancestor in enumerate(parent.lineage, 1):
+    for depth, ancestor in enumerate(parent.lineage(), 1):
         if depth > ancestor.policy.limits.max_depth:
             raise LimitExceeded("max_depth", ancestor.policy.limits.max_depth, ancestor.run_id)
 
 
 def _answers(call: OpenCall, pending: tuple[PendingCall, ...]) -> dict[str, Approval]:
-    decisions = {asked.id: call.decisions.get(f"{call.call.id}/{asked.id}") for asked in pending}
-    return {asked: _approval(decision) for asked, decision in decisions.items() if decision is not None}
+    """What the parent has been told about the child's pending calls, by the child's own ids."""
+    answers = {}
+    for asked in pending:
+        if (decision := call.decisions.get(_parents_id(call, asked))) is not None:
+            answers[asked.id] = put_together(decision.decision, decision.by, decision.text)
+    return answers
 
 
-def _approval(decision: ApprovalDecision) -> Approval:
-    if decision.decision == "approve":
-        return Approve(decision.by)
-    if decision.decision == "answer":
-        return Answer(decision.text, decision.by)
-    return Deny(str(decision.text or ""), decision.by)
+def _parents_id(call: OpenCall, asked: PendingCall) -> str:
+    return f"{call.call.id}/{asked.id}"
+
+
+async def _ask_parent(parent: Run, call: OpenCall, pending: tuple[PendingCall, ...]) -> None:
+    """Make each of the child's pending calls wait in the parent too. An answer that it could not use is void."""
+    waiting = {asked.id for asked in call.pending}
+    for asked in pending:
+        if (approval_id := _parents_id(call, asked)) not in waiting:
+            await request(parent, call.call.id, PendingCall(approval_id, asked.name, asked.arguments))
 
 
 async def _outcome(result: RunResult[Any], parent: Run, call: OpenCall) -> Any:
@@ -129,7 +144,5 @@ async def _outcome(result: RunResult[Any], parent: Run, call: OpenCall) -> Any:
         raise ToolError(
             f"The agent stopped with {result.stop_cause.name} before it had finished.{_work_done(call)}{said}"
         )
-    for asked in result.pending:
-        if (approval_id := f"{call.call.id}/{asked.id}") not in [known.id for known in call.requests]:
-            await request(parent, call.call.id, PendingCall(approval_id, asked.name, asked.arguments))
+    await _ask_parent(parent, call, result.pending)
     raise Stop(StopCause.AWAITING_APPROVAL)

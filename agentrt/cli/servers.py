@@ -11,7 +11,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from agentrt import ConfigError, Tool
-from agentrt.core.fields import Settings, build, positive, setting, text
+from agentrt.core.fields import Checked, build, positive, setting, text
 from agentrt.integrations.mcp import MCPClient, MCPServerError
 from agentrt.settings.files import naming
 
@@ -38,7 +38,7 @@ def _table(name: str, value: Any) -> None:
 
 
 @frozen(kw_only=True)
-class Server(Settings):
+class Server(Checked):
     command: str | None = setting(text, None)
     args: tuple[str, ...] = setting(_texts, (), payload=True)
     env: dict[str, str] | None = None

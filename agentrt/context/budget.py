@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from attrs import frozen
 
-from agentrt.context.run import Claim, RunContext
+from agentrt.context.meters import Claim
+from agentrt.context.run import RunContext
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError
 from agentrt.core.prices import cost_of

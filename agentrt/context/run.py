@@ -1,55 +1,67 @@
-"""What layers, guards and meters are given, and the shapes that they have."""
+"""`RunContext`: a run as its layers, guards, meters and toolsets see it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from functools import cached_property
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, overload, runtime_checkable
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, overload
 
-from attrs import define
+from typing_extensions import TypeVar
 
-from agentrt.core.entries import Entry, Spend
+from agentrt.core.entries import Entry
 from agentrt.core.events import Event
-from agentrt.core.messages import Note, Prompt, Response, ToolCall, ToolResult
-from agentrt.core.request import Model, Request
-from agentrt.core.tool import Deps, Tool
+from agentrt.core.messages import Prompt, Response
+from agentrt.core.request import Model
+from agentrt.core.tool import Tool
 from agentrt.core.usage import Usage
-from agentrt.core.verdicts import StopCause, Verdict
-from agentrt.history.estimate import prompt_tokens
 from agentrt.history.transcript import Transcript
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.policy import RunPolicy
 
+Deps = TypeVar("Deps", default=Any)
 P = ParamSpec("P")
 
 
 class RunContext(ABC, Generic[Deps]):
+    """The run that is under way. Layers, guards, toolsets, validators and `instructions` get it as `ctx`.
+
+    ```python
+    async def stop_when_dear(ctx: RunContext) -> Stop | None:
+        return Stop(StopCause.COST_BUDGET) if ctx.usage.output_tokens > 10_000 else None
+    ```
+    """
+
     run_id: str
+    """The run's id, which stays the same when it is resumed."""
     parent_run_id: str | None
-    deps: Deps
-    tenant: str | None
-    config: AgentConfig
-    policy: RunPolicy
-    transcript: Transcript
+    """In a sub-agent, the id of the run that called it."""
     conversation_id: str
+    """The id of the run's conversation."""
+    tenant: str | None
+    """Whose conversation it is."""
+    deps: Deps
+    """What was passed to the run as `deps=`."""
+    config: AgentConfig
+    """The agent's, with this run's changes."""
+    policy: RunPolicy
+    """The agent's, with this run's changes."""
+    transcript: Transcript
+    """Every entry of the conversation so far. `transcript.run` is the state of this run."""
     tools: tuple[Tool, ...]
+    """The agent's tools, with those that its toolsets gave for this turn."""
     output_validator: OutputValidator | None
+    """The agent's check of the answer."""
     deadline: float | None
     """When `max_wall_clock_s` runs out, on the event loop's clock."""
 
     @property
     def usage(self) -> Usage:
         """The sum over every attempt so far."""
-        return self.transcript.run.usage
+        return self.transcript.run.totals.usage
 
     @abstractmethod
     def check_deadline(self) -> None:
         """Raise `LimitExceeded` if no more work may start."""
-
-    @abstractmethod
-    def take_tool_calls(self, wanted: int) -> int:
-        """How many of them `max_tool_calls` allows, which are then counted. Raises `LimitExceeded` if none."""
 
     @abstractmethod
     def is_ended_by(self, error: BaseException) -> bool:
@@ -89,39 +101,5 @@ class RunContext(ABC, Generic[Deps]):
         return f"RunContext(run_id={self.run_id!r})"
 
 
-@define(eq=False)
-class Claim:
-    """An attempt that is about to be sent."""
-
-    request: Request
-    ctx: RunContext
-    max_tokens: int | None
-    """The cap that will be sent. A meter may lower it."""
-    limited_by: StopCause | None = None
-    """The budget that lowered the cap. If the cap cuts the reply, the run ends for this cause."""
-    implicit_cap: bool = False
-    """The request had no cap, so a reply that is cut by this one may be asked for again with a larger."""
-
-    @cached_property
-    def input_tokens(self) -> int:
-        """A generous estimate."""
-        return prompt_tokens(self.request, self.ctx.transcript, generous=True)
-
-
-@runtime_checkable
-class Meter(Protocol):
-    """Sees every attempt. Each `reserve` that returns is followed by exactly one `settle`."""
-
-    async def reserve(self, claim: Claim) -> None:
-        """Wait, lower `claim.max_tokens`, or raise a verdict or an error to keep the attempt from starting."""
-
-    async def settle(self, claim: Claim, spend: Spend | None) -> None:
-        """`spend` is `None` if the attempt was never sent."""
-
-
-CallNext: TypeAlias = Callable[[Request], Awaitable[Response]]
-Layer: TypeAlias = Callable[[Request, RunContext, CallNext], Awaitable[Response]]
-CallTool: TypeAlias = Callable[[ToolCall], Awaitable[ToolResult]]
-ToolLayer: TypeAlias = Callable[[ToolCall, RunContext, CallTool], Awaitable[ToolResult]]
 OutputValidator: TypeAlias = Callable[[Any, RunContext], object]
-Guard: TypeAlias = Callable[[RunContext], Awaitable[Note | Verdict | None]]
+"""Checks a run's answer: `fn(value, ctx)`, sync or async."""

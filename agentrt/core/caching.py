@@ -6,11 +6,11 @@ from typing import Protocol, runtime_checkable
 
 from attrs import frozen
 
-from agentrt.core.fields import Settings, flag, positive, setting
+from agentrt.core.fields import Checked, flag, positive, setting
 
 
 @frozen
-class CachePolicy(Settings):
+class CachePolicy(Checked):
     response_cache_enabled: bool = setting(flag, True)
     ttl_s: float | None = setting(positive, None)
 

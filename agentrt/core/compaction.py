@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from attrs import evolve, field, frozen
 
+from agentrt._util.text import clip
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.usage import BYTES_PER_TOKEN
-from agentrt.schema.values import clip
 
 SUMMARY = "summary"
 """The `source` of the note that holds a summary."""

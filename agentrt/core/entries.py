@@ -18,6 +18,20 @@ from agentrt.core.verdicts import StopCause
 
 
 @frozen
+class Ceilings:
+    """The settings of `AgentConfig` that make a run wrap up."""
+
+    max_turns: int
+    """As in `AgentConfig`."""
+    max_output_tokens: int | None
+    """As in `AgentConfig`."""
+    max_cost_usd: float | None
+    """As in `AgentConfig`."""
+    loop_guard: bool
+    """As in `AgentConfig`."""
+
+
+@frozen
 class RunStart:
     """A run begins or, if `resumed`, goes on."""
 
@@ -29,8 +43,8 @@ class RunStart:
     """The per-run keywords as JSON. One that has no JSON form is `None`, and must be given again to resume."""
     has_deps: bool = False
     date_line: str | None = None
-    ceilings: str = ""
-    """The ceilings in force, as text to compare."""
+    ceilings: Ceilings | None = None
+    """The ceilings in force. If they differ when the run is resumed, its wrap-up is lifted."""
     live: Mapping[str, Any] | None = transient()
     """The per-run keywords as they were given."""
 

@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
-
-if TYPE_CHECKING:
-    from agentrt.context.result import RunResult
-    from agentrt.core.usage import Usage
-
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 RefusedFor: TypeAlias = Literal["media", "length", "content"]
 
@@ -28,8 +22,8 @@ class Adaptation(NamedTuple):
 class AgentError(Exception):
     """The root of every error that agentrt raises."""
 
-    partial: RunResult[Any] | Any = None
-    """The run so far, if this error ended one; otherwise `None`."""
+    partial: Any = None
+    """The `RunResult` so far, if this error ended a run; otherwise `None`."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"
@@ -53,7 +47,7 @@ class ModelError(AgentError):
         refused_for: RefusedFor | None = None,
         bad_call: bool = False,
         adaptation: Adaptation | None = None,
-        usage: Usage | None = None,
+        usage: Any = None,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
@@ -69,7 +63,7 @@ class ModelError(AgentError):
         self.adaptation = adaptation
         """A change with which the host may take the request."""
         self.usage = usage
-        """What the provider reported before it failed."""
+        """The `Usage` that the provider reported before it failed, or `None`."""
         self.causes: tuple[ModelError, ...] = ()
         """Each model's error, when a whole fallback chain has failed."""
 
@@ -126,22 +120,6 @@ class StoreError(AgentError):
 
 class EventsUnavailable(StoreError):
     """There is no such run, or the events that were asked for have expired or were never kept."""
-
-
-def likeness(wrong: object, name: str) -> float:
-    from difflib import SequenceMatcher
-
-    return SequenceMatcher(None, str(wrong)[:100].lower(), name.lower()).ratio()
-
-
-def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: -likeness(wrong, name))
-
-
-def is_cancellation(error: BaseException) -> bool:
-    """Whether this task is being cancelled, as opposed to having awaited something that was."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
 def never_began(error: BaseException) -> bool:

@@ -11,12 +11,12 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import attrs
 from attrs import field, frozen
 
+from agentrt.core.capture import PayloadCapture
 from agentrt.core.messages import Finish, Outcome, Response
 from agentrt.core.plan import Step
 from agentrt.core.request import Request
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
-from agentrt.settings.policy import PayloadCapture
 
 
 def _payload(*captures: str) -> Any:

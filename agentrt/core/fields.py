@@ -1,22 +1,19 @@
-"""The base of every settings class, and the kinds of field that they have.
+"""Classes whose fields check and convert their values, and the checks themselves.
 
-A field checks and converts its value when the object is built, so code, files and per-run overrides all pass the
-same checks and get the same messages.
+A field is checked when its object is built, so code, files and per-run overrides all pass the same checks and get the
+same messages.
 """
 
 from __future__ import annotations
 
 import enum
-import json
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
-from agentrt.core.errors import ConfigError, likeness, nearest_first
-from agentrt.settings import files
+from agentrt._util.text import likeness, nearest_first
+from agentrt.core.errors import ConfigError
 
 _LIKELY_TYPO = 0.6
 
@@ -24,64 +21,23 @@ Check = Callable[[Any], Any]
 """Returns the value to keep, or raises `ValueError` with what the value must be."""
 
 
-class Settings:
+class Checked:
+    """The base of an attrs class whose fields are made with `setting`. A misspelt keyword is a `ConfigError`."""
+
     __slots__ = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         check_keys(cls.__name__, kwargs, settable(cls))
         return super().__new__(cls)
 
-    def merged(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with `changes` applied at every depth."""
-        check_keys(type(self).__name__, changes, settable(type(self)))
-        fields = {}
-        for key, value in changes.items():
-            current = getattr(self, key)
-            if isinstance(value, Settings):
-                value = value.as_changes()
-            fields[key] = (
-                current.merged(value) if isinstance(current, Settings) and isinstance(value, Mapping) else value
-            )
-        return attrs.evolve(self, **fields)  # type: ignore[misc]
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        from agentrt.settings.codec import converter
-
-        return converter.structure(data, cls)
-
-    @classmethod
-    def from_json(cls, content: str) -> Self:
-        return cls.from_dict(files.parse(content, "JSON"))
-
-    @classmethod
-    def from_toml(cls, content: str) -> Self:
-        return cls.from_dict(files.parse(content, "TOML"))
-
-    @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Read JSON if the name ends in `.json`, and otherwise TOML."""
-        data = files.read_settings(Path(path))
-        with files.naming(path):
-            return cls.from_dict(files.anchored(data, Path(path)))
-
-    def to_dict(self) -> dict[str, Any]:
-        from agentrt.settings.codec import converter
-
-        data: dict[str, Any] = converter.unstructure(self)
-        return data
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=2)
-
-    def to_toml(self) -> str:
-        from agentrt.settings.codec import to_toml
-
-        return to_toml(self.to_dict())
-
-    def as_changes(self) -> Self | Mapping[str, Any]:
-        """What this object means inside a per-run override: by default, the whole group."""
+    def _as_changes(self) -> Self | Mapping[str, Any]:
+        """What this object means as a change to settings. By default it replaces the whole group."""
         return self
+
+
+def field_values(group: Checked) -> dict[str, Any]:
+    """The keywords that would build `group` again."""
+    return {name: getattr(group, name) for name in settable(type(group))}
 
 
 def settable(kind: type) -> dict[str, Any]:
@@ -183,7 +139,7 @@ def member(kind: type[enum.Enum]) -> Check:
     return check
 
 
-def group(kind: type[Settings]) -> Check:
+def group(kind: type[Checked]) -> Check:
     def check(value: Any) -> Any:
         if isinstance(value, Mapping):
             return build(kind, value)
@@ -194,7 +150,7 @@ def group(kind: type[Settings]) -> Check:
     return check
 
 
-def build(kind: type[Settings], fields: Mapping[str, Any]) -> Any:
+def build(kind: type[Checked], fields: Mapping[str, Any]) -> Any:
     known = settable(kind)
     check_keys(kind.__name__, fields, known)
     for name, field in known.items():

@@ -211,6 +211,8 @@ class Response(_Message):
     """What the host says it billed. It is used in place of the model's `prices`."""
     not_offered: tuple[str, ...] = ()
     """The ids of calls to tools that the request did not offer."""
+    fingerprints: dict[str, str] = field(factory=dict, repr=False, hash=False)
+    """By call id, the fingerprint of the tool that the call is bound to."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.text, str) and isinstance(self.reasoning, str) and isinstance(self.usage, Usage)):

@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat, TypeAlias
 from attrs import frozen
 
 from agentrt.core.errors import ConfigError
-from agentrt.core.fields import Settings, group, number, setting
+from agentrt.core.fields import Checked, group, number, setting
 from agentrt.core.usage import NO_USAGE, Usage
 
 Pricing: TypeAlias = Callable[[Usage], float]
@@ -17,7 +17,7 @@ Pricing: TypeAlias = Callable[[Usage], float]
 
 
 @frozen
-class Prices(Settings):
+class Prices(Checked):
     """US dollars for a million tokens. Cache reads and writes cost the same as input unless they are given."""
 
     input: float = setting(number(0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Hashable
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from attrs import field, frozen
 
@@ -14,7 +14,6 @@ from agentrt.core.errors import Adaptation
 from agentrt.core.messages import Message, Response, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
-from agentrt.schema.formats import ResponseFormat
 
 TURN = "turn"
 PLAIN_REPLY_TOKENS = 8192
@@ -30,11 +29,46 @@ class Effort(enum.Enum):
     MAX = "max"
 
 
+class AnswerFormat(Protocol):
+    """The form that an answer must take, as a request knows it. `ResponseFormat` is one."""
+
+    @property
+    def kind(self) -> Literal["text", "json_object", "json_schema"]:
+        """Plain text, any JSON object, or JSON of `schema`."""
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        """The JSON Schema, for the kind `json_schema`."""
+
+    @property
+    def name(self) -> str:
+        """What providers call the schema."""
+
+    @property
+    def from_types(self) -> bool:
+        """Whether a Python type gave the schema, so that an object has only the properties that it lists."""
+
+    @property
+    def memo(self) -> dict[str, Any]:
+        """Work done on the schema, such as its form for a host. It can always be done again."""
+
+    async def parse(self, answer: str) -> Any:
+        """The value of a model's answer, checked in full. Raises `Invalid`."""
+
+    def render(self, value: Any) -> str:
+        """The answer that `parse` reads as `value`."""
+
+
 class Sink(Protocol):
     """Where a model pushes a reply as it arrives."""
 
     wanted: bool
     """Whether anyone reads the deltas. If not, a model may fetch its reply in one piece."""
+    sent: bool
+    """Whether the request may have reached the host. It starts true, and a model that knows better may set it.
+
+    A request that was sent, was not refused, and has no usage on record is charged its estimated input.
+    """
 
     def text(self, piece: str) -> None: ...
 
@@ -71,6 +105,11 @@ class Model(Protocol):
         return identity
 
     @property
+    def spec(self) -> str:
+        """The name under which settings are saved."""
+        return self.name
+
+    @property
     def account(self) -> Hashable:
         """The endpoint, model and credential. Models with one account share a breaker and a rate limit."""
         return self.identity
@@ -88,16 +127,21 @@ class Model(Protocol):
         return
 
 
+def model_name(model: Model | str) -> str:
+    """A layer may put a name in `Request.model`, in place of a model."""
+    return model if isinstance(model, str) else model.name
+
+
 @frozen
 class Request:
     """One model call. A layer passes on a changed copy, made with `attrs.evolve`."""
 
-    model: Model = field(eq=lambda model: getattr(model, "name", model))
+    model: Model = field(eq=model_name)
     system: str | None = field(default=None, repr=False)
     messages: tuple[Message, ...] = field(default=(), converter=tuple[Message, ...], repr=False)
-    tools: tuple[Tool, ...] = field(default=(), repr=False)
+    tools: tuple[Tool, ...] = field(default=(), converter=tuple[Tool, ...], repr=False)
     tool_choice: Literal["auto", "none", "required"] = "auto"
-    response_format: ResponseFormat | None = None
+    response_format: AnswerFormat | None = None
     max_tokens: int | None = None
     effort: Effort | None = None
     thinking: bool | None = None

@@ -1,21 +1,18 @@
-"""A tool as the runtime sees it, and what a tool's function can take and raise."""
+"""A tool as the runtime sees it, and what a tool's function can raise."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Generic
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
 
 from attrs import evolve, field, frozen
-from typing_extensions import TypeVar
 
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag, instance
 from agentrt.core.messages import transient
-
-if TYPE_CHECKING:
-    from agentrt.context.run import RunContext
-
-Deps = TypeVar("Deps", default=Any)
 
 
 @frozen
@@ -30,12 +27,13 @@ class Tool:
     sequential: bool = field(default=False, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
     verifies: bool = field(default=False, kw_only=True)
-    needs_approval: bool | Callable[[dict[str, Any], ToolContext], object] = field(
-        default=False, kw_only=True, eq=False
-    )
+    needs_approval: bool | Callable[[dict[str, Any], Any], object] = field(default=False, kw_only=True, eq=False)
     hints: Mapping[str, Any] | None = transient()
     """The Python type of each argument, when the schema was derived from them."""
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
+    """Work done on the name, description and schema, such as their encoded form. It can always be done again."""
+    fn_memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
+    """The same for work done on `fn`, which two tools that are declared alike do not share."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -56,6 +54,13 @@ class Tool:
         for name in ("sequential", "idempotent", "verifies"):
             checked(f"tool {self.name}: {name}", flag, getattr(self, name))
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Stands for the name, description, schema and need for approval. A call runs only on a tool with the same."""
+        approval = "by rule" if callable(self.needs_approval) else self.needs_approval
+        declaration = json.dumps([self.name, self.description, self.schema, approval], sort_keys=True, default=str)
+        return sha256(declaration.encode()).hexdigest()[:16]
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
 
@@ -63,24 +68,6 @@ class Tool:
         """Bind a method that was decorated with `@tool`."""
         bind = getattr(self.fn, "__get__", None)
         return self if instance is None or bind is None else evolve(self, fn=bind(instance, owner))
-
-
-@frozen
-class ToolContext(Generic[Deps]):
-    """A tool's parameter of this type is filled in by the runtime and hidden from the model."""
-
-    deps: Deps = field(repr=False)
-    tenant: str | None
-    call_id: str
-    idempotency_key: str
-    """The same each time that this call runs, and different for every other call."""
-    run: RunContext[Deps]
-    """What layers and guards get. Use it only from an async tool."""
-    _emit: Callable[[str, Any], None] = field(repr=False, alias="emit")
-
-    def emit(self, name: str, data: Any = None) -> None:
-        """Emit a `Custom` event. A sync tool may call this from its thread."""
-        self._emit(name, data)
 
 
 class ToolError(Exception):

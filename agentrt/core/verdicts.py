@@ -16,15 +16,20 @@ class StopCause(enum.Enum):
     LOOP = "loop"
     AWAITING_APPROVAL = "awaiting_approval"
     CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    """Its store or event loop shut down. The run is not over: any process on the store can resume it."""
     FAILED = "failed"
     """Only on the `partial` of an error."""
+
+
+_NOT_VERDICTS = (StopCause.COMPLETED, StopCause.NO_OUTPUT, StopCause.INTERRUPTED, StopCause.FAILED)
 
 
 class Verdict(Exception):
     """A guard returns one; a layer or meter raises one. It is not a failure, so other layers let it through."""
 
     def __init__(self, cause: StopCause) -> None:
-        if not isinstance(cause, StopCause) or cause in (StopCause.COMPLETED, StopCause.NO_OUTPUT, StopCause.FAILED):
+        if not isinstance(cause, StopCause) or cause in _NOT_VERDICTS:
             raise ConfigError(f"{type(self).__name__} takes a StopCause for an unfinished run, not {cause!r}")
         super().__init__(cause)
         self.cause = cause

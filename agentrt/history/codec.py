@@ -22,14 +22,14 @@ from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError
 from agentrt.core.media import PDF, Image
 from agentrt.core.plan import Plan
-from agentrt.core.request import Model, Request, Sink
+from agentrt.core.request import AnswerFormat, Model, Request, Sink, model_name
 from agentrt.core.tool import Tool
 from agentrt.core.usage import Usage
 from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.values import to_plain
 
 FORMAT_VERSION = 2
-"""Version 2 only adds fields that have defaults, so version 1 is read as it is."""
+"""Version 1 lacks some fields that have defaults, and has a run's ceilings as text."""
 
 _MESSAGES: dict[str, type] = {
     "user": messages.UserMessage,
@@ -110,6 +110,25 @@ def _plain_content(content: Any) -> Any:
     return content if isinstance(content, str | None) else [p if isinstance(p, str) else _tagged(p) for p in content]
 
 
+def _plain_format(form: AnswerFormat) -> dict[str, Any]:
+    return {"kind": form.kind, "schema": form.schema, "name": form.name}
+
+
+def _ceilings(data: Any, _: object) -> entries.Ceilings | None:
+    if not data:
+        return None
+    if not isinstance(data, str):
+        return converter.structure(data, entries.Ceilings)
+    # Format 1 has the four values as Python prints them, such as "40 None 0.5 True".
+    turns, tokens, cost, loop_guard = (None if word == "None" else word for word in data.split())
+    return entries.Ceilings(
+        int(turns or 0),
+        None if tokens is None else int(tokens),
+        None if cost is None else float(cost),
+        loop_guard == "True",
+    )
+
+
 _CONTENT = str | tuple[str | Image | PDF, ...]
 converter.register_unstructure_hook_factory(attrs.has, _unstructurer)
 converter.register_structure_hook_factory(
@@ -127,10 +146,12 @@ converter.register_unstructure_hook(entries.Entry, _tagged)
 converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
 converter.register_unstructure_hook(messages.Message, _tagged)
 converter.register_structure_hook(messages.Message, lambda data, _: _untagged(_MESSAGES, data))
-converter.register_unstructure_hook_func(lambda kind: kind is Model, lambda model: getattr(model, "name", model))
+converter.register_unstructure_hook_func(lambda kind: kind is Model, model_name)
 converter.register_structure_hook_func(lambda kind: kind is Model, lambda name, _: _NamedModel(name))
 _TOOL_FIELDS = [field.name for field in attrs.fields(Tool) if field.eq]
-converter.register_structure_hook(ResponseFormat, lambda data, _: ResponseFormat(**data))
+converter.register_unstructure_hook_func(lambda kind: kind is AnswerFormat, _plain_format)
+converter.register_structure_hook_func(lambda kind: kind is AnswerFormat, lambda data, _: ResponseFormat(**data))
+converter.register_structure_hook(entries.Ceilings | None, _ceilings)
 converter.register_unstructure_hook(Tool, lambda tool: {name: getattr(tool, name) for name in _TOOL_FIELDS})
 converter.register_structure_hook(Tool, lambda data, _: Tool(**data, fn=_not_restored))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from attrs import field, frozen
@@ -14,8 +14,9 @@ from agentrt.core.entries import Entry, Fork, RunStart
 from agentrt.core.errors import ConfigError, ConversationBusy
 from agentrt.core.media import Media
 from agentrt.core.messages import DATE, Note, Prompt, Response, UserMessage
+from agentrt.history.state import Phase
 from agentrt.history.transcript import Transcript
-from agentrt.history.writer import Writer
+from agentrt.history.writer import DetachedRun, Writer
 
 Role = Literal["user", "assistant"]
 
@@ -38,8 +39,6 @@ class ChatMessage:
 
 class Conversation:
     """A conversation kept in memory."""
-
-    _durable = False
 
     def __init__(self, id: str | None = None, *, tenant: str | None = None) -> None:  # noqa: A002
         self.id = id or new_id()
@@ -121,11 +120,15 @@ class Conversation:
                 raise ConfigError(f"message {position}: {error}") from None
         return conversation
 
+    def _follower(self) -> Callable[[str], DetachedRun]:
+        """What gives a handle on one of this conversation's runs, from its id."""
+        raise ConfigError("a detached run needs a conversation from a store: pass conversation=store.conversation(...)")
+
     def _sibling(self) -> Conversation:
         return Conversation(tenant=self.tenant)
 
     async def _open(self, tenant: str | None) -> Writer:
-        if self.tenant is None and not self._transcript.run.start.run_id:
+        if self.tenant is None and self._transcript.run.phase is Phase.NO_RUN:
             self.tenant = tenant  # The first run says whose conversation this is.
         self._check_tenant(tenant)
         if not self._lock.acquire(blocking=False):

@@ -9,10 +9,8 @@ from attrs import define, field
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, RunStart, Spend, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
-from agentrt.core.verdicts import StopCause
-from agentrt.history.withholding import Withheld, withhold
 
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
 
@@ -24,15 +22,27 @@ class OpenCall:
     call: ToolCall
     cut: bool
     offered: bool
+    fingerprint: str | None
+    """That of the tool which it is bound to. A call of an unknown tool, or from stored format 1, has none."""
     started: bool = False
     result: ToolResult | None = None
     requests: list[PendingCall] = field(factory=list)
+    request_fingerprints: dict[str, str | None] = field(factory=dict)
+    """By approval id, the fingerprint of the tool that the approval was asked for."""
     child_entries: list[Entry] = field(factory=list)
     decisions: dict[str, ApprovalDecision] = field(factory=dict)
 
     @property
     def pending(self) -> list[PendingCall]:
         return [request for request in self.requests if request.id not in self.decisions]
+
+    def add_request(self, request: ApprovalRequest) -> None:
+        """A request that is made again voids its answer, so that the call waits once more."""
+        asked = request.call
+        if asked.id not in self.request_fingerprints:
+            self.requests.append(asked)
+        self.request_fingerprints[asked.id] = request.fingerprint
+        self.decisions.pop(asked.id, None)
 
     def result_so_far(self) -> ToolResult:
         if self.result is not None:
@@ -50,14 +60,9 @@ class View:
     def __init__(self) -> None:
         self.calls: dict[str, OpenCall] = {}
         self.hidden: list[Message] = []
-        self.withheld: Withheld | None = None
         self._messages: list[Message] = []
         self._after_calls: list[Message] = []
         self._unfinished = 0
-        self._ended: RunEnd | None = None
-        self._own_prompts: list[UserMessage] = []
-        """What the user sent in the newest run, and no reply has followed."""
-        self._refusals, self._in_run = 0, False
 
     def awaits_answer(self) -> bool:
         last = self._messages[-1] if self._messages else _INTERRUPTED
@@ -80,15 +85,13 @@ class View:
                 self.calls[entry.call_id].started = True
         elif isinstance(entry, UserMessage | Note):
             self._end_pause()
-            if self._ended is None and self._in_run and isinstance(entry, UserMessage):
-                self._own_prompts.append(entry)
             (self._after_calls if self.calls else self._messages).append(entry)
         elif isinstance(entry, ChildEntry):
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].child_entries.append(entry.entry)
         elif isinstance(entry, ApprovalRequest):
             if entry.call_id in self.calls:
-                self.calls[entry.call_id].requests.append(entry.call)
+                self.calls[entry.call_id].add_request(entry)
         elif isinstance(entry, ApprovalDecision):
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].decisions[entry.id] = entry
@@ -96,10 +99,14 @@ class View:
             self._compact(entry)
         elif isinstance(entry, WrapUpStart):
             self.close_calls()
-        elif isinstance(entry, RunEnd):
-            self._ended = entry
+        elif isinstance(entry, RunStart) and entry.resumed:
+            self._forget_unfinished_answer()
         elif isinstance(entry, RunStart):
-            self._start_run(entry)
+            self.close_calls()
+
+    def replace(self, messages: list[Message]) -> None:
+        """Put these in place of the prompt. There must be no open calls."""
+        self._messages = messages
 
     def close_calls(self) -> None:
         self._messages += (call.result_so_far() for call in self.calls.values())
@@ -125,7 +132,6 @@ class View:
             self._messages.append(Response(text))
 
     def _add_reply(self, reply: Response) -> None:
-        self._own_prompts, self._refusals = [], 0
         if self.calls:
             self.close_calls()
         if reply.is_blank:
@@ -137,7 +143,7 @@ class View:
             # A cut call can look whole, so the reply's finish decides.
             cut = reply.finish in ("length", "other") and not reply.paused
             cut = cut and (call is reply.tool_calls[-1] or not call.arguments)
-            self.calls[call.id] = OpenCall(call, cut, call.id not in reply.not_offered)
+            self.calls[call.id] = OpenCall(call, cut, call.id not in reply.not_offered, reply.fingerprints.get(call.id))
         self._unfinished = len(self.calls)
 
     def _add_result(self, result: ToolResult) -> None:
@@ -147,18 +153,6 @@ class View:
             self._unfinished -= 1
             if not self._unfinished:
                 self.close_calls()
-
-    def _start_run(self, start: RunStart) -> None:
-        ended, self._ended, self._in_run = self._ended, None, True
-        self.withheld = None
-        if start.resumed:
-            self._forget_unfinished_answer()
-            return
-        self.close_calls()
-        if ended is not None and (ended.prompt_refused or ended.cause is StopCause.REFUSED):
-            self._refusals += ended.prompt_refused
-            self._messages, self.withheld = withhold(self._messages, ended, self._own_prompts, self._refusals)
-        self._own_prompts = []
 
     def _forget_unfinished_answer(self) -> None:
         """A resumed run answers afresh, so that its answer is whole."""

@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import evolve
 
-from agentrt.core.entries import RunEnd
+from agentrt._util.text import clip
+from agentrt.core.entries import Entry, RunEnd, RunStart
 from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
-from agentrt.schema.values import clip
+from agentrt.core.verdicts import StopCause
 
 Unanswered: TypeAlias = UserMessage | ToolResult | Note
 Reason: TypeAlias = Literal["media", "length", "content", "guard"]
@@ -28,13 +29,9 @@ class Withheld(NamedTuple):
     messages: int
 
 
-def withhold(
-    prompt: Sequence[Message], end: RunEnd, own_prompts: Sequence[UserMessage], refusals: int
-) -> tuple[list[Message], Withheld | None]:
-    """`prompt` without what the run that had this `end` was refused for.
-
-    `own_prompts` are what the user sent in that run. `refusals` counts the host's since it last answered.
-    """
+def withhold(prompt: Sequence[Message], end: RunEnd, earlier: Sequence[Entry]) -> tuple[list[Message], Withheld | None]:
+    """`prompt` without what the run with this `end` was refused for. `earlier` is the transcript so far."""
+    own_prompts, earlier_refusals = _since_the_last_reply(earlier)
     start = len(prompt)
     while start and not isinstance(prompt[start - 1], Response):
         start -= 1
@@ -46,19 +43,46 @@ def withhold(
     elif reason == "media":
         kept = [_without_media(message) for message in unanswered]
     else:
-        kept = _less(unanswered, own, refusals)
+        kept = _less(unanswered, own, earlier_refusals)
     unchanged = {id(message) for message in kept}
     changed = sum(id(message) not in unchanged for message in unanswered)
     return [*prompt[:start], *kept], Withheld(reason, changed) if changed else None
 
 
-def _less(messages: list[Unanswered], own: set[int], refusals: int) -> list[Unanswered]:
+def was_refused(end: RunEnd) -> bool:
+    """Whether a run with this end was refused for its content, by its host or by a guard."""
+    return end.prompt_refused or end.cause is StopCause.REFUSED
+
+
+def _since_the_last_reply(entries: Sequence[Entry]) -> tuple[list[UserMessage], int]:
+    """Since the last reply: what the user sent within the last run, and how many runs before it a host refused."""
+    start = len(entries)
+    while start and not isinstance(entries[start - 1], Response):
+        start -= 1
+    end = None
+    own_prompts: list[UserMessage] = []
+    refusals = 0
+    for entry in entries[start:]:
+        if isinstance(entry, RunEnd):
+            end = entry
+        elif isinstance(entry, RunStart):
+            if not entry.resumed:
+                own_prompts = []
+                if end is not None and end.prompt_refused:
+                    refusals += 1
+            end = None
+        elif isinstance(entry, UserMessage) and end is None:
+            own_prompts.append(entry)
+    return own_prompts, refusals
+
+
+def _less(messages: list[Unanswered], own: set[int], earlier_refusals: int) -> list[Unanswered]:
     """First the bulk goes, or if there is none the run's own prompt. Tool results go only after a second refusal."""
     kept = [_shortened(_without_media(message)) for message in messages]
     if kept != messages:
         return kept
     kept = [message for message in messages if id(message) not in own]
-    if refusals > 1:
+    if earlier_refusals:
         return [evolve(m, content=f"The call has ended. {_WITHHELD}") if m.role == "tool" else m for m in kept]
     return kept
 

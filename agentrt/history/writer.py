@@ -26,14 +26,14 @@ class LiveRun(Protocol):
 
     def steer(self, text: str) -> None: ...
 
-    def _suspend(self, error: BaseException | None = None) -> None:
+    def suspend(self, error: BaseException | None = None) -> None:
         """Stop without recording an end, so that the run counts as interrupted."""
 
-    def _progress(self) -> Progress: ...
+    def progress(self) -> Progress: ...
 
-    def _take_events(self) -> list[Event]: ...
+    def take_events(self) -> list[Event]: ...
 
-    async def _ended(self) -> None: ...
+    async def ended(self) -> None: ...
 
 
 class DetachedRun(Protocol):
@@ -57,10 +57,15 @@ class DetachedRun(Protocol):
 class Writer:
     """The right to append to a conversation, until `close`. This one keeps entries in memory only."""
 
+    is_durable = False
+    """Whether another process could resume a run that this one leaves."""
+
     def __init__(self, transcript: Transcript, release: Callable[[], None] = lambda: None) -> None:
         self.transcript, self._release = transcript, release
         self.progress = Progress()
         self.live: LiveRun | None = None
+        self.after_crash = False
+        """The writer before this one died, so a request of its run may have gone unrecorded."""
 
     def stage(self, entry: Entry) -> None:
         """Add an entry now. The next `flush` makes it durable."""
@@ -74,6 +79,6 @@ class Writer:
         self.live = None
         self._release()
 
-    def detach(self) -> DetachedRun:
-        """Keep the run's events from now on."""
+    def keep_events(self) -> None:
+        """Keep the run's events from now on, for its followers. Only a store's writer can."""
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """The built-in layers, and the types for writing your own."""
 
-from agentrt.context.run import CallNext, CallTool, Claim, Guard, Layer, Meter, ToolLayer
+from agentrt.context.layers import CallNext, CallTool, Guard, Layer, ToolLayer
+from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
 from agentrt.core.caching import ResponseCache
 from agentrt.core.entries import Spend
 from agentrt.middleware.bad_calls import BadCallRecovery
@@ -32,6 +33,8 @@ __all__ = [
     "RefusalRecovery",
     "ResponseCache",
     "Retry",
+    "SharedMeter",
     "Spend",
+    "ToolCallMeter",
     "ToolLayer",
 ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.context.run import CallNext, RunContext
+from agentrt.context.layers import CallNext
+from agentrt.context.run import RunContext
 from agentrt.core.errors import EmptyResponse, ModelError
 from agentrt.core.events import ReplyReissued
 from agentrt.core.messages import Response

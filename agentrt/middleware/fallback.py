@@ -8,7 +8,8 @@ from collections.abc import Hashable, Iterable
 
 from attrs import define, evolve
 
-from agentrt.context.run import CallNext, RunContext
+from agentrt.context.layers import CallNext
+from agentrt.context.run import RunContext
 from agentrt.core.errors import ContextOverflow, ModelError
 from agentrt.core.events import FallbackUsed
 from agentrt.core.fields import checked, integer, positive

@@ -6,14 +6,15 @@ from attrs import evolve
 
 from agentrt._util.awaiting import awaited
 from agentrt._util.jsonio import without_fence
-from agentrt.context.run import CallNext, OutputValidator, RunContext
+from agentrt.context.layers import CallNext
+from agentrt.context.run import OutputValidator, RunContext
 from agentrt.core.caching import CachePolicy
 from agentrt.core.entries import Entry, Record, RunStart
 from agentrt.core.errors import ConfigError, StructuredOutputError
 from agentrt.core.events import OutputRejected
 from agentrt.core.fields import checked, integer
 from agentrt.core.messages import Note, Response
-from agentrt.core.request import TURN, Request
+from agentrt.core.request import TURN, AnswerFormat, Request
 from agentrt.core.tool import ToolError
 from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.validate import Invalid
@@ -40,7 +41,8 @@ class OutputValidation:
         self._retries: int = checked("retries", integer(0), retries)
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
-        form, validator = request.response_format or _TEXT, ctx.output_validator
+        form: AnswerFormat = request.response_format or _TEXT
+        validator = ctx.output_validator
         if request.purpose != TURN or (form.kind == "text" and validator is None):
             return await call_next(request)
         note = None
@@ -82,7 +84,7 @@ async def _end_pause(ctx: RunContext, note: Note) -> None:
         await ctx.append(note)
 
 
-async def _accepted(text: str, form: ResponseFormat, validator: OutputValidator | None, ctx: RunContext) -> str:
+async def _accepted(text: str, form: AnswerFormat, validator: OutputValidator | None, ctx: RunContext) -> str:
     """The answer's text, or that of the validator's replacement: the transcript holds what the caller gets."""
     value = await form.parse(text)
     if form.kind != "text" and text.lstrip().startswith("```"):

@@ -6,7 +6,8 @@ import random
 
 import anyio
 
-from agentrt.context.run import CallNext, RunContext
+from agentrt.context.layers import CallNext
+from agentrt.context.run import RunContext
 from agentrt.core.errors import ModelError
 from agentrt.core.events import RetryScheduled
 from agentrt.core.messages import Response
@@ -47,4 +48,6 @@ def _wait(error: ModelError, policy: RetryPolicy, backoff: float, ctx: RunContex
     if (asked or 0) > LONGEST_WAIT_S or (late and (asked is not None or ctx.policy.fallback is not None)):
         return None
     most = ctx.policy.limits.max_model_calls
-    return 0 if most is not None and ctx.transcript.run.model_calls >= most else wait  # No use waiting to be refused.
+    return (
+        0 if most is not None and ctx.transcript.run.totals.model_calls >= most else wait
+    )  # No use waiting to be refused.

@@ -11,12 +11,11 @@ from typing import Literal
 from attrs import evolve
 
 from agentrt._util.jsonio import dumps
-from agentrt.core.request import Request
+from agentrt.core.request import AnswerFormat, Request
 from agentrt.core.tool import Tool
 from agentrt.providers.declarations import format_schema
 from agentrt.providers.profile import Profile
 from agentrt.providers.schemas import RULES
-from agentrt.schema.formats import ResponseFormat
 
 
 def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
@@ -43,7 +42,7 @@ def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
     return evolve(request, system=system, tools=tools, response_format=form if native else None), None
 
 
-def _has_native_form(form: ResponseFormat, profile: Profile) -> bool:
+def _has_native_form(form: AnswerFormat, profile: Profile) -> bool:
     """Anthropic's format is always strict, while the other dialects also take a loose one."""
     if profile.dialect != "anthropic":
         return True
@@ -54,7 +53,7 @@ def _has_native_form(form: ResponseFormat, profile: Profile) -> bool:
 
 
 def _with_answer_tool(
-    request: Request, form: ResponseFormat, tools: Sequence[Tool], profile: Profile
+    request: Request, form: AnswerFormat, tools: Sequence[Tool], profile: Profile
 ) -> tuple[Request, Tool]:
     name = "final_answer"
     while any(tool.name == name for tool in tools):

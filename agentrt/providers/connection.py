@@ -17,6 +17,7 @@ from agentrt.providers.body import Body, post
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.headers import Headers
 from agentrt.providers.reading import Reading
+from agentrt.providers.sending import current_sink
 from agentrt.providers.watchdog import Watchdog
 
 _CONNECT_TIMEOUT_S = 20
@@ -60,7 +61,7 @@ class Connection:
         try:
             async with watchdog:
                 headers = self._headers.fixed(beta) or await self._headers.with_token(beta)
-                response = await self._send(connections, "POST", url, headers, body)
+                response = await self._post(connections, url, headers, body, sink)
                 for _ in range(_MOST_REDIRECTS if response.status_code in _REDIRECTS else 0):
                     if (moved := _moved_to(response, url)) is None:
                         break
@@ -71,6 +72,8 @@ class Connection:
         except Exception as error:
             if not _is_transport_error(error):
                 raise
+            if response is None and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and self._client:
+                sink.sent = False
             if not reading.settled:
                 raise self._failure(error, watchdog.expired(), reading.began, response is not None) from None
         finally:
@@ -104,6 +107,17 @@ class Connection:
                 await response.aclose()
             if connections is not None:
                 await connections.give_back()
+
+    async def _post(
+        self, connections: pool.Pool | None, url: httpx.URL, headers: httpx.Headers, body: Body, sink: Sink
+    ) -> httpx.Response:
+        if connections is None:  # The user's own client does not say when it has connected.
+            sink.sent = True
+        token = current_sink.set(sink)
+        try:
+            return await self._send(connections, "POST", url, headers, body)
+        finally:
+            current_sink.reset(token)
 
     async def _send(
         self, connections: pool.Pool | None, method: str, url: httpx.URL, headers: httpx.Headers, body: Body

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from agentrt.core.request import Request
+from agentrt.core.request import AnswerFormat, Request
 from agentrt.core.tool import Tool
 from agentrt.providers.history import Json, keep
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.schemas import RULES, Size, WireSchema, wire_schema
-from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.walk import Schema
 
 Declare = Callable[[Json, Schema, bool], object]
@@ -43,20 +42,19 @@ def tool_schema(tool: Tool, profile: Profile) -> WireSchema:
     return schema
 
 
-def format_schema(form: ResponseFormat, profile: Profile) -> WireSchema:
+def format_schema(form: AnswerFormat, profile: Profile) -> WireSchema:
     key = f"schema {profile.schema_rules} {profile.strict_formats}"
     if key not in form.memo:
         rules = RULES[profile.schema_rules]
         original = form.schema or {}
-        from_types = "type" in form.memo
         form.memo[key] = wire_schema(
-            original, rules, is_tool=False, from_types=from_types, strict=profile.strict_formats
+            original, rules, is_tool=False, from_types=form.from_types, strict=profile.strict_formats
         )
     schema: WireSchema = form.memo[key]
     return schema
 
 
-def openai_format(form: ResponseFormat, profile: Profile) -> dict[str, Any] | None:
+def openai_format(form: AnswerFormat, profile: Profile) -> dict[str, Any] | None:
     """The fields that Chat Completions and Responses share. `None` for JSON with no schema."""
     if form.schema is None:
         return None

@@ -12,7 +12,8 @@ from urllib.parse import quote
 
 import httpx
 
-from agentrt.core.errors import ConfigError, nearest_first
+from agentrt._util.text import nearest_first
+from agentrt.core.errors import ConfigError
 from agentrt.providers.hosts import HOSTS, Host
 from agentrt.providers.profile import Profile
 

@@ -57,7 +57,7 @@ class Target:
         return f"{self.origin} {hash(self.profile)}"
 
     def with_facts(self, facts: Mapping[str, Any]) -> Target:
-        return evolve(self, profile=self.profile.merged(facts), changed=facts)
+        return evolve(self, profile=evolve(self.profile, **facts), changed=facts)
 
     @cached_property
     def without_reasoning(self) -> Target:

@@ -160,11 +160,14 @@ class HttpModel(Model):
         is_usual = (
             self.host and given["base_url"] is None and profile_for(self.host, name, None, {}).dialect == self._dialect
         )
-        self.spec = f"{self.host}:{name}" if is_usual else name
-        """The name under which settings are saved."""
+        self._spec = f"{self.host}:{name}" if is_usual else name
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, base_url={self.base_url!r})"
+
+    @property
+    def spec(self) -> str:
+        return self._spec
 
     @cached_property
     def identity(self) -> str:
@@ -191,6 +194,7 @@ class HttpModel(Model):
             raise ConfigError(f"{self.name} takes tools with reasoning only in Responses: use OpenAIResponses")
 
     async def complete(self, request: Request, sink: Sink) -> Response:
+        sink.sent = False  # Until there is a connection.
         target = self._target_for(request.adaptations)
         encoded = self._encoded(request, target, sink)
         decoder = self._decoder(encoded.request, target, sink, encoded.answer_tool)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from attrs import frozen
 
-from agentrt.core.fields import Check, Settings, flag, integer, number, one_of, setting, text
+from agentrt.core.fields import Check, Checked, flag, integer, number, one_of, setting, text
 
 Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
 Thinks: TypeAlias = Literal["never", "on_request", "by_default", "always"]
@@ -39,7 +39,7 @@ def _list_of(check: Check) -> Check:
 
 
 @frozen(kw_only=True, cache_hash=True)
-class Profile(Settings):
+class Profile(Checked):
     """What a model accepts on its host. The defaults suit a server that nothing is known about.
 
     A model has its own as `model.profile`. To correct a fact, name it when you build the model:

@@ -11,12 +11,10 @@ import aiohttp
 from aiohttp.connector import Connection
 from httpx_aiohttp import AiohttpTransport
 
+from agentrt.providers.sending import current_sink
+
 _KEEP_ALIVE_S = 30
 _LONGEST_HEADER = 2**16  # Gateways send cookies and policies that pass aiohttp's own limit of 8 KB.
-
-# Allocate and free one large block. Until a process has done so, glibc maps and unmaps asyncio's 256 KiB buffer on
-# every read, which is a quarter of the cost of a delta that comes alone.
-bytes(2**21)
 
 
 class Transport(AiohttpTransport):
@@ -33,6 +31,8 @@ class Transport(AiohttpTransport):
 
 class _Response(aiohttp.ClientResponse):
     def start(self, connection: Connection) -> Coroutine[Any, Any, Any]:
+        if (sink := current_sink.get()) is not None and self.method != "CONNECT":  # That one only opens a tunnel.
+            sink.sent = True
         connection.add_callback(partial(_drop_unsent, connection.transport))
         return super().start(connection)
 

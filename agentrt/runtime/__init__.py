@@ -1,1 +1,1 @@
-"""The loop and what serves it. It knows no concrete layer, guard, tool or provider."""
+"""The loop and what serves it. It knows no concrete layer, guard or provider."""

@@ -7,12 +7,12 @@ import re
 import time
 from collections.abc import Coroutine
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import evolve
 
 from agentrt._util import log
-from agentrt.context.run import Claim, Meter
+from agentrt.context.meters import Claim, Meter
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
 from agentrt.core.events import ModelCompleted, ModelStarted
@@ -22,17 +22,15 @@ from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.history.estimate import message_tokens, prompt_tokens, reply_tokens, request_tokens
 from agentrt.runtime.deltas import AttemptSink
+from agentrt.runtime.run import Run
 from agentrt.runtime.system_prompt import shared_length
-
-if TYPE_CHECKING:
-    from agentrt.runtime.run import Run
 
 _SMALLEST_WINDOW = 500
 """In tokens. No model refuses less than this for its length."""
 
 
 async def attempt(run: Run, request: Request) -> Response:
-    request = _with_shared_part(run.passing_inward(request), run)
+    request = _with_shared_part(request, run)
     await run.checkpoint()
     run.check_deadline()
     _check_window(run, request)
@@ -42,7 +40,7 @@ async def attempt(run: Run, request: Request) -> Response:
     sending, task = None, asyncio.current_task()
     run.attempting.append(task)
     try:
-        for meter in run.meters:
+        for meter in run.meters.of_attempts:
             await meter.reserve(claim)
             reserved.append(meter)
         sending = _Sending(run, claim)
@@ -53,6 +51,23 @@ async def attempt(run: Run, request: Request) -> Response:
                 await _uninterrupted(_settle(reserved, claim, None if sending is None else sending.spend))
         finally:
             run.attempting.remove(task)
+
+
+def charge_lost_attempt(run: Run, request: Request) -> None:
+    """Record the estimated input of a request that was probably in flight when the run's process died."""
+    model = request.model
+    usage = Usage(input_tokens=prompt_tokens(request, run.transcript))
+    emitter = run.emitter
+    number = max(emitter.attempts, run.transcript.run.totals.last_attempt + 1)
+    emitter.attempts = number
+    # It is dated at the start before, so that the time since the crash does not count as working time.
+    when = run.transcript.run.start.time
+    run.writer.stage(Spend(number, model.name, TURN, usage, when, emitter.seq, True, cost_of(model.prices, usage)))
+
+
+def _was_refused(error: BaseException) -> bool:
+    """Whether the host answered with an error, for which it bills nothing."""
+    return isinstance(error, ModelError) and ((error.status or 0) >= 300 or error.prompt_refused)
 
 
 def _with_shared_part(request: Request, run: Run) -> Request:
@@ -139,7 +154,9 @@ class _Sending:
     def _answered(self, response: Response) -> Response:
         request, reported, cap = self._request, response.usage, self._request.max_tokens
         usage = reported
-        if reported is NO_USAGE or (self._run.meters and not (reported.input_tokens and reported.output_tokens)):
+        if reported is NO_USAGE or (
+            self._run.meters.of_attempts and not (reported.input_tokens and reported.output_tokens)
+        ):
             usage = self._estimated(reported, reported.output_tokens or reply_tokens(response))
         finish = "tool_calls" if response.finish == "stop" and response.tool_calls else response.finish
         if cap is not None and reported.output_tokens >= cap and finish != "content_filter":
@@ -150,7 +167,7 @@ class _Sending:
             response = evolve(response, stopped_by=self._claim.limited_by)
         elif finish == "length" and self._claim.implicit_cap:
             response = evolve(response, implicit_cap=cap)
-        if strays := self._run.not_offered(response.tool_calls):
+        if strays := self._run.toolbox.note_reply(request, response):
             response = evolve(response, not_offered=strays)
         self._sink.close(response)
         self._record(
@@ -174,6 +191,8 @@ class _Sending:
             usage = self._estimated(reported, produced)
         elif reported.output_tokens and not reported.input_tokens:
             usage = self._estimated(reported, reported.output_tokens)
+        elif sink.sent and not reported.input_tokens and not _was_refused(error):
+            usage = self._estimated(reported, 0)  # The host may well have read it, and bills for that.
         if isinstance(error, ModelError) and self._request.purpose != TURN:
             error.prompt_refused = False  # It was not the conversation's prompt.
         if isinstance(error, ContextOverflow):
@@ -206,7 +225,7 @@ class _Sending:
             prices = request.model.prices
             cost = billed if billed or prices is None else cost_of(prices, usage)
         finally:  # The tokens were spent, even if the user's prices function fails.
-            self.spend = Spend(number, name, request.purpose, usage, time.time(), run.seq + 1, estimated, cost)
+            self.spend = Spend(number, name, request.purpose, usage, time.time(), run.emitter.seq + 1, estimated, cost)
             run.writer.stage(self.spend)
             run.emit(
                 ModelCompleted,

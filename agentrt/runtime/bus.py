@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any, Self
 
 from agentrt._util import log
+from agentrt.core.capture import PayloadCapture
 from agentrt.core.events import Event, EventsDropped, redacted
-from agentrt.settings.policy import PayloadCapture
 
 BUFFER_EVENTS = 4096
 FLUSH_TIMEOUT_S = 5

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 from time import time
-from typing import TYPE_CHECKING
 
 from agentrt._util.jsonio import dumps
 from agentrt.core.events import AttemptDiscarded, ReasoningDelta, TextDelta, ToolCallDelta
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
 from agentrt.history.estimate import text_tokens
-
-if TYPE_CHECKING:
-    from agentrt.runtime.run import Run
+from agentrt.runtime.emitter import Emitter
 
 
 class AttemptSink:
     """The `Sink` of one attempt."""
 
-    def __init__(self, run: Run, attempt: int, wanted: bool) -> None:
-        self._run, self.attempt = run, attempt
-        self._reader = run.reader if wanted else None
+    def __init__(self, emitter: Emitter, attempt: int, wanted: bool) -> None:
+        self._emitter, self.attempt = emitter, attempt
+        self._reader = emitter.reader if wanted else None
         self.wanted = self._reader is not None
         self._text: list[str] = []
         self._other: list[str] = []
         self._showed_other = False
+        self.sent = True
         self.closed = False
         self.response: Response | None = None
 
@@ -32,9 +30,9 @@ class AttemptSink:
         if piece and not self.closed:
             self._text.append(piece)
             if (reader := self._reader) is not None:
-                run = self._run
-                run.seq += 1
-                reader.push(TextDelta(run.run_id, run.parent_run_id, run.seq, time(), self.attempt, piece))
+                emitter = self._emitter
+                emitter.seq += 1
+                reader.push(TextDelta(emitter.run_id, emitter.parent_run_id, emitter.seq, time(), self.attempt, piece))
 
     def reasoning(self, piece: str) -> None:
         self._other.append(piece)
@@ -48,10 +46,9 @@ class AttemptSink:
 
     def discard(self) -> None:
         if self.shown and not self.closed:
-            run = self._run
-            run.emit(AttemptDiscarded, self.attempt)
-            run.attempts += 1
-            self.attempt = run.attempts  # A reader drops every delta of a discarded number, later ones too.
+            emitter = self._emitter
+            emitter.emit(AttemptDiscarded, self.attempt)
+            self.attempt = emitter.next_attempt()  # A reader drops every delta of a discarded number, later ones too.
         self._text = []
         self._showed_other = False
 
@@ -61,9 +58,9 @@ class AttemptSink:
 
     def _show(self, kind: type[ReasoningDelta | ToolCallDelta], *fields: object) -> None:
         if not self.closed and (reader := self._reader) is not None:
-            run, self._showed_other = self._run, True
-            run.seq += 1
-            reader.push(kind(run.run_id, run.parent_run_id, run.seq, time(), self.attempt, *fields))  # type: ignore[arg-type]
+            emitter, self._showed_other = self._emitter, True
+            emitter.seq += 1
+            reader.push(kind(emitter.run_id, emitter.parent_run_id, emitter.seq, time(), self.attempt, *fields))  # type: ignore[arg-type]
 
     def close(self, response: Response | None) -> None:
         self.closed, self.response = True, response
@@ -89,15 +86,14 @@ class AttemptSink:
 class Deltas:
     """The attempts of the turn in progress."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter = emitter
         self._sinks: list[AttemptSink] = []
 
     def open(self, request: Request) -> AttemptSink:
-        run, is_turn = self._run, request.purpose == TURN
-        run.attempts += 1
-        sink = AttemptSink(run, run.attempts, is_turn and not request.hold_deltas)
-        if is_turn and run.reader is not None:
+        emitter, is_turn = self._emitter, request.purpose == TURN
+        sink = AttemptSink(emitter, emitter.next_attempt(), is_turn and not request.hold_deltas)
+        if is_turn and emitter.reader is not None:
             for earlier in [earlier for earlier in self._sinks if earlier.closed]:
                 self.discard(earlier)
             self._sinks.append(sink)
@@ -111,7 +107,7 @@ class Deltas:
             self._sinks.remove(sink)
             sink.closed = True
             if sink.shown:
-                self._run.emit(AttemptDiscarded, sink.attempt)
+                self._emitter.emit(AttemptDiscarded, sink.attempt)
 
     def discard_all(self, keep: AttemptSink | None = None) -> None:
         for sink in [sink for sink in self._sinks if sink is not keep]:
@@ -120,8 +116,8 @@ class Deltas:
 
     def conclude(self, reply: Response) -> None:
         """Keep the attempt that streamed `reply`, and withdraw the rest. If none streamed it, replay it."""
-        run = self._run
-        if run.reader is None:
+        emitter = self._emitter
+        if emitter.reader is None:
             return
         source = next((sink for sink in self._sinks if sink.produced(reply)), None)
         if source is not None and source.shown and source.shown_text() == reply.text:
@@ -129,21 +125,21 @@ class Deltas:
             return
         self.discard_all()
         if source is None or source.shown:
-            number = run.attempts = run.attempts + 1
+            number = emitter.next_attempt()
         else:
             number = source.attempt
-        replay = AttemptSink(run, number, True)
+        replay = AttemptSink(emitter, number, True)
         replay.reasoning(reply.reasoning)
         replay.text(reply.text)
-        for index, call in enumerate(reply.tool_calls if run.reader.capture.tool_io else ()):
+        for index, call in enumerate(reply.tool_calls if emitter.reader.capture.tool_io else ()):
             replay.tool_call(index, call.name, call.malformed or dumps(call.arguments).decode())
 
     def interrupted(self) -> str:
         """After a cancellation: the text of the unfinished turn that the reader has had, or can still read."""
-        reader = self._run.reader
+        reader = self._emitter.reader
         kept = next((sink for sink in reversed(self._sinks) if sink.shown_text()), None)
         self.discard_all(keep=kept)
         if kept is None or reader is None:
             return ""
         kept.closed, text = True, kept.shown_text()
-        return text[: len(text) - reader.abandoned_text(self._run.run_id, kept.attempt)]
+        return text[: len(text) - reader.abandoned_text(self._emitter.run_id, kept.attempt)]

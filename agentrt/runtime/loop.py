@@ -9,8 +9,10 @@ from agentrt.core.errors import ConfigError, EmptyResponse, ModelError, Structur
 from agentrt.core.events import WrapUpStarted
 from agentrt.core.messages import Note
 from agentrt.core.verdicts import StopCause, Verdict, WrapUp
+from agentrt.history.state import Phase
 from agentrt.runtime.run import Run
 from agentrt.runtime.turn import take_turn
+from agentrt.tools.dispatch import dispatch
 
 _WRAP_UP = Note(
     "This run has reached its limit, and no more tools can be used. "
@@ -39,14 +41,15 @@ async def drive(run: Run) -> StopCause:
 
 async def _step(run: Run) -> StopCause | None:
     await run.checkpoint()
-    if run.transcript.open_calls:
-        await run.blueprint.dispatch(run, run.offered_tools())
+    if calls := run.transcript.open_calls:
+        allowed = await run.meters.allowed_calls(len(calls))
+        await dispatch(calls[:allowed], run.blueprint.tool_layers, run, run.toolbox.offer)
         return None
     run.take_steering()
     state = run.transcript.run
-    if state.outcome is not None:
-        return state.outcome
-    if state.wrap_up is None:
+    if state.conclusion is not None:
+        return state.conclusion.cause
+    if state.phase is Phase.WORKING:
         await _ask_guards(run)
     await take_turn(run)
     return None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 
+from agentrt.core.capture import PayloadCapture
 from agentrt.core.events import Custom, Event, TextDelta, redacted
-from agentrt.settings.policy import PayloadCapture
 
 BUFFER_EVENTS = 1024
 

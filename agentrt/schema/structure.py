@@ -13,10 +13,11 @@ from typing import Annotated, Any, get_args, get_origin
 import cattrs
 
 from agentrt._util.jsonio import dumps
+from agentrt._util.text import clip
 from agentrt.schema import constraints, hints
 from agentrt.schema.derive import ARRAYS, schema_of
 from agentrt.schema.validate import Invalid, Validator
-from agentrt.schema.values import clip, to_plain
+from agentrt.schema.values import to_plain
 
 Hook = Callable[[Any, Any], Any]
 

@@ -12,8 +12,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from agentrt._util.text import clip
 from agentrt.schema.full import Explain, full_validator
-from agentrt.schema.values import clip
 from agentrt.schema.walk import Schema, subschemas
 
 _NOTES = {"title", "description", "default", "examples", "format", "deprecated", "discriminator", "$defs"}

@@ -119,11 +119,3 @@ def _open_object(value: Any, media: list[Media] | None, parents: list[int]) -> A
     if media is not None and isinstance(value, Iterator | AsyncIterator):
         raise ConfigError(f"a tool's result cannot hold an iterator ({type(value).__name__}); give a list")
     return str(value)
-
-
-def clip(text: str, limit: int) -> str:
-    """The head and tail of `text`, `limit` characters together, round a marker."""
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"

@@ -9,10 +9,12 @@ from typing import Any, TypedDict
 
 from attrs import frozen
 
-from agentrt.core.errors import ConfigError, nearest_first
-from agentrt.core.fields import Settings, flag, integer, member, number, setting, text
+from agentrt._util.text import nearest_first
+from agentrt.core.errors import ConfigError
+from agentrt.core.fields import flag, integer, member, number, setting, text
 from agentrt.core.request import Effort
 from agentrt.core.verdicts import Stop, StopCause, Verdict, WrapUp
+from agentrt.settings.base import Settings
 from agentrt.settings.files import read_text
 
 COMPACT_FRACTION = 0.66

@@ -10,14 +10,16 @@ from typing import Any, Self, TypedDict
 from attrs import frozen
 
 from agentrt.core.caching import CachePolicy
+from agentrt.core.capture import PayloadCapture
 from agentrt.core.errors import ModelError
-from agentrt.core.fields import Settings, flag, group, integer, member, number, settable, setting, text
+from agentrt.core.fields import Checked, flag, group, integer, member, number, settable, setting, text
 from agentrt.core.request import Model
 from agentrt.schema.formats import ResponseFormat
+from agentrt.settings.base import Settings
 
 
 @frozen(kw_only=True, slots=False)
-class RunLimits(Settings):
+class RunLimits(Checked):
     """Hard limits, checked before the work. Passing one raises `LimitExceeded`."""
 
     max_model_calls: int | None = setting(integer(0), None)
@@ -31,7 +33,7 @@ class RunLimits(Settings):
         vars(self)["_given"] = tuple(limits)
         return self
 
-    def as_changes(self) -> Mapping[str, Any]:
+    def _as_changes(self) -> Mapping[str, Any]:
         """Only the limits that were given, so that an override never lifts a cap by accident."""
         given, fields = vars(self)["_given"], settable(RunLimits)
         if len(given) == len(fields):  # A copy or a loaded file names them all, set or not.
@@ -45,7 +47,7 @@ class UnknownToolPolicy(enum.Enum):
 
 
 @frozen
-class Rewrite(Settings):
+class Rewrite(Checked):
     """Send a call of an unknown tool to the tool `name`."""
 
     name: str = setting(text)
@@ -66,7 +68,7 @@ def _retry_on(value: Any) -> Any:
 
 
 @frozen(kw_only=True)
-class RetryPolicy(Settings):
+class RetryPolicy(Checked):
     max_attempts: int = setting(integer(1), 4)
     initial_backoff_s: float = setting(number(0), 0.5)
     multiplier: float = setting(number(1), 2)
@@ -82,16 +84,8 @@ def _models(value: Any) -> tuple[Model | str, ...]:
 
 
 @frozen
-class FallbackPolicy(Settings):
+class FallbackPolicy(Checked):
     models: Sequence[Model | str] = setting(_models)
-
-
-@frozen(cache_hash=True)
-class PayloadCapture(Settings):
-    """Which payloads events and logs may hold."""
-
-    model_io: bool = setting(flag, False)
-    tool_io: bool = setting(flag, False)
 
 
 def _unknown_tool(value: Any) -> Any:

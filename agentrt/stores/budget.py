@@ -7,21 +7,25 @@ billionths of a dollar, or tokens, so sums never drift.
 from __future__ import annotations
 
 import asyncio
+import copy
 import math
 import random
 import time
 import weakref
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from agentrt._util.awaiting import awaited
 from agentrt.context.budget import DOLLARS, Unit, fit
-from agentrt.context.run import Claim
+from agentrt.context.meters import Claim, SharedMeter
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, StoreError
 from agentrt.core.fields import checked, number, optional, positive, text
+from agentrt.core.prices import cost_of
+from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 from agentrt.history.conversation import new_id
+from agentrt.history.estimate import prompt_tokens
 from agentrt.stores.database import key_of
 from agentrt.stores.keeper import Keeper
 
@@ -36,22 +40,25 @@ _TOKENS = Unit(
 _WAIT_S = 0.03
 
 _READ = "SELECT spent, reserved FROM agentrt_budgets WHERE key = :key"
+# A reservation whose process has died counts as its estimated input, even before anyone has made it lapse.
+_CHARGED = """SELECT spent + (SELECT CAST(COALESCE(SUM(input), 0) AS BIGINT) FROM agentrt_reservations
+    WHERE budget = :key AND amount > 0 AND expires < {now}) FROM agentrt_budgets WHERE key = :key"""
 _RESERVE = (
     """INSERT INTO agentrt_budgets VALUES (:key, 0, :amount)
         ON CONFLICT (key) DO UPDATE SET reserved = agentrt_budgets.reserved + :amount
         WHERE agentrt_budgets.spent + agentrt_budgets.reserved <= :used
             AND NOT EXISTS (SELECT 1 FROM agentrt_reservations WHERE id = :id) RETURNING 1""",
-    "INSERT INTO agentrt_reservations SELECT :id, :key, :amount, {now} + :lease_s WHERE {guarded}",
+    "INSERT INTO agentrt_reservations SELECT :id, :key, :amount, {now} + :lease_s, :input WHERE {guarded}",
 )
 _SETTLE = (
     "DELETE FROM agentrt_reservations WHERE id = :id AND amount = :amount RETURNING 1",
     "UPDATE agentrt_budgets SET reserved = reserved - :amount, spent = spent + :cost WHERE key = :key AND {guarded}",
 )
-_EXPIRED = "SELECT id, amount FROM agentrt_reservations WHERE budget = :key AND amount > 0 AND expires < {now}"
-# The row stays, at nothing, so that a run which was only frozen can still be charged.
+_EXPIRED = "SELECT id, amount, input FROM agentrt_reservations WHERE budget = :key AND amount > 0 AND expires < {now}"
+# Its estimated input is charged. The row stays, at nothing, so that a run which was only frozen can correct that.
 _LAPSE = (
     "UPDATE agentrt_reservations SET amount = 0 WHERE id = :id AND amount = :amount AND expires < {now} RETURNING 1",
-    "UPDATE agentrt_budgets SET reserved = reserved - :amount WHERE key = :key AND {guarded}",
+    "UPDATE agentrt_budgets SET reserved = reserved - :amount, spent = spent + :input WHERE key = :key AND {guarded}",
 )
 
 
@@ -59,9 +66,11 @@ class _Reservation(NamedTuple):
     key: str
     id: str
     amount: int
+    input: int
+    """What is charged if the process dies before it settles."""
 
 
-class TenantBudget:
+class TenantBudget(SharedMeter):
     """Made by `Store.budget`."""
 
     def __init__(self, keeper: Keeper, usd: Any, tokens: Any, period: Period, name: str) -> None:
@@ -77,24 +86,37 @@ class TenantBudget:
         self._keeper, self._database, self._period, self._name = keeper, keeper.database, period, name
         self._open: dict[Claim, _Reservation] = {}
         self._expired_since: dict[str, dict[str, float]] = {}
-        self.order = f"{name} {self._what} {period}"
-        """Meters reserve in this order, so that no two runs wait for each other."""
+        self._caps: tuple[Any, ...] = (self._cap,)
+        self.count = key_of(None, name, self._what, self._period_name, self._database.address)
         self._queues = weakref.WeakValueDictionary[str | None, asyncio.Lock]()
 
     async def spent(self, tenant: str | None) -> float:
         """What the tenant has been charged in this period, in dollars or tokens."""
-        return (await self._read(self._key(checked("tenant", optional(text), tenant))))[0] / self._scale
+        key = self._key(checked("tenant", optional(text), tenant))
+        rows = await self._database.read(_CHARGED, {"key": key})
+        charged: int = rows[0][0] if rows else 0
+        return charged / self._scale
+
+    def joined(self, other: Self) -> Self:
+        """One meter under the lower of the two caps."""
+        both = copy.copy(self)
+        both._caps = (*self._caps, *other._caps)
+        return both
 
     async def reserve(self, claim: Claim) -> None:
         tenant = claim.ctx.tenant
-        cap = self._cap(tenant) if callable(self._cap) else self._cap
-        total = checked(f"{self._what} for the tenant {tenant!r}", number(0), await awaited(cap))
+        total = min([await self._total(cap, tenant) for cap in self._caps])
         async with self._queues.setdefault(tenant, asyncio.Lock()):  # One claim in each process asks the store.
             while not await self._try(claim, self._key(tenant), total):  # noqa: ASYNC110  Other processes cannot wake it.
                 await asyncio.sleep(random.uniform(0, 2 * _WAIT_S))
 
     async def settle(self, claim: Claim, spend: Spend | None) -> None:
         await self._settle(self._open.pop(claim), 0 if spend is None else self._whole(self._unit.used(spend)))
+
+    async def _total(self, cap: Any, tenant: str | None) -> float:
+        amount = await awaited(cap(tenant)) if callable(cap) else cap
+        total: float = checked(f"{self._what} for the tenant {tenant!r}", number(0), amount)
+        return total
 
     async def _try(self, claim: Claim, key: str, total: float) -> bool:
         spent, reserved = await self._read(key)
@@ -103,7 +125,7 @@ class TenantBudget:
         if amount is None:
             await self._lapse_expired(key)
             return False
-        reservation = _Reservation(key, new_id(), self._whole(amount))
+        reservation = _Reservation(key, new_id(), self._whole(amount), self._whole(min(amount, self._input(claim))))
         parameters = {**reservation._asdict(), "used": spent + reserved, "lease_s": self._keeper.lease_s}
         try:
             taken = await self._database.write(_RESERVE, parameters)
@@ -121,19 +143,27 @@ class TenantBudget:
     async def _lapse_expired(self, key: str) -> None:
         """After an outage every reservation looks expired, so its owner first gets time to renew it."""
         rows, now = await self._database.read(_EXPIRED, {"key": key}), time.monotonic()
-        since = {name: self._expired_since.get(key, {}).get(name, now) for name, _ in rows}
+        since = {name: self._expired_since.get(key, {}).get(name, now) for name, *_ in rows}
         self._expired_since.pop(key, None)
-        for name, held in rows:
+        for name, held, estimate in rows:
             if now - since[name] < self._keeper.lease_s / 2 or name in self._keeper.reservations:
                 self._expired_since[key] = since
             else:
-                await self._database.write(_LAPSE, {"key": key, "id": name, "amount": held})
+                await self._database.write(_LAPSE, {"key": key, "id": name, "amount": held, "input": estimate})
 
     async def _settle(self, reservation: _Reservation, cost: int) -> None:
         self._keeper.reservations.discard(reservation.id)
-        for amount in (reservation.amount, 0):  # It may have lapsed.
-            if await self._database.write(_SETTLE, {**reservation._asdict(), "amount": amount, "cost": cost}):
-                return
+        row = {"key": reservation.key, "id": reservation.id}
+        if not await self._database.write(_SETTLE, {**row, "amount": reservation.amount, "cost": cost}):
+            # It has lapsed, and its estimated input was charged then.
+            await self._database.write(_SETTLE, {**row, "amount": 0, "cost": cost - reservation.input})
+
+    def _input(self, claim: Claim) -> float:
+        """The claim's estimated input, in this budget's unit."""
+        usage = Usage(input_tokens=prompt_tokens(claim.request, claim.ctx.transcript))
+        if self._unit is DOLLARS:
+            return cost_of(claim.request.model.prices, usage) or 0
+        return usage.input_tokens
 
     async def _read(self, key: str) -> tuple[int, int]:
         rows = await self._database.read(_READ, {"key": key})
@@ -145,4 +175,8 @@ class TenantBudget:
     def _key(self, tenant: str | None) -> str:
         period = self._period
         now = time.strftime(_CALENDAR[period], time.gmtime()) if isinstance(period, str) else int(time.time() // period)
-        return key_of(tenant, self._name, self._what, period if isinstance(period, str) else float(period), now)
+        return key_of(tenant, self._name, self._what, self._period_name, now)
+
+    @property
+    def _period_name(self) -> str | float:
+        return self._period if isinstance(self._period, str) else float(self._period)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 from attrs import frozen
 
+from agentrt.core.entries import Fork
 from agentrt.core.errors import ConfigError, ConversationBusy, StoreError
 from agentrt.history.conversation import Conversation, new_id
 from agentrt.history.transcript import Transcript
-from agentrt.history.writer import Progress, Writer
+from agentrt.history.writer import DetachedRun, Progress, Writer
 from agentrt.stores.database import Row, key_of
 from agentrt.stores.keeper import Keeper
+from agentrt.stores.runs import StoredRun
 from agentrt.stores.writer import StoredWriter
 
 State: TypeAlias = Literal["idle", "live", "waiting", "interrupted"]
@@ -27,7 +29,9 @@ STATES = {
 }
 INFO = "SELECT id, tenant, state, lease_until > {now}, run_id, updated FROM agentrt_conversations"
 
-_HEAD = "SELECT entries, fence, progress, lease_until > {now} FROM agentrt_conversations WHERE key = :key"
+_HEAD = (
+    "SELECT entries, fence, progress, lease_until > {now}, lease_until > 0 FROM agentrt_conversations WHERE key = :key"
+)
 _ENTRIES = "SELECT data FROM agentrt_entries WHERE conversation = :key AND position < :count ORDER BY position"
 _DELETE = (
     "DELETE FROM agentrt_conversations WHERE key = :key AND lease_until <= {now} RETURNING 1",
@@ -55,8 +59,6 @@ class ConversationInfo:
 
 
 class StoredConversation(Conversation):
-    _durable = True
-
     def __init__(self, keeper: Keeper, conversation_id: str, tenant: str | None) -> None:
         self.id, self.tenant = conversation_id, tenant
         self._keeper, self._database, self._key = keeper, keeper.database, key_of(tenant, conversation_id)
@@ -82,10 +84,15 @@ class StoredConversation(Conversation):
         )
 
     async def snapshot(self) -> Conversation:
-        """A copy in memory, as it stands now."""
+        """A copy in memory, as it stands now. With a call still open it is a fork, so the call cannot run twice."""
         copy = Conversation(self.id, tenant=self.tenant)
         copy._transcript = await self.transcript()
+        if copy._transcript.open_calls:
+            copy._transcript._add(Fork(self.id))
         return copy
+
+    def _follower(self) -> Callable[[str], DetachedRun]:
+        return lambda run_id: StoredRun(self._keeper, run_id, self.tenant)
 
     def _busy(self) -> ConversationBusy:
         return ConversationBusy(f"{super()._busy()}; if its process has died, its lease lapses within lease_s")
@@ -99,7 +106,7 @@ class StoredConversation(Conversation):
         if self._keeper.closing:
             raise StoreError("the store is closed, and takes no new run")
         head = await self._database.read(_HEAD, {"key": self._key})
-        count, fence, progress, leased = head[0] if head else (0, None, "[0, 0, []]", False)
+        count, fence, progress, leased, never_released = head[0] if head else (0, None, "[0, 0, []]", False, False)
         if leased:
             raise self._busy()
         last, self._last_writer = self._last_writer, None
@@ -111,6 +118,7 @@ class StoredConversation(Conversation):
             raise StoreError(f"conversation {self.id!r} is damaged, and was left untouched") from None
         writer = self._last_writer = StoredWriter(self._keeper, self, self._key, transcript, fence)
         writer.progress = Progress(seq, attempts, tuple(shown))
+        writer.after_crash = bool(never_released)
         return writer
 
     async def _load(self, count: int) -> Transcript:

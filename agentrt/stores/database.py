@@ -19,6 +19,10 @@ Parameters = Mapping[str, str | int | float]
 
 
 class Database(Protocol):
+    @property
+    def address(self) -> str:
+        """The same for two objects on one database. It may hold a password, so it is never shown."""
+
     async def open(self) -> None:
         """Connect, and bring the schema up to date."""
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from agentrt._util import log
 from agentrt.core.errors import AgentError
+from agentrt.history.writer import LiveRun
 from agentrt.stores.database import Database
-
-if TYPE_CHECKING:
-    from agentrt.stores.writer import StoredWriter
 
 POLL_S = 0.2
 _SWEEP_EVERY_S = 300
@@ -32,10 +30,26 @@ _SWEEPS = (
 )
 
 
+class Lease(Protocol):
+    """A writer's hold on a conversation, as the keeper sees it."""
+
+    key: str
+    fence: str
+    renewed: float
+    releasing: bool
+    live: LiveRun | None
+
+    def lose(self) -> AgentError:
+        """The lease was taken, so the run must stop."""
+
+    def signal(self, steering: str | None) -> bool:
+        """Cancel the run, or steer it. False if it is too late."""
+
+
 class Keeper:
     def __init__(self, database: Database, lease_s: float, retention_s: float) -> None:
         self.database, self.lease_s, self.retention_s = database, lease_s, retention_s
-        self.writers: dict[str, StoredWriter] = {}
+        self.writers: dict[str, Lease] = {}
         """By fencing token."""
         self.reservations: set[str] = set()
         self.closing = False
@@ -61,12 +75,12 @@ class Keeper:
     async def drain(self, seconds: float) -> None:
         self.closing = True
         if live := [writer.live for writer in self.writers.values() if writer.live is not None]:
-            ended = asyncio.gather(*(run._ended() for run in live))
+            ended = asyncio.gather(*(run.ended() for run in live))
             try:
                 await asyncio.wait([ended], timeout=seconds)
             finally:
                 for run in live:
-                    run._suspend()
+                    run.suspend()
                 await asyncio.wait([ended], timeout=_SUSPEND_TIMEOUT_S)
                 ended.cancel()
                 await asyncio.wait([ended])

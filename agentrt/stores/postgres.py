@@ -33,7 +33,9 @@ class PostgresStore(Store):
 
 class _Postgres:
     def __init__(self, dsn: str, size: int, reconnect_s: float) -> None:
-        self._dsn, self._size, self._reconnect_s = dsn, size, reconnect_s
+        self.address = dsn
+        self._size = size
+        self._reconnect_s = reconnect_s
         self._pool: Any = None
         self._callers = 0
         self._passed_on: list[Any] = []
@@ -52,7 +54,7 @@ class _Postgres:
         pool = None
         try:
             pool = await self._driver.create_pool(
-                self._dsn, min_size=1, max_size=self._size, reset=_no_reset, timeout=self._reconnect_s
+                self.address, min_size=1, max_size=self._size, reset=_no_reset, timeout=self._reconnect_s
             )
             async with pool.acquire() as connection, connection.transaction():
                 await _migrate(connection)

@@ -35,7 +35,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE agentrt_cache (key TEXT PRIMARY KEY, value TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
         "CREATE INDEX agentrt_cache_expires ON agentrt_cache (expires)",
     ),
-    (),  # Format 2 has the same tables. Its entries have fields that a release for format 1 would misread.
+    ("ALTER TABLE agentrt_reservations ADD COLUMN input BIGINT NOT NULL DEFAULT 0",),
 ]
 TABLES = {
     f"agentrt_{name}"

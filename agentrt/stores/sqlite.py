@@ -43,6 +43,7 @@ class _Job(NamedTuple):
 class _SQLite:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.address = str(path.resolve())
         self._jobs: queue.SimpleQueue[_Job | None] | None = None
 
     async def open(self) -> None:

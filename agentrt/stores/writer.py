@@ -10,20 +10,18 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import evolve
 
 from agentrt.core.errors import AgentError, ConversationBusy, StoreError
 from agentrt.core.events import Event, ModelCompleted, ModelStarted
 from agentrt.history.conversation import Conversation, new_id
+from agentrt.history.state import Phase, RunState
 from agentrt.history.transcript import Transcript
-from agentrt.history.writer import DetachedRun, Writer
+from agentrt.history.writer import Writer
 from agentrt.stores.database import key_of, quoted
-from agentrt.stores.runs import StoredRun
-
-if TYPE_CHECKING:
-    from agentrt.stores.keeper import Keeper
+from agentrt.stores.keeper import Keeper
 
 EVENT_BATCH_S = 0.05
 
@@ -45,6 +43,8 @@ _ADD_EVENTS = """INSERT INTO agentrt_events SELECT :run, :last_seq, :key, :event
 
 
 class StoredWriter(Writer):
+    is_durable = True
+
     def __init__(
         self, keeper: Keeper, conversation: Conversation, key: str, transcript: Transcript, earlier_fence: str | None
     ) -> None:
@@ -60,11 +60,10 @@ class StoredWriter(Writer):
         self._keeps_events = self.releasing = self.closed_cleanly = False
         self.renewed = 0.0
 
-    def detach(self) -> DetachedRun:
+    def keep_events(self) -> None:
         self._keeps_events = True
         self._collect_events()
         self._event_task = asyncio.create_task(self._store_events())
-        return StoredRun(self._keeper, self.transcript.run.start.run_id, self._tenant)
 
     async def flush(self) -> None:
         if self._failure is not None or self._unconfirmed is not None or len(self.transcript) > self._stored:
@@ -90,7 +89,7 @@ class StoredWriter(Writer):
         lost = f"conversation {self._id!r} was taken by another writer{when}"
         self._failure = self._failure or error or ConversationBusy(lost)
         if self.live is not None and self._writes:
-            self.live._suspend(self._failure)
+            self.live.suspend(self._failure)
         return self._failure
 
     def signal(self, steering: str | None) -> bool:
@@ -113,7 +112,7 @@ class StoredWriter(Writer):
 
     def _collect_events(self) -> None:
         if self._keeps_events and self.live is not None:
-            self._events += map(_without_request, self.live._take_events())
+            self._events += map(_without_request, self.live.take_events())
 
     async def _commit(self) -> None:
         async with self._lock:
@@ -147,17 +146,16 @@ class StoredWriter(Writer):
         from agentrt.history.codec import dump_entry, dump_event
 
         run, new, events, self._events = self.transcript.run, self.transcript[self._stored :], self._events, []
-        running = bool(run.start.run_id) and run.end is None and not run.forked
         parameters = {
             "key": self.key,
             "fence": self.fence,
             "write": self._writes + 1,
             "lease_s": 0.0 if self.releasing else self._keeper.lease_s,
-            "state": "running" if running else "waiting" if self.transcript.pending else "idle",
-            "run_id": "" if run.forked else run.start.run_id,
+            "state": _stored_state(run),
+            "run_id": run.start.run_id if run.belongs_here else "",
             "position": self._stored,
             "entries": len(self.transcript),
-            "progress": json.dumps(self.progress if self.live is None else self.live._progress()),
+            "progress": json.dumps(self.progress if self.live is None else self.live.progress()),
         }
         statements = [_APPEND]
         if not self._writes:
@@ -175,6 +173,13 @@ class StoredWriter(Writer):
             parameters |= {"run": key_of(self._tenant, run.start.run_id), "last_seq": events[-1].seq}
             parameters |= {"events": "\n".join(map(dump_event, events)), "retention_s": self._keeper.retention_s}
         return tuple(statements), parameters
+
+
+def _stored_state(run: RunState) -> str:
+    """The `state` column. Whether a running run is live or interrupted is told by its lease."""
+    if run.is_under_way:
+        return "running"
+    return "waiting" if run.phase is Phase.WAITING else "idle"
 
 
 def _without_request(event: Event) -> Event:

@@ -86,6 +86,7 @@ class ScriptedModel(Model):
         for index, made in enumerate(calls):
             sink.tool_call(index, made.name, made.malformed or dumps(made.arguments).decode())
         if reply.error is not None:
+            sink.sent = bool(reply.reasoning or reply.text or calls)  # An error alone stands for a refusal.
             raise reply.error
         finish = "tool_calls" if calls and reply.finish == "stop" else reply.finish
         return Response("".join(pieces), reply.reasoning, calls, finish, reply.usage, self.name)

@@ -13,8 +13,9 @@ from typing import Any
 
 from agentrt._util import imports
 from agentrt._util.awaiting import awaited
+from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
-from agentrt.core.tool import Tool, ToolContext
+from agentrt.core.tool import Tool
 from agentrt.schema.validate import Invalid, Validator
 from agentrt.tools.function import hint_of, is_async, is_context, parameters_of, source_of, tool
 
@@ -35,7 +36,9 @@ class Binding:
             except TypeError:
                 raise ConfigError("needs_approval is called with the arguments and the context") from None
         self._is_async = is_async(spec.fn)
-        self.validator = Validator(spec.schema, derived=spec.hints is not None)
+        if "validator" not in spec.memo:
+            spec.memo["validator"] = Validator(spec.schema, derived=spec.hints is not None)
+        self.validator: Validator = spec.memo["validator"]
         parameters = parameters_of(spec.fn)
         self._positional = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
@@ -103,27 +106,39 @@ class Binding:
 
 
 def binding_of(spec: Tool) -> Binding:
-    if "binding" not in spec.memo:
+    """Raises `ConfigError` if the tool's schema or function cannot be used."""
+    if "binding" not in spec.fn_memo:
         try:
-            spec.memo["binding"] = Binding(spec)
+            spec.fn_memo["binding"] = Binding(spec)
         except ConfigError as error:
             raise ConfigError(f"tool {spec.name}: {error}") from None
-    binding: Binding = spec.memo["binding"]
+    binding: Binding = spec.fn_memo["binding"]
     return binding
 
 
-def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:
-    """Checked tools with distinct names."""
+def as_tool(item: Tool | Callable[..., Any], before_check: Callable[[Tool], None] | None = None) -> Tool:
+    """A checked tool. `before_check` sees it first, and may fill its `memo` to spare the check its work."""
+    spec = item if isinstance(item, Tool) else tool(item)
+    if before_check is not None:
+        before_check(spec)
+    binding_of(spec)
+    return spec
+
+
+def listed(given: Any, what: str) -> Iterable[Any]:
+    """`given`, if it can stand for a list of tools."""
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        raise ConfigError(f"tools must be a list, not {type(given).__name__}")
+        raise ConfigError(f"{what} must be a list, not {type(given).__name__}")
+    return given
+
+
+def check_names(tools: Iterable[Tool]) -> None:
+    """Raise `ConfigError` if two tools have one name."""
     by_name: dict[str, Tool] = {}
-    for item in given:
-        spec = item if isinstance(item, Tool) else tool(item)
-        binding_of(spec)
+    for spec in tools:
         if spec.name in by_name:
             raise ConfigError(f"two tools are named {spec.name}: {_origin(by_name[spec.name])} and {_origin(spec)}")
         by_name[spec.name] = spec
-    return tuple(by_name.values())
 
 
 def _origin(spec: Tool) -> str:

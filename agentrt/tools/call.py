@@ -8,38 +8,45 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from attrs import evolve
 
 from agentrt._util import log
-from agentrt.context.run import CallTool, RunContext, ToolLayer
+from agentrt._util.awaiting import is_cancellation
+from agentrt._util.text import clip, nearest_first
+from agentrt.context.layers import CallTool, ToolLayer
+from agentrt.context.run import RunContext
+from agentrt.context.tool import ToolContext
 from agentrt.core.entries import ToolStart
-from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, is_cancellation, nearest_first, never_began
+from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, never_began
 from agentrt.core.events import ToolCompleted, ToolStarted
 from agentrt.core.messages import Outcome, ToolCall, ToolResult
-from agentrt.core.tool import FinishRun, Tool, ToolContext, ToolError
+from agentrt.core.tool import FinishRun, Tool, ToolError
 from agentrt.core.verdicts import Stop, StopCause, Verdict
 from agentrt.history.view import OpenCall
 from agentrt.schema.validate import Invalid
-from agentrt.schema.values import clip, to_content, to_text
-from agentrt.settings.policy import InvalidArgsPolicy, Rewrite, UnknownToolPolicy
-from agentrt.tools.approval import gate
+from agentrt.schema.values import to_content, to_text
+from agentrt.settings.policy import InvalidArgsPolicy, UnknownToolPolicy
+from agentrt.tools.approval import denial, gate
 from agentrt.tools.binding import binding_of
+from agentrt.tools.offer import Offer
 from agentrt.tools.repair import repaired
 
 _CUT = "The tool was not run: the reply hit the output limit before these arguments were complete. Try a shorter call."
+_CHANGED = "The tool was not run: it has changed or been withdrawn since you made this call. Look at the tools again."
 
 
-async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]) -> None:
-    execution = _Execution(state, ctx, tools)
+async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext, offer: Offer) -> None:
+    """Take one open call through the tool middleware, and append its result."""
+    execution = _Execution(state, ctx, offer)
     handler: CallTool = execution.run
     for layer in reversed(layers):
         handler = partial(_through, layer, ctx, handler)
     try:
-        result = execution.lost() or await handler(execution.call)
+        result = execution.without_running() or await handler(execution.call)
     except BaseException as error:
         if execution.began is not None:
             paused = is_pause(error)
@@ -57,13 +64,6 @@ def is_pause(error: BaseException) -> bool:
     return isinstance(error, Stop) and error.cause is StopCause.AWAITING_APPROVAL
 
 
-def target_name(state: OpenCall, tools: Mapping[str, Tool], ctx: RunContext) -> str:
-    rule = ctx.policy.unknown_tool
-    return (
-        rule.name if isinstance(rule, Rewrite) and not (state.offered and state.call.name in tools) else state.call.name
-    )
-
-
 async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call: ToolCall) -> ToolResult:
     result = await layer(call, ctx, call_next)
     if not isinstance(result, ToolResult):
@@ -72,11 +72,14 @@ async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call:
 
 
 class _Execution:
-    def __init__(self, state: OpenCall, ctx: RunContext, tools: Mapping[str, Tool]) -> None:
-        self._state, self._ctx, self._tools = state, ctx, tools
+    def __init__(self, state: OpenCall, ctx: RunContext, offer: Offer) -> None:
+        self._state = state
+        self._ctx = ctx
+        self._offer = offer
+        self._tools = offer.by_name
         # Rewriting and repair come first, so that middleware judges the call that would really run.
         self.call = state.call.detached()
-        if (name := target_name(state, tools, ctx)) != self.call.name:
+        if (name := offer.target(state)) != self.call.name:
             self.call = evolve(self.call, name=name)
         if ctx.policy.invalid_args is InvalidArgsPolicy.NORMALIZE and (tool := self._tool()) is not None:
             self.call = repaired(self.call, tool)
@@ -84,11 +87,20 @@ class _Execution:
         self.began: float | None = None
         self.failure: Exception | None = None
 
-    def lost(self) -> ToolResult | None:
-        """The result of a call that an earlier try started, unless it is safe to run again."""
-        if self._state.started and not ((tool := self._tool()) and tool.idempotent):
-            return ToolResult.unknown(self.call)
-        return None
+    def without_running(self) -> ToolResult | None:
+        """The result of a call that must not run: its tool has changed, or an earlier try may have had its effect."""
+        state = self._state
+        has_changed = self._offer.has_changed(state)
+        if has_changed and state.pending:
+            raise Stop(StopCause.AWAITING_APPROVAL)
+        if state.started:
+            tool = self._tool()
+            is_safe = tool is not None and tool.idempotent and not has_changed
+            return None if is_safe else ToolResult.unknown(self.call)
+        if not has_changed:
+            return None
+        denied = next((decision for decision in state.decisions.values() if decision.decision == "deny"), None)
+        return ToolResult.rejected(self.call, _CHANGED) if denied is None else denial(self.call, denied)
 
     async def run(self, call: ToolCall) -> ToolResult:
         self.call = call

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from agentrt.context.run import RunContext, ToolLayer
-from agentrt.core.errors import is_cancellation
-from agentrt.core.tool import Tool
+from agentrt._util.awaiting import is_cancellation
+from agentrt.context.layers import ToolLayer
+from agentrt.context.run import RunContext
 from agentrt.history.view import OpenCall
-from agentrt.tools.call import is_pause, run_call, target_name
+from agentrt.tools.call import is_pause, run_call
+from agentrt.tools.offer import Offer
 
 
-async def dispatch(layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]) -> None:
-    calls = ctx.transcript.open_calls
-    del calls[ctx.take_tool_calls(len(calls)) :]
-    for batch in _batches(calls, tools, ctx):
+async def dispatch(calls: list[OpenCall], layers: Sequence[ToolLayer], ctx: RunContext, offer: Offer) -> None:
+    """Run these calls. The first failure, or else a call's wait for approval, is raised once the others have ended."""
+    for batch in _batches(calls, offer):
         if len(batch) == 1:  # A task group costs more than most tools do.
-            await run_call(batch[0], layers, ctx, tools)
+            await run_call(batch[0], layers, ctx, offer)
         else:
-            await _run_together(batch, layers, ctx, tools)
+            await _run_together(batch, layers, ctx, offer)
 
 
-def _batches(calls: list[OpenCall], tools: Mapping[str, Tool], ctx: RunContext) -> Iterator[list[OpenCall]]:
+def _batches(calls: list[OpenCall], offer: Offer) -> Iterator[list[OpenCall]]:
     """A sequential call is a batch of its own."""
     batch: list[OpenCall] = []
     for call in calls:
-        if (tool := tools.get(target_name(call, tools, ctx))) is not None and tool.sequential:
+        if (tool := offer.by_name.get(offer.target(call))) is not None and tool.sequential:
             if batch:
                 yield batch
             yield [call]
@@ -37,9 +37,7 @@ def _batches(calls: list[OpenCall], tools: Mapping[str, Tool], ctx: RunContext) 
         yield batch
 
 
-async def _run_together(
-    batch: list[OpenCall], layers: Sequence[ToolLayer], ctx: RunContext, tools: Mapping[str, Tool]
-) -> None:
+async def _run_together(batch: list[OpenCall], layers: Sequence[ToolLayer], ctx: RunContext, offer: Offer) -> None:
     slots = asyncio.Semaphore(ctx.policy.limits.max_tool_concurrency)
     failures: list[BaseException] = []
     pauses: list[BaseException] = []
@@ -49,7 +47,7 @@ async def _run_together(
             # After a failure nothing new starts, but running calls finish, so that their outcomes are known.
             if not failures:
                 try:
-                    await run_call(call, layers, ctx, tools)
+                    await run_call(call, layers, ctx, offer)
                 except (Exception, asyncio.CancelledError) as error:
                     if is_cancellation(error):
                         raise

@@ -10,9 +10,10 @@ from typing import Any, TypedDict, Unpack, get_args, get_origin, overload
 from attrs import evolve
 
 from agentrt.context.run import RunContext
+from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys
-from agentrt.core.tool import Tool, ToolContext
+from agentrt.core.tool import Tool
 from agentrt.schema import hints
 from agentrt.schema.derive import object_schema
 from agentrt.schema.docstrings import describe

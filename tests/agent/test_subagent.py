@@ -157,7 +157,9 @@ async def test_a_childs_approval_is_neither_lost_nor_shared():
     assert "stopped at pay" in (await continued(Conversation.from_json(paused.conversation.to_json())))[2].text
     with pytest.raises(ConfigError, match="no tool pay"):
         await lead(helper([]), pay).resume(paused.conversation, approvals={small.id: Approve()})
-    assert len((await agent.resume(paused.conversation)).pending) == 1 and paid == [1]
+    assert small in await paused.conversation.pending()
+    assert len((await agent.resume(paused.conversation, approvals={small.id: Approve()})).pending) == 1
+    assert paid == [1]
 
 
 async def test_closing_a_parent_closes_its_children():

@@ -136,7 +136,7 @@ def test_the_zone_is_the_setting_or_else_the_machines(machine, zone):
 
 def test_a_model_is_not_saved_under_a_name_that_means_another_dialect():
     models = [providers.OpenAIResponses("m", api_key="k"), providers.OpenAIChat("m", api_key="k")]
-    assert FallbackPolicy(models).to_dict() == {"models": ["openai:m", "m"]}
+    assert RunPolicy(fallback=FallbackPolicy(models)).to_dict()["fallback"] == {"models": ["openai:m", "m"]}
 
 
 def test_a_name_that_is_like_no_other_gets_the_list_and_no_guess():

@@ -79,7 +79,7 @@ class _Activities:
         pending = {call.id for call in await conversation.pending()} if decisions else set()
         approvals = {decision.id: decision.approval() for decision in decisions if decision.id in pending}
         result = await self.agent.resume(conversation, approvals=approvals, **options)
-        if result.stop_cause is StopCause.CANCELLED and await _state(conversation) == "interrupted":
+        if result.stop_cause is StopCause.INTERRUPTED:
             raise StoreError("the store was closed during the run")
         outcome = Outcome(result.run_id, result.stop_cause.value, result.has_output)
         return Report(outcome, [call.id for call in result.pending], prompts)

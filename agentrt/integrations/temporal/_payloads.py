@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from agentrt import Answer, Approve, ConfigError, Deny, StopCause
+from agentrt.core.approvals import put_together, taken_apart
 
 RESUME, CANCEL = "agentrt.resume", "agentrt.cancel"
 """The activities' names."""
@@ -37,19 +38,11 @@ class Decision:
 
     @classmethod
     def of(cls, call_id: str, approval: Approve | Deny | Answer) -> Self:
-        match approval:
-            case Approve():
-                return cls(call_id, "approve", approval.by)
-            case Deny():
-                return cls(call_id, "deny", approval.by, reason=approval.reason)
-            case Answer():
-                return cls(call_id, "answer", approval.by, result=approval.result)
-        raise ConfigError(f"approval {call_id!r} must be Approve(), Deny() or Answer(), not {type(approval).__name__}")
+        kind, by, detail = taken_apart(call_id, approval)
+        return cls(call_id, kind, by, result=detail) if kind == "answer" else cls(call_id, kind, by, reason=detail)
 
     def approval(self) -> Approve | Deny | Answer:
-        if self.kind == "approve":
-            return Approve(by=self.by)
-        return Answer(self.result, by=self.by) if self.kind == "answer" else Deny(reason=self.reason, by=self.by)
+        return put_together(self.kind, self.by, self.result if self.kind == "answer" else self.reason)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,11 @@ from contextlib import contextmanager, suppress
 from attrs import evolve
 
 from agentrt._util import imports, log
-from agentrt.context.run import CallNext, RunContext
+from agentrt._util.awaiting import is_cancellation
+from agentrt.context.layers import CallNext
+from agentrt.context.run import RunContext
 from agentrt.core.caching import ResponseCache
-from agentrt.core.errors import ConfigError, is_cancellation
+from agentrt.core.errors import ConfigError
 from agentrt.core.events import CacheHit
 from agentrt.core.fields import checked, instance
 from agentrt.core.messages import Response, ToolCall, new_call_id

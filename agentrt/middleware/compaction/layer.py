@@ -5,7 +5,8 @@ from __future__ import annotations
 from attrs import evolve
 
 from agentrt.context.budget import BUDGET_CAUSES
-from agentrt.context.run import CallNext, RunContext
+from agentrt.context.layers import CallNext
+from agentrt.context.run import RunContext
 from agentrt.core.compaction import Compacted, cut_position
 from agentrt.core.entries import Entry, Record
 from agentrt.core.errors import ContextOverflow, ModelError

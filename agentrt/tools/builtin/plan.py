@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NotRequired, TypedDict
 
+from agentrt.context.tool import ToolContext
 from agentrt.core.events import PlanUpdated
 from agentrt.core.plan import Plan, Status, Step
-from agentrt.core.tool import ToolContext, ToolError
+from agentrt.core.tool import ToolError
 from agentrt.tools.function import tool
 
 MAX_STEPS = 100

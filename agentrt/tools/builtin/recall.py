@@ -6,8 +6,9 @@ import re
 from itertools import islice
 
 from agentrt._util.jsonio import dumps
+from agentrt.context.tool import ToolContext
 from agentrt.core.messages import Message, Response
-from agentrt.core.tool import ToolContext, ToolError
+from agentrt.core.tool import ToolError
 from agentrt.tools.function import tool
 
 _MOST_MATCHES = 6

@@ -1,0 +1,23 @@
+"""Shortening text, and finding the name that a misspelt one was meant to be."""
+
+from collections.abc import Iterable
+
+
+def clip(text: str, limit: int) -> str:
+    """The head and tail of `text`, `limit` characters together, round a marker."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"
+
+
+def likeness(wrong: object, name: str) -> float:
+    """How alike the two are, from 0 to 1, in any case."""
+    from difflib import SequenceMatcher
+
+    return SequenceMatcher(None, str(wrong)[:100].lower(), name.lower()).ratio()
+
+
+def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
+    """`names`, starting with the one that is most like `wrong`."""
+    return sorted(names, key=lambda name: -likeness(wrong, name))

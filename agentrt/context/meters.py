@@ -1,0 +1,80 @@
+"""The shapes of meters, which count a run's work before it is done and may refuse it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Protocol, Self, runtime_checkable
+
+from attrs import define
+
+from agentrt.context.run import RunContext
+from agentrt.core.entries import Spend
+from agentrt.core.request import Request
+from agentrt.core.verdicts import StopCause
+from agentrt.history.estimate import prompt_tokens
+
+
+@define(eq=False)
+class Claim:
+    """An attempt that is about to be sent."""
+
+    request: Request
+    """What will be sent, but for its cap."""
+    ctx: RunContext
+    """The run that sends it, which may be a sub-agent's."""
+    max_tokens: int | None
+    """The cap that will be sent. A meter may lower it."""
+    limited_by: StopCause | None = None
+    """The budget that lowered the cap. If the cap cuts the reply, the run ends for this cause."""
+    implicit_cap: bool = False
+    """The request had no cap, so a reply that is cut by this one may be asked for again with a larger."""
+
+    @cached_property
+    def input_tokens(self) -> int:
+        """An estimate of the prompt's size that is meant never to be too low."""
+        return prompt_tokens(self.request, self.ctx.transcript, generous=True)
+
+
+@runtime_checkable
+class Meter(Protocol):
+    """Sees every attempt, a sub-agent's too. Each `reserve` that returns is followed by exactly one `settle`."""
+
+    async def reserve(self, claim: Claim) -> None:
+        """Wait, lower `claim.max_tokens`, or raise a verdict or an error to keep the attempt from starting."""
+
+    async def settle(self, claim: Claim, spend: Spend | None) -> None:
+        """`spend` is what the attempt used, or `None` if another meter kept it from starting."""
+
+
+@runtime_checkable
+class ToolCallMeter(Protocol):
+    """Sees every reply's tool calls before they run, a sub-agent's too."""
+
+    async def reserve_calls(self, wanted: int) -> int:
+        """How many of `wanted` calls may run now, at least one. Raise a verdict or an error to allow none."""
+
+    async def settle_calls(self, reserved: int, allowed: int) -> None:
+        """Of the calls that this meter `reserved`, all the meters together `allowed` this many."""
+
+
+class SharedMeter(ABC):
+    """A `Meter` whose count is kept outside the run, so that a claim may have to wait for another run's.
+
+    Runs reserve from such meters last, in the order of their `count`, so that no two wait for each other.
+    """
+
+    count: str
+    """Names what is counted. A run and its sub-agents reserve once for each count."""
+
+    @abstractmethod
+    def joined(self, other: Self) -> Self:
+        """One meter that holds the limits of this one and of `other`, which has the same `count`."""
+
+    @abstractmethod
+    async def reserve(self, claim: Claim) -> None:
+        """As `Meter.reserve`."""
+
+    @abstractmethod
+    async def settle(self, claim: Claim, spend: Spend | None) -> None:
+        """As `Meter.settle`."""

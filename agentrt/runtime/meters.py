@@ -1,0 +1,146 @@
+"""A run's own limits and budgets as meters, and the order in which a run reserves from all of its meters."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from agentrt.context.budget import DOLLARS, OUTPUT_TOKENS, Unit, fit
+from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
+from agentrt.context.run import RunContext
+from agentrt.core.entries import Spend
+from agentrt.core.errors import ConfigError, LimitExceeded
+from agentrt.history.totals import Totals
+from agentrt.runtime.blueprint import Blueprint
+
+M = TypeVar("M")
+
+
+class ModelCallLimit:
+    """`max_model_calls`."""
+
+    def __init__(self, run_id: str, most: int, used: int) -> None:
+        self._run_id = run_id
+        self._most = most
+        self._used = used
+
+    async def reserve(self, claim: Claim) -> None:
+        if self._used >= self._most:
+            raise LimitExceeded("max_model_calls", self._most, self._run_id)
+        self._used += 1
+
+    async def settle(self, claim: Claim, spend: Spend | None) -> None:
+        if spend is None:
+            self._used -= 1
+
+
+class ToolCallLimit:
+    """`max_tool_calls`."""
+
+    def __init__(self, run_id: str, most: int, used: int) -> None:
+        self._run_id = run_id
+        self._most = most
+        self._used = used
+
+    async def reserve_calls(self, wanted: int) -> int:
+        reserved = min(wanted, self._most - self._used)
+        if reserved <= 0:
+            raise LimitExceeded("max_tool_calls", self._most, self._run_id)
+        self._used += reserved
+        return reserved
+
+    async def settle_calls(self, reserved: int, allowed: int) -> None:
+        self._used -= reserved - allowed
+
+
+class RunBudget:
+    """`max_output_tokens` or `max_cost_usd`. What has been spent is read from the transcript."""
+
+    def __init__(self, owner: RunContext, unit: Unit, total: float, spent: Callable[[Totals], float]) -> None:
+        self._owner = owner
+        self._unit = unit
+        self._total = total
+        self._spent = spent
+        self._reserved: dict[Claim, float] = {}
+        self._settled = asyncio.Event()
+
+    async def reserve(self, claim: Claim) -> None:
+        while True:
+            spent = self._spent(self._owner.transcript.run.totals)
+            amount = fit(claim, self._unit, self._total, spent, sum(self._reserved.values()), self._owner)
+            if amount is not None:
+                self._reserved[claim] = amount
+                return
+            self._settled.clear()
+            await self._settled.wait()
+
+    async def settle(self, claim: Claim, spend: Spend | None) -> None:
+        del self._reserved[claim]
+        self._settled.set()
+
+
+class Meters:
+    """The meters of one run, its ancestors' included.
+
+    An ancestor's come first and shared ones last, so all runs reserve in one order and none waits in a circle.
+    """
+
+    def __init__(self, ctx: RunContext, blueprint: Blueprint, totals: Totals, parent: Meters | None) -> None:
+        """`totals` are what the run had used before this start."""
+        limits = ctx.policy.limits
+        own: list[Meter] = []
+        if limits.max_model_calls is not None:
+            own.append(ModelCallLimit(ctx.run_id, limits.max_model_calls, totals.model_calls))
+        if ctx.config.max_output_tokens is not None:
+            own.append(
+                RunBudget(ctx, OUTPUT_TOKENS, ctx.config.max_output_tokens, lambda used: used.usage.output_tokens)
+            )
+        if ctx.config.max_cost_usd is not None:
+            own.append(RunBudget(ctx, DOLLARS, ctx.config.max_cost_usd, lambda used: used.priced_usd or 0))
+        own += blueprint.meters
+        own_of_calls: list[ToolCallMeter] = list(blueprint.tool_call_meters)
+        if limits.max_tool_calls is not None:
+            own_of_calls.insert(0, ToolCallLimit(ctx.run_id, limits.max_tool_calls, totals.tool_calls))
+        if parent is not None:
+            own = _once_each([*parent.of_attempts, *own])
+            own_of_calls = _once_each([*parent._of_tool_calls, *own_of_calls])
+        self.of_attempts: list[Meter] = _shared_last(own) if own else own
+        self._of_tool_calls: list[ToolCallMeter] = own_of_calls
+
+    async def allowed_calls(self, wanted: int) -> int:
+        """How many of `wanted` tool calls may run now. They are then counted."""
+        reservations: list[tuple[ToolCallMeter, int]] = []
+        allowed = 0
+        try:
+            for meter in self._of_tool_calls:
+                reserved = await meter.reserve_calls(wanted)
+                if type(reserved) is not int or not 1 <= reserved <= wanted:
+                    raise ConfigError(
+                        f"reserve_calls must give a number from 1 to {wanted}, or raise, not {reserved!r}"
+                    )
+                reservations.append((meter, reserved))
+                wanted = reserved
+            allowed = wanted
+        finally:
+            for meter, reserved in reservations:
+                await meter.settle_calls(reserved, allowed)
+        return allowed
+
+
+def _once_each(meters: Iterable[M]) -> list[M]:
+    return list({id(meter): meter for meter in meters}.values())
+
+
+def _shared_last(meters: list[Meter]) -> list[Meter]:
+    """Meters of one count are joined, since two reservations on it would charge twice and could wait for each other."""
+    others: list[Meter] = []
+    shared: dict[str, SharedMeter] = {}
+    for meter in meters:
+        if not isinstance(meter, SharedMeter):
+            others.append(meter)
+        elif meter.count in shared:
+            shared[meter.count] = shared[meter.count].joined(meter)
+        else:
+            shared[meter.count] = meter
+    return [*others, *(shared[count] for count in sorted(shared))]

@@ -1,0 +1,41 @@
+"""A run's layers, linked from the outermost to the attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+
+from attrs import evolve
+
+from agentrt.context.layers import CallNext, Layer
+from agentrt.core.messages import Response
+from agentrt.core.request import Request
+from agentrt.runtime.attempt import attempt
+from agentrt.runtime.run import Run
+
+
+def stack_for(run: Run) -> CallNext:
+    """What takes a request through every layer of the run."""
+    stack = _Link(run, None, None)
+    for layer in reversed(run.blueprint.layers):
+        stack = _Link(run, layer, stack)
+    return stack
+
+
+class _Link:
+    """A layer in its place, or with none the attempt. One object, since the collector visits each for every run."""
+
+    __slots__ = ("_call_next", "_layer", "_run")
+
+    def __init__(self, run: Run, layer: Layer | None, call_next: CallNext | None) -> None:
+        self._run = run
+        self._layer = layer
+        self._call_next = call_next
+
+    def __call__(self, request: Request) -> Awaitable[Response]:
+        run = self._run
+        if isinstance(request.model, str):  # A layer may name a model, and the next one gets the object.
+            request = evolve(request, model=run.resolve_model(request.model))
+        run.toolbox.note_request(request)
+        if self._layer is None or self._call_next is None:
+            return attempt(run, request)
+        return self._layer(request, run, self._call_next)

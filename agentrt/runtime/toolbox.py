@@ -1,0 +1,85 @@
+"""Which tools a run has, and which of them the model was shown."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from agentrt.context.run import RunContext
+from agentrt.core.messages import Response, ToolCall, new_call_id
+from agentrt.core.request import TURN, Request
+from agentrt.core.tool import Tool
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.tools.offer import Offer
+from agentrt.tools.toolset import Made, resolve_tools
+
+_APPROVAL_ID_MARKS = frozenset("/#")  # An approval's id is built from call ids with these.
+
+
+class Toolbox:
+    """Layers may change a request's tools, so the innermost request decides what was offered."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._made: Made = {}
+        self._own = blueprint.tools
+        self._innermost = blueprint.tools
+        self._answered: list[tuple[tuple[ToolCall, ...], Offer]] = []
+        """For each attempt of this turn that made calls: those calls, and what it was offered."""
+        self._offer: Offer | None = None
+
+    @property
+    def offer(self) -> Offer:
+        """What the open calls may run on."""
+        return self._offer or self._offer_of(self._own)
+
+    async def resolve(self, ctx: RunContext) -> None:
+        """Ask the toolsets, and put the run's tools in `ctx.tools`."""
+        if self._blueprint.has_toolsets:
+            ctx.tools = self._own = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
+
+    def note_request(self, request: Request) -> None:
+        """Call it as a request passes each layer, since one may answer in the model's place."""
+        if request.purpose == TURN:
+            self._innermost = _usable(request)
+
+    def note_reply(self, request: Request, reply: Response) -> tuple[str, ...]:
+        """Take an attempt's reply, and give the ids of its calls to tools that `request` did not offer."""
+        if not reply.tool_calls:
+            return ()
+        offer = self._offer_of(_usable(request))
+        if request.purpose == TURN:
+            self._answered.append((reply.tool_calls, offer))
+        return _not_offered(reply.tool_calls, offer)
+
+    def bind(self, reply: Response, taken_ids: set[str]) -> Response:
+        """The turn's reply with each call bound to its tool, under an id that no other call has."""
+        answered, self._answered = self._answered, []
+        if not reply.tool_calls:
+            return reply
+        attempts_offer = next((offer for calls, offer in reversed(answered) if calls == reply.tool_calls), None)
+        offer = self._offer = attempts_offer or self._offer_of(self._innermost)
+        calls: dict[str, ToolCall] = {}
+        fingerprints = {}
+        for call in reply.tool_calls:
+            is_taken = call.id in calls or call.id in taken_ids
+            if not call.id or is_taken or not _APPROVAL_ID_MARKS.isdisjoint(call.id):
+                call = evolve(call, id=new_call_id())
+            calls[call.id] = call
+            if (fingerprint := offer.fingerprint_for_call(call.name)) is not None:
+                fingerprints[call.id] = fingerprint
+        bound = tuple(calls.values())
+        return evolve(reply, tool_calls=bound, not_offered=_not_offered(bound, offer), fingerprints=fingerprints)
+
+    def _offer_of(self, tools: tuple[Tool, ...]) -> Offer:
+        for offer in (self._offer, *(offer for _, offer in self._answered[-1:])):
+            if offer is not None and offer.tools is tools and offer.own is self._own:
+                return offer
+        return Offer(tools, self._own, self._blueprint.policy)
+
+
+def _usable(request: Request) -> tuple[Tool, ...]:
+    return () if request.tool_choice == "none" else request.tools
+
+
+def _not_offered(calls: tuple[ToolCall, ...], offer: Offer) -> tuple[str, ...]:
+    return tuple([call.id for call in calls if call.name not in offer.by_name])

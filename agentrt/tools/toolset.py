@@ -1,0 +1,114 @@
+"""Tools that depend on the run, and the one place where a run's tools are resolved."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import Any, Generic, TypeAlias
+
+from agentrt._util.awaiting import awaited
+from agentrt.context.run import Deps, RunContext
+from agentrt.core.errors import ConfigError
+from agentrt.core.tool import Tool
+from agentrt.tools.binding import as_tool, check_names, listed
+
+ToolLike: TypeAlias = Tool | Callable[..., Any]
+"""A `Tool`, or a function to make one from."""
+
+Made: TypeAlias = dict[Hashable, Tool]
+"""The tools that have been made from functions, by function."""
+
+_MOST_REMEMBERED = 4096
+
+
+class Toolset(Generic[Deps]):
+    """Tools that `fn(ctx)`, sync or async, gives for a run. It is asked before each turn, and again on `resume`.
+
+    ```python
+    def by_role(ctx: RunContext[User]) -> list:
+        return [look_up, refund] if ctx.deps.is_admin else [look_up]
+
+    agent = Agent(model, tools=[Toolset(by_role)])
+    ```
+
+    `fn` runs on the event loop, so a slow one should be async.
+    """
+
+    def __init__(self, fn: Callable[[RunContext[Deps]], Iterable[ToolLike] | Awaitable[Iterable[ToolLike]]]) -> None:
+        try:
+            inspect.signature(fn).bind(None)
+        except (TypeError, ValueError):
+            raise ConfigError("Toolset takes a function of the run's context, which gives a list of tools") from None
+        self._fn = fn
+        # These three spare later runs the same work. None of them holds a function that was made for one run.
+        self._of_function: Made = {}
+        self._memos: dict[Hashable, dict[str, Any]] = {}
+        self._orders: dict[Hashable, list[str]] = {}
+
+    async def _tools(self, ctx: RunContext[Deps], made: Made) -> list[Tool]:
+        given = listed(await awaited(self._fn(ctx)), "what a Toolset's function gives")
+        tools = [self._as_tool(item, made) for item in given]
+        check_names(tools)
+        return self._in_first_order(tools)
+
+    def _as_tool(self, item: ToolLike, made: Made) -> Tool:
+        if isinstance(item, Toolset):
+            raise ConfigError("a Toolset's function gives tools, not another Toolset; put both in tools=")
+        if not inspect.isroutine(item):
+            return as_tool(item, self._share_memo)
+        # A closure or a method may hold a user's data, so only a module's own function is kept between runs.
+        is_of_module = inspect.isfunction(item) and item.__closure__ is None and "<locals>" not in item.__qualname__
+        known = self._of_function if is_of_module else made
+        if (tool := known.get(item)) is None:
+            tool = as_tool(item, self._share_memo)
+            _remember(known, item, tool)
+        return tool
+
+    def _share_memo(self, tool: Tool) -> None:
+        """A tool that was built anew, and is declared as one before it was, takes over that one's encoded forms."""
+        key = tool.fingerprint, tool.hints is None
+        if (memo := self._memos.get(key)) is not tool.memo:
+            tool.memo.update(memo or {})
+            _remember(self._memos, key, tool.memo)
+
+    def _in_first_order(self, tools: list[Tool]) -> list[Tool]:
+        """The same names in another order would break the provider's prompt cache."""
+        by_name = {tool.name: tool for tool in tools}
+        key = frozenset(by_name)
+        if (order := self._orders.get(key)) is None:
+            _remember(self._orders, key, list(by_name))
+            return tools
+        return [by_name[name] for name in order]
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(cache) >= _MOST_REMEMBERED:
+        cache.clear()
+    cache[key] = value
+
+
+ToolSource: TypeAlias = Tool | Toolset[Any]
+
+
+def as_sources(given: Iterable[ToolLike | Toolset[Any]]) -> tuple[ToolSource, ...]:
+    """What was passed as `tools=`, checked, with each function made a tool."""
+    sources = [item if isinstance(item, Toolset) else as_tool(item) for item in listed(given, "tools")]
+    check_names(fixed_tools(sources))
+    return tuple(sources)
+
+
+def fixed_tools(sources: Iterable[ToolSource]) -> tuple[Tool, ...]:
+    """The tools that every run has."""
+    return tuple(source for source in sources if isinstance(source, Tool))
+
+
+async def resolve_tools(sources: Iterable[ToolSource], ctx: RunContext, made: Made) -> tuple[Tool, ...]:
+    """The run's tools as of now, in the order of their sources. `made` is the run's own, and starts empty."""
+    tools: list[Tool] = []
+    for source in sources:
+        if isinstance(source, Toolset):
+            tools += await source._tools(ctx, made)
+        else:
+            tools.append(source)
+    check_names(tools)
+    return tuple(tools)
