@@ -17,6 +17,7 @@ from agentrt import (
     Rewrite,
     RunLimits,
     RunPolicy,
+    Stop,
     StopCause,
     UnknownTool,
     WrapUp,
@@ -216,3 +217,34 @@ async def test_a_copy_of_some_limits_lifts_no_other():
     agent = Agent(ScriptedModel([call("f"), "Done."]), policy={"limits": {"max_model_calls": 1}})
     with pytest.raises(LimitExceeded, match="max_model_calls"):
         await agent.run("go", policy={"limits": evolve(RunLimits(max_tool_calls=9), max_depth=2)})
+
+
+class CallQuota:
+    """A user's own meter of tool calls."""
+
+    def __init__(self, left):
+        self.left = left
+
+    async def reserve_calls(self, wanted):
+        if not self.left:
+            raise Stop(StopCause.MAX_TURNS)
+        reserved = min(wanted, self.left)
+        self.left -= reserved
+        return reserved
+
+    async def settle_calls(self, reserved, allowed):
+        self.left += reserved - allowed
+
+
+async def test_a_meter_of_tool_calls_bounds_them_and_gets_back_what_another_refused():
+    ran = []
+
+    async def step(n: int) -> None:
+        ran.append(n)
+
+    roomy, tight = CallQuota(10), CallQuota(2)
+    model = ScriptedModel([[call("step", n=n) for n in range(3)]])
+    result = await Agent(model, tools=[step], meters=[roomy, tight]).run("go")
+    assert result.stop_cause is StopCause.MAX_TURNS
+    assert ran == [0, 1]
+    assert (roomy.left, tight.left) == (8, 0)

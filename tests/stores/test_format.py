@@ -45,8 +45,9 @@ async def test_a_store_of_each_version_opens_and_goes_on(address, version):
         await assert_sample(store.conversation(info.id, tenant="acme"))
 
 
-async def test_a_saved_conversation_opens_and_goes_on():
-    await assert_sample(Conversation.from_json((SAMPLES / "conversation-1.json").read_bytes()))
+@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+async def test_a_saved_conversation_of_each_version_opens_and_goes_on(version):
+    await assert_sample(Conversation.from_json((SAMPLES / f"conversation-{version}.json").read_bytes()))
 
 
 @pytest.mark.parametrize(("step", "works"), [("CREATE TABLE agentrt_new (n BIGINT)", True), ("NOT SQL", False)])
