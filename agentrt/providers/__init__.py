@@ -40,7 +40,18 @@ _DIALECTS: dict[str, type[HttpModel]] = {
 def model(spec: str, **options: Unpack[ModelOptions]) -> HttpModel:
     """The model that `"host:model"` names, in the dialect that its profile gives.
 
-    `providers.model("openai:gpt-6.1-sol", context_window=400_000)`
+    ```python
+    from agentrt import Agent, providers
+
+    agent = Agent(providers.model("openai:gpt-6.1-sol", context_window=400_000))
+    ```
+
+    Args:
+        spec: A host, a colon, and the model's name on that host. `docs/models.md` lists the hosts.
+        **options: The keywords of `OpenAIChat`, except `host`.
+
+    Raises:
+        ConfigError: The host is unknown, an option is invalid, or the host needs a key or a URL and has none.
     """
     host, colon, name = spec.partition(":")
     if not colon:

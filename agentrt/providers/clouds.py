@@ -33,18 +33,35 @@ class _CloudAuth(httpx.Auth, ABC):
         """Held while credentials are found or refreshed, so that a crowd of requests does that once."""
 
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        """Add the credential's headers to `request`. Raises `ModelError` if no credential can be loaded."""
         request.headers.update(await asyncio.to_thread(self._headers_for, request))
         yield request
 
     @abstractmethod
-    def _headers_for(self, request: httpx.Request) -> dict[str, str]: ...
+    def _headers_for(self, request: httpx.Request) -> dict[str, str]:
+        """The headers that authenticate `request`. It runs in a thread, so it may block."""
 
 
 class AWSAuth(_CloudAuth):
     """Signs each request for Bedrock with SigV4. `bedrock:` models use one unless they have a bearer token.
 
-    `credentials` are botocore's, such as `boto3.Session(profile_name="prod").get_credentials()`. Without them,
-    botocore looks where the AWS command line does.
+    ```python
+    from botocore.credentials import Credentials
+
+    from agentrt import providers
+
+    auth = providers.AWSAuth("eu-west-1", Credentials("an access key", "its secret"))
+    url = "https://bedrock-mantle.eu-west-1.api.aws"
+    claude = providers.model("bedrock:anthropic.claude-opus-5-5", base_url=url, auth=auth)
+    ```
+
+    Args:
+        region: The AWS region that signatures are made for.
+        credentials: botocore's, such as `boto3.Session(profile_name="prod").get_credentials()`. Without them,
+            botocore looks where the AWS command line does, at the first request.
+
+    Raises:
+        ConfigError: The extra `agentrt[bedrock]` is not installed, or an argument is of the wrong type.
     """
 
     def __init__(self, region: str, credentials: Any = None) -> None:
@@ -80,7 +97,11 @@ class AWSAuth(_CloudAuth):
 class GoogleAuth(_CloudAuth):
     """Gives each request for Vertex AI an OAuth token. `vertex:` models use one unless they have another credential.
 
-    `credentials` are google-auth's. Without them, it takes the application's default credentials.
+    Args:
+        credentials: google-auth's. Without them, the application's default credentials are found at the first request.
+
+    Raises:
+        ConfigError: The extra `agentrt[vertex]` is not installed, or `credentials` is of the wrong type.
     """
 
     def __init__(self, credentials: Any = None) -> None:

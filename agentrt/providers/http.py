@@ -38,21 +38,34 @@ _LONGEST_ERROR = 1200
 
 
 class ModelOptions(TypedDict, total=False):
-    """The keywords that every built-in model takes. `docs/models.md` explains each."""
+    """The keywords that every built-in model takes. Leaving one out, or passing `None`, gives its default."""
 
     base_url: str | None
+    """The URL that the dialect's path is added to. By default it is the host's."""
     api_key: Credential | None
+    """A key, or an async function that gives a bearer token for each request. By default, the host's variable."""
     auth: httpx.Auth | None
+    """Signs each request, in place of `api_key`."""
     profile: Mapping[str, Any] | None
+    """Fields of `Profile`, which replace those from the table of profiles."""
     context_window: int | None
+    """In tokens. Setting it turns compaction on."""
     prices: Pricing | None
+    """What tokens cost. By default, a public host's list prices, if the `prices` extra is installed."""
     stream: bool | None
+    """Forces streaming on or off. By default a request streams if its deltas are read or its reply may be long."""
     first_token_timeout_s: float
+    """Seconds until the model must produce something, which for an unstreamed reply is all of it. 300 by default."""
     idle_timeout_s: float
+    """Seconds allowed between pieces of a reply. Pings do not count as pieces. 120 by default."""
     temperature: float | None
+    """The sampling temperature. By default none is sent."""
     headers: Mapping[str, str] | None
+    """Added to the default headers, or in place of those with the same name."""
     extra_body: Mapping[str, Any] | None
+    """Merged into the request's JSON at every depth. A value of `None` removes a field."""
     http_client: httpx.AsyncClient | None
+    """Your own client, in place of the shared pool. It is never closed for you."""
 
 
 _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
@@ -76,10 +89,12 @@ def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every option, with its default if it was not given."""
     hint = "max_tokens, effort and thinking go in AgentConfig; other fields in extra_body=."
     fields.check_keys(owner, options, _OPTIONS, hint)
-    given = {
-        key: default if options.get(key) is None else checked(key, check, options[key])
-        for key, (check, default) in _OPTIONS.items()
-    }
+    given = {}
+    for key, (check, default) in _OPTIONS.items():
+        if options.get(key) is None:
+            given[key] = default
+        else:
+            given[key] = checked(key, check, options[key])
     fields.check_keys("profile", given["profile"], fields.settable(Profile))
     return given
 
@@ -101,7 +116,10 @@ class _Encoded(NamedTuple):
 
 
 class HttpModel(Model):
-    """What the four dialects share."""
+    """A model behind HTTP: the base class of `OpenAIChat`, `OpenAIResponses`, `Anthropic` and `Gemini`.
+
+    A subclass names its encoder and its decoder in class variables, and gives the path of a request in `_path`.
+    """
 
     profile: Profile
     """What this model accepts, from the table of profiles and the `profile=` option."""
@@ -116,19 +134,24 @@ class HttpModel(Model):
     _dialect_headers: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     def __init__(self, name: str, *, host: str | None = None, **options: Unpack[ModelOptions]) -> None:
-        """`host` names a row of the table of hosts, for its URL, key and profile."""
         if not isinstance(name, str) or not name.strip():
             raise ConfigError(f"a model's name must be text, not {name!r}")
         given = checked_options(type(self).__name__, options)
         self.name = name
+        """The model's name as its host knows it, without `host:`."""
         self.host = host or host_at(given["base_url"], self._default_host)
+        """The host's name, such as `"openai"`. `None` for a server that is known only by its URL."""
         self._own_facts: Mapping[str, Any] = given["profile"]
         self.profile = profile_for(self.host, name, self._dialect, self._own_facts)
         self._endpoint = locate(name, self.host, given["base_url"], self.profile)
         base = self._endpoint.url
         self.base_url = str(base.copy_with(query=None)).rstrip("/")
-        self.server = f"{base.host}:{base.port or (443 if base.scheme == 'https' else 80)}"
+        """The URL that the dialect's path is added to, without a query or a final slash."""
+        usual_port = 443 if base.scheme == "https" else 80
+        self.server = f"{base.host}:{base.port or usual_port}"
+        """The server's name and port, such as `"api.openai.com:443"`."""
         self.context_window = given["context_window"]
+        """The `context_window` option, in tokens. What the table of profiles says is in `profile`."""
         self._stream: bool | None = given["stream"]
         self._urls: dict[tuple[bool, bool], httpx.URL] = {}
         self._target = Target(
@@ -140,60 +163,92 @@ class HttpModel(Model):
         )
         self._adapted = self._target
         """The target of the last request that had other facts than the profile's."""
-        self._headers = Headers(
-            self._endpoint,
-            given["api_key"],
-            given["auth"],
-            self._endpoint.key_header or self._key_header,
-            {**dict(self._dialect_headers), **({} if self.profile.keeps_alive else {"connection": "close"})},
-            given["headers"],
-            given["http_client"],
+        self._headers = self._headers_from(given)
+        self._connection = Connection(
+            base,
+            where=f"{name} at {base.netloc.decode()}",
+            headers=self._headers,
+            client=given["http_client"],
+            first_token_s=given["first_token_timeout_s"],
+            idle_s=given["idle_timeout_s"],
         )
-        where = f"{name} at {base.netloc.decode()}"
-        timeouts = given["first_token_timeout_s"], given["idle_timeout_s"]
-        self._connection = Connection(base, where, self._headers, given["http_client"], *timeouts)
         is_public = self.host is not None and not HOSTS[self.host].local
-        self.prices = given["prices"] or (self._listed_prices() if is_public else None)
+        self.prices = given["prices"]
+        """What tokens cost: the `prices` option, or else the host's list prices. `None` if neither is known."""
+        if self.prices is None and is_public:
+            self.prices = self._listed_prices()
         self.least_max_tokens = 16 if self._dialect == "responses" and is_public else 1
         if self.profile.thinks in ("by_default", "always"):
             self.usual_max_tokens = THINKING_REPLY_TOKENS
-        is_usual = (
-            self.host and given["base_url"] is None and profile_for(self.host, name, None, {}).dialect == self._dialect
+        self._spec = name
+        if self.host and given["base_url"] is None:
+            usual_dialect = profile_for(self.host, name, None, {}).dialect
+            if usual_dialect == self._dialect:
+                self._spec = f"{self.host}:{name}"
+
+    def _headers_from(self, given: Mapping[str, Any]) -> Headers:
+        of_dialect = dict(self._dialect_headers)
+        if not self.profile.keeps_alive:
+            of_dialect["connection"] = "close"
+        return Headers(
+            self._endpoint,
+            credential=given["api_key"],
+            auth=given["auth"],
+            key_header=self._endpoint.key_header or self._key_header,
+            of_dialect=of_dialect,
+            of_user=given["headers"],
+            client=given["http_client"],
         )
-        self._spec = f"{self.host}:{name}" if is_usual else name
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, base_url={self.base_url!r})"
 
     @property
     def spec(self) -> str:
+        """`"host:model"` if that gives this URL and dialect, and otherwise the bare name.
+
+        Settings are saved with it.
+        """
         return self._spec
 
     @cached_property
     def identity(self) -> str:
+        """A digest of the endpoint, the model and the options that shape a reply, for cache keys."""
         shaping = [self._target.origin, self.host, self._target.temperature, self._target.extra_body]
         return sha256(dumps([*shaping, self._own_facts, str(self._endpoint.url), self._headers.shaping])).hexdigest()
 
     @cached_property
     def account(self) -> Hashable:
+        """The endpoint, model and credential. Models with one account share a breaker, a rate limit and adaptations."""
         return self._target.origin, self._headers.fingerprint
 
     async def aclose(self) -> None:
+        """Close the connections that no other model uses. The model may be used again afterwards."""
         await self._connection.aclose()
 
     def check(self, request: Request) -> None:
+        """Raise `ConfigError` if the model cannot take this temperature or cap, or tools with this reasoning."""
         profile = self.profile
         reasoning = reasoning_for(request, profile)
         if self._target.temperature not in (None, 1) and not takes_temperature(reasoning, profile):
             can_stop = profile.temperature != "never" and profile.thinks != "always"
-            way_out = "set thinking=False, or leave temperature out" if can_stop else "leave temperature out"
-            raise ConfigError(f"{self.name} takes no temperature{' while it reasons' * can_stop}: {way_out}")
+            if can_stop:
+                raise ConfigError(
+                    f"{self.name} takes no temperature while it reasons: set thinking=False, or leave temperature out"
+                )
+            raise ConfigError(f"{self.name} takes no temperature: leave temperature out")
         if request.max_tokens is not None and request.max_tokens < self.least_max_tokens:
             raise ConfigError(f"{self.name} takes no max_tokens under {self.least_max_tokens}")
         if request.tools and reasoning.happens and profile.dialect == "chat" and profile.chat_tools != "always":
             raise ConfigError(f"{self.name} takes tools with reasoning only in Responses: use OpenAIResponses")
 
     async def complete(self, request: Request, sink: Sink) -> Response:
+        """Make one attempt, push its deltas to `sink`, and return the whole reply.
+
+        Raises:
+            ContextOverflow: The prompt does not fit the model's window.
+            ModelError: Any other failure. Its `adaptation` is set if a changed request might be accepted.
+        """
         sink.sent = False  # Until there is a connection.
         target = self._target_for(request.adaptations)
         encoded = self._encoded(request, target, sink)
@@ -215,7 +270,8 @@ class HttpModel(Model):
         return self._priced(response, decoder.service_tier)
 
     @abstractmethod
-    def _path(self, streamed: bool) -> str: ...
+    def _path(self, streamed: bool) -> str:
+        """What follows `base_url` in the URL of a request."""
 
     def _beta(self, profile: Profile) -> str | None:
         """The feature that a request must name in `anthropic-beta`."""
@@ -269,13 +325,15 @@ class HttpModel(Model):
         return None
 
     def _listed_prices(self) -> ListedPrices | None:
-        """In the tier that requests ask for, so that a budget reserves enough."""
+        """The list prices in the service tier that `extra_body` asks for, so that a budget reserves enough."""
         prices = listed_prices(self.host or "", self.name, self.profile)
+        if prices is None:
+            return None
         extra = self._target.extra_body
-        return prices and prices.in_tier(extra.get("service_tier") or extra.get("serviceTier"))
+        return prices.in_tier(extra.get("service_tier") or extra.get("serviceTier"))
 
     def _priced(self, response: Response, tier: object) -> Response:
-        """The host says which tier served the request, and that may not be the one that was asked for."""
+        """The reply, with its cost set if the host served it in another tier than the one that was asked for."""
         prices = self.prices
         if response.cost_usd or tier is None or not isinstance(prices, ListedPrices):
             return response

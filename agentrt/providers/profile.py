@@ -9,17 +9,29 @@ from attrs import frozen
 from agentrt.core.fields import Check, Checked, flag, integer, number, one_of, setting, text
 
 Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
+"""A wire format: Chat Completions, Responses, Anthropic's Messages, or Gemini's."""
 Thinks: TypeAlias = Literal["never", "on_request", "by_default", "always"]
+"""When a model reasons."""
 ReasoningField: TypeAlias = Literal["effort", "openrouter", "thinking", "template"]
+"""`reasoning_effort` alone, OpenRouter's `reasoning`, `thinking.type`, or the template's `enable_thinking`."""
 ThinkingOff: TypeAlias = Literal["disabled", "between_tools", "omitted"]
+"""The `thinking.type` that turns thinking off, or `omitted` if no field is sent."""
 StaleThinking: TypeAlias = Literal["accepted", "dropped", "refused"]
+"""What a host does with thinking whose prompt has since changed."""
 ThinkTags: TypeAlias = Literal["never", "paired", "lone"]
+"""Which tags in a reply's text mark reasoning."""
 Availability: TypeAlias = Literal["always", "without_reasoning", "never"]
+"""Whether a feature can be used, which may depend on whether the model reasons."""
 CapField: TypeAlias = Literal["max_tokens", "max_completion_tokens"]
+"""The two names that Chat Completions has for the cap on output tokens."""
 Formats: TypeAlias = Literal["with_tools", "alone", "never"]
+"""When a host takes a response schema."""
 SchemaRules: TypeAlias = Literal["any", "openai", "anthropic", "gemini", "plain"]
+"""The keys of `schemas.RULES`."""
 ForcedCalls: TypeAlias = Literal["honoured", "unreliable", "refused"]
+"""What a host does when it is told that the model must call a tool."""
 PdfForm: TypeAlias = Literal["file", "file_or_url", "document_url", "never"]
+"""The content parts in which a Chat Completions host may take a PDF."""
 
 LEVELS = ("minimal", "low", "default", "medium", "high", "xhigh", "max")
 """Every effort level that some host has, lowest first. `default` is Groq's word for "on"."""
@@ -44,7 +56,26 @@ class Profile(Checked):
 
     A model has its own as `model.profile`. To correct a fact, name it when you build the model:
 
-        providers.model("vllm:my-model", profile={"efforts": ["low", "high"], "think_tags": "paired"})
+    ```python
+    from agentrt import providers
+
+    model = providers.model("vllm:my-model", profile={"efforts": ["low", "high"], "think_tags": "paired"})
+    assert model.profile.efforts == ("low", "high")
+    ```
+
+    Each field is a keyword, and a key that `profile=` takes. A fact that is given there is never adapted after a
+    refusal. An invalid value raises `ConfigError`. The fields, by subject:
+
+    - The host: `dialect`, `context_window`, `cuts_long_prompts`.
+    - Reasoning: `thinks`, `efforts`, `top_effort_without_thinking`, `reasoning_field`, `thinking_budget`,
+      `thinking_off`, `summarises_reasoning`, `encrypts_reasoning`, `takes_reasoning_back`, `needs_reasoning`,
+      `stale_thinking`, `think_tags`.
+    - Caps and sampling: `max_tokens_field`, `most_output_tokens`, `temperature`.
+    - Tools and schemas: `chat_tools`, `forced_calls`, `disables_tools`, `formats`, `reads_schema`, `schema_rules`,
+      `strict_tools`, `strict_formats`.
+    - The form of a request: `pdf`, `images`, `cache_marks`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
+      `asks_for_usage`, `keeps_alive`, `vertex_version`.
+    - Money: `priority_price`, `flex_price`.
     """
 
     dialect: Dialect = _choice(Dialect, "chat")
@@ -92,11 +123,11 @@ class Profile(Checked):
     chat_tools: Availability = setting(one_of("always", "without_reasoning"), "always")
     """When it takes tools in Chat Completions."""
     forced_calls: ForcedCalls = _choice(ForcedCalls, "unreliable")
-    """What it does with `tool_choice="required"`."""
+    """What it does with `tool_choice="required"`. If that is `refused`, such a request is not sent."""
     disables_tools: bool = setting(flag, False)
     """It honours "no tools" with the tools still listed, which keeps the prompt cache."""
     formats: Formats = _choice(Formats, "alone")
-    """When it takes a response schema natively."""
+    """When it takes a response schema natively: also `with_tools`, only `alone` without them, or `never`."""
     reads_schema: bool = setting(flag, False)
     """The model is shown a native schema. Otherwise it goes in the system prompt too."""
     schema_rules: SchemaRules = _choice(SchemaRules, "any")
@@ -108,9 +139,9 @@ class Profile(Checked):
 
     # The form of a request
     pdf: PdfForm = _choice(PdfForm, "file")
-    """How Chat Completions takes a PDF."""
+    """How Chat Completions takes a PDF. With `file` it takes the bytes only, and no URL."""
     images: bool = setting(flag, True)
-    """It takes images."""
+    """Whether it takes images. If not, a prompt with one raises `ModelError`, and nothing is sent."""
     cache_marks: bool = setting(flag, False)
     """It takes Anthropic's `cache_control`."""
     short_ids: bool = setting(flag, False)
@@ -132,4 +163,4 @@ class Profile(Checked):
     priority_price: float = setting(number(0), 1)
     """The priority tier's price as a multiple of the list price, for where the price list has no such tier."""
     flex_price: float = setting(number(0), 1)
-    """The same for the flex tier."""
+    """The flex tier's price as a multiple of the list price, for where the price list has no such tier."""
