@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from agentrt.core.errors import Adaptation
 from agentrt.core.request import Request
 from agentrt.providers.profile import LEVELS, Profile
-from agentrt.providers.reasoning import level_for, reasoning_for
+from agentrt.providers.reasoning import Reasoning, level_for, reasoning_for
 
 _MOST_ACCOUNTS = 1024
 _UNKNOWN_FIELD = (
@@ -31,7 +31,7 @@ def learned(account: Hashable) -> Mapping[str, Any] | None:
 
 
 def remember(account: Hashable, adaptations: tuple[Adaptation, ...]) -> None:
-    """Keep the adaptations of a request that was answered."""
+    """Keep the lasting adaptations of a request that got a reply. Past 1,024 accounts, the oldest is forgotten."""
     facts = dict(_learned.pop(account, {}))
     for adaptation in adaptations:
         if adaptation.lasting:
@@ -43,11 +43,14 @@ def remember(account: Hashable, adaptations: tuple[Adaptation, ...]) -> None:
 
 
 class Refusal(NamedTuple):
-    """A request that got a 400, and what the host said."""
+    """A request that got a 400 or a 422, and what the host said."""
 
     text: str
+    """The host's error message, without the model's name."""
     request: Request
+    """The request as the runtime made it, before any encoding."""
     profile: Profile
+    """The facts that it was encoded with, earlier adaptations included."""
 
     def says(self, *patterns: str) -> bool:
         """Whether the host's words match every one of these."""
@@ -72,7 +75,7 @@ def _earlier_reasoning(refusal: Refusal) -> Iterator[Adaptation]:
     ):
         if stale == "accepted" and refusal.says("bound to"):
             yield _change("thinking.block_binding", stale_thinking="dropped")
-        # The fault is in this conversation, so others keep their reasoning.
+        # Only this conversation holds the bad reasoning, so the change is not remembered for others.
         yield Adaptation("reasoning", {"takes_reasoning_back": False}, lasting=False)
     elif stale == "dropped" and refusal.says(r"block_binding|anthropic.beta|beta (flag|header)|thinking-binding"):
         yield _change("thinking.block_binding", stale_thinking="refused")
@@ -109,23 +112,40 @@ def _reasoning_extras(refusal: Refusal) -> Iterator[Adaptation]:
 def _thinking(refusal: Refusal) -> Iterator[Adaptation]:
     if not refusal.says(r"thinking|reasoning|effort|budget|'(none|minimal|low|medium|high|xhigh|max)'"):
         return
-    if refusal.says(r"\btools\b"):  # The model has this reasoning, though not beside tools. Others may use it.
-        return
+    if refusal.says(r"\btools\b"):
+        return  # It is refused only together with tools, so requests with no tools must keep their reasoning.
     profile = refusal.profile
     reasoning = reasoning_for(refusal.request, profile)
-    if reasoning.thinking is False and not (reasoning.effort and refusal.says(rf"\b{reasoning.effort}\b")):
-        if profile.thinking_off == "disabled" and refusal.says("between_tools"):
-            yield _change("thinking", thinking_off="between_tools")
-        elif profile.thinking_off == "between_tools" and refusal.says("disabled"):
-            yield _change("thinking", thinking_off="disabled")
-        if refusal.says(_UNKNOWN_FIELD) and not refusal.says(r"\b(none|disabled|false|0)\b"):
-            yield _change("thinking", thinks="never")
-        yield _change("thinking", thinks="always")
-        return
-    level = reasoning.effort if profile.dialect in ("anthropic", "gemini") else level_for(reasoning, profile)
+    names_the_effort = reasoning.effort is not None and refusal.says(rf"\b{reasoning.effort}\b")
+    if reasoning.thinking is False and not names_the_effort:
+        yield from _thinking_off(refusal)
+    else:
+        yield from _thinking_on(refusal, reasoning)
+
+
+def _thinking_off(refusal: Refusal) -> Iterator[Adaptation]:
+    """The host refused the way in which thinking was turned off."""
+    profile = refusal.profile
+    if profile.thinking_off == "disabled" and refusal.says("between_tools"):
+        yield _change("thinking", thinking_off="between_tools")
+    elif profile.thinking_off == "between_tools" and refusal.says("disabled"):
+        yield _change("thinking", thinking_off="disabled")
+    if refusal.says(_UNKNOWN_FIELD) and not refusal.says(r"\b(none|disabled|false|0)\b"):
+        yield _change("thinking", thinks="never")
+    yield _change("thinking", thinks="always")
+
+
+def _thinking_on(refusal: Refusal, reasoning: Reasoning) -> Iterator[Adaptation]:
+    """The host refused the effort level, or the way in which thinking was asked for."""
+    profile = refusal.profile
+    if profile.dialect in ("anthropic", "gemini"):
+        level = reasoning.effort
+    else:
+        level = level_for(reasoning, profile)
     if level is not None and refusal.says(rf"(\b|_){level}\b"):
         yield _change("effort", efforts=_other_levels(refusal, level))
-    if refusal.says(r"adaptive|thinking.?level" if not profile.thinking_budget else r"enabled|budget"):
+    mode_sent = r"enabled|budget" if profile.thinking_budget else r"adaptive|thinking.?level"
+    if refusal.says(mode_sent):
         yield _change("thinking", thinking_budget=not profile.thinking_budget)
     if refusal.says(r"effort|level|\breasoning\b"):
         yield _change("effort", efforts=())
@@ -134,14 +154,14 @@ def _thinking(refusal: Refusal) -> Iterator[Adaptation]:
 
 
 def _other_levels(refusal: Refusal, refused: str) -> tuple[str, ...]:
-    """Those that the host lists or, if it lists none, those that were believed."""
+    """The effort levels that the error lists or, if it lists none, the profile's. Neither has the refused one."""
     words = set(re.findall(r"[a-z]+", refusal.text.lower()))
     listed = [level for level in LEVELS if level in words and level != refused]
     return tuple(listed or [level for level in refusal.profile.efforts if level != refused])
 
 
 def _schemas(refusal: Refusal) -> Iterator[Adaptation]:
-    """The value is validated against the original schema all the same."""
+    """Loosen a schema that the host refused. That is safe, as values are still validated against the original."""
     profile = refusal.profile
     of_format = refusal.says(
         r"response_?(json_?)?(format|schema|mime)|(text|output_config)\.format|json_(schema|object)"

@@ -20,7 +20,9 @@ from agentrt.providers.schemas import RULES
 
 def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
     """The request to encode, and its final-answer tool if it has one."""
-    tools = request.tools if request.tool_choice != "none" or profile.disables_tools else ()
+    tools = request.tools
+    if request.tool_choice == "none" and not profile.disables_tools:
+        tools = ()
     form = request.response_format
     if form is None and tools is request.tools:
         return request, None
@@ -38,8 +40,11 @@ def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
     elif not (native and profile.reads_schema):
         schema = dumps(form.schema).decode()
         system = _with_line(request, f"Give your final answer as JSON of this schema, and nothing else: {schema}")
-    tools = tools if profile.formats == "with_tools" or not native else ()
-    return evolve(request, system=system, tools=tools, response_format=form if native else None), None
+    if not native:
+        return evolve(request, system=system, tools=tools, response_format=None), None
+    if profile.formats != "with_tools":
+        tools = ()
+    return evolve(request, system=system, tools=tools), None
 
 
 def _has_native_form(form: AnswerFormat, profile: Profile) -> bool:

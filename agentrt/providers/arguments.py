@@ -22,14 +22,20 @@ def without_repeats(pieces: list[str]) -> str:
     text = "".join(pieces)
     if (only := _only_value(text)) is not None:
         return only
-    *earlier, last = [piece for piece in pieces if piece] or [""]
-    is_cumulative = all(later.startswith(piece) for piece, later in pairwise([*earlier, last]))
-    return last if is_cumulative and ToolCall.parse("", "", last).malformed is None else text
+    filled = [piece for piece in pieces if piece]
+    if not filled:
+        return text
+    last = filled[-1]
+    is_cumulative = all(later.startswith(earlier) for earlier, later in pairwise(filled))
+    if is_cumulative and ToolCall.parse("", "", last).malformed is None:
+        return last
+    return text
 
 
 def _only_value(text: str) -> str | None:
     """The one object in a row of JSON values, if the others are empty or the same."""
-    found, found_value = "{}", None
+    found = "{}"
+    found_value = None
     start = 0
     while (start := _BLANKS.match(text, start).end()) < len(text):  # type: ignore[union-attr]
         try:
@@ -39,6 +45,7 @@ def _only_value(text: str) -> str | None:
         if value not in _NOTHING:
             if not isinstance(value, dict) or found_value not in (None, value):
                 return None
-            found, found_value = text[start:end], value
+            found = text[start:end]
+            found_value = value
         start = end
     return found

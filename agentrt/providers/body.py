@@ -1,4 +1,4 @@
-"""A request's body. It stays in pieces, so that a large history is never copied whole."""
+"""A request's body. It stays in pieces, so that a large history is never copied into one buffer."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import httpx
 from agentrt._util.jsonio import dumps
 
 Body: TypeAlias = list[bytes]
+"""Pieces of JSON text, which are sent one after another."""
 
 _SLICE = 2**20  # aiohttp warns of more at once.
 _PAUSE_S = 0.001
@@ -20,9 +21,13 @@ _PAUSE_S = 0.001
 
 def json_object(settings: dict[str, Any], extra: Mapping[str, Any], arrays: Mapping[str, Body]) -> Body:
     """`settings`, the user's `extra_body`, and `arrays` given as pieces of JSON text."""
-    pieces = [dumps(_merged(settings, extra) if extra else settings)[:-1]]
+    if extra:
+        settings = _merged(settings, extra)
+    pieces = [dumps(settings)[:-1]]  # Without its closing brace.
     for name, items in arrays.items():
-        pieces.append(b'"%b":[' % name.encode() if pieces == [b"{"] else b',"%b":[' % name.encode())
+        is_first_field = pieces == [b"{"]
+        opening = b'"%b":[' if is_first_field else b',"%b":['
+        pieces.append(opening % name.encode())
         pieces += items
         pieces.append(b"]")
     pieces.append(b"}")
@@ -34,25 +39,31 @@ def _merged(settings: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, 
     for key, value in extra.items():
         if value is None:
             merged.pop(key, None)
+        elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = _merged(merged[key], value)
         else:
-            both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-            merged[key] = _merged(merged[key], value) if both else value
+            merged[key] = value
     return merged
 
 
 def post(url: httpx.URL, headers: httpx.Headers, body: Body, extensions: dict[str, Any]) -> httpx.Request:
+    """A POST of `body`. One over 1 MiB is written in slices."""
     if (size := sum(map(len, body))) > _SLICE:
         request = httpx.Request("POST", url, headers=headers, stream=_Slices(body), extensions=extensions)
         request.headers["content-length"] = str(size)
     else:
-        whole = httpx.ByteStream(b"".join(body))
-        request = httpx.Request("POST", url, headers=headers, stream=whole, extensions=extensions)
+        joined = httpx.ByteStream(b"".join(body))
+        request = httpx.Request("POST", url, headers=headers, stream=joined, extensions=extensions)
         request.read()
     return request
 
 
 class _Slices(httpx.AsyncByteStream):
-    """Between slices other runs go on, and a refusal is read before the next write finds the connection closed."""
+    """A large body, written a slice at a time.
+
+    The pause between slices lets other runs go on. It also lets an early refusal be read, before the next write
+    fails on a closed connection.
+    """
 
     def __init__(self, body: Body) -> None:
         self._body = body
@@ -64,9 +75,14 @@ class _Slices(httpx.AsyncByteStream):
             yield data
 
     def _slices(self) -> Iterator[bytes]:
-        starts, first = list(accumulate(map(len, self._body), initial=0)), 0
+        starts = list(accumulate(map(len, self._body), initial=0))
+        first = 0
         while first < len(self._body):
+            # Take as many pieces as fit in a slice, and at least one.
             after = max(first + 1, bisect_right(starts, starts[first] + _SLICE) - 1)
-            data = self._body[first] if after == first + 1 else b"".join(self._body[first:after])
+            if after == first + 1:
+                data = self._body[first]
+            else:
+                data = b"".join(self._body[first:after])
             yield from (data[start : start + _SLICE] for start in range(0, len(data), _SLICE))
             first = after

@@ -30,7 +30,10 @@ _SSL_CONTEXT = re.compile(r" ssl:<[^>]*>")  # aiohttp names it even for plain HT
 
 
 class Connection:
-    """One model's way to its server."""
+    """Sends one model's requests, through the shared pool or the user's own client.
+
+    `where` names the model and its server in errors. The two timeouts are in seconds.
+    """
 
     def __init__(
         self,
@@ -50,6 +53,7 @@ class Connection:
         self._idle_s = idle_s
 
     async def aclose(self) -> None:
+        """Stop using the pool, which closes if no other model uses it."""
         await pool.release(self)
 
     async def exchange(self, url: httpx.URL, beta: str | None, body: Body, decoder: Decoder, sink: Sink) -> Response:
@@ -62,12 +66,14 @@ class Connection:
             async with watchdog:
                 headers = self._headers.fixed(beta) or await self._headers.with_token(beta)
                 response = await self._post(connections, url, headers, body, sink)
-                for _ in range(_MOST_REDIRECTS if response.status_code in _REDIRECTS else 0):
-                    if (moved := _moved_to(response, url)) is None:
-                        break
-                    await response.aclose()
-                    url = moved
-                    response = await self._send(connections, "POST", url, headers, body)
+                if response.status_code in _REDIRECTS:
+                    for _ in range(_MOST_REDIRECTS):
+                        moved = _moved_to(response, url)
+                        if moved is None:
+                            break
+                        await response.aclose()
+                        url = moved
+                        response = await self._send(connections, "POST", url, headers, body)
                 await reading.read(response)
         except Exception as error:
             if not _is_transport_error(error):
@@ -75,7 +81,8 @@ class Connection:
             if response is None and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and self._client:
                 sink.sent = False
             if not reading.settled:
-                raise self._failure(error, watchdog.expired(), reading.began, response is not None) from None
+                has_status = response is not None
+                raise self._failure(error, watchdog.expired(), reading.began, has_status) from None
         finally:
             if response is not None:
                 await response.aclose()
@@ -139,13 +146,13 @@ class Connection:
         self._headers.keep_secret(response.request.headers)
         return response
 
-    def _failure(self, error: Exception, timed_out: bool, began: bool, answered: bool) -> ModelError:
+    def _failure(self, error: Exception, timed_out: bool, began: bool, has_status: bool) -> ModelError:
         if timed_out and began:
             what = f"stalled in mid reply for {self._idle_s:g} s (idle_timeout_s)"
         elif timed_out:
             what = f"did not begin a reply within {self._first_token_s:g} s (first_token_timeout_s)"
         else:
-            what = "broke off its reply" if answered else "could not be reached"
+            what = "broke off its reply" if has_status else "could not be reached"
             what += f": {type(error).__name__}: {_SSL_CONTEXT.sub('', str(error))}"
         return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
 
@@ -158,7 +165,10 @@ def _moved_to(response: httpx.Response, url: httpx.URL) -> httpx.URL | None:
         moved = url.join(response.headers["location"])
     except (httpx.InvalidURL, ValueError):
         return None
-    return moved if (moved.scheme, moved.netloc, moved.userinfo) == (url.scheme, url.netloc, b"") else None
+    is_same_origin = moved.scheme == url.scheme and moved.netloc == url.netloc
+    if is_same_origin and not moved.userinfo:
+        return moved
+    return None
 
 
 def _is_transport_error(error: Exception) -> bool:

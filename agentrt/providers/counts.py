@@ -22,7 +22,9 @@ _TICKS_A_DOLLAR = 10**10
 def count(fields: Any, key: str) -> int:
     """A token count, where a missing or absurd one is 0."""
     value: Any = fields.get(key) if isinstance(fields, dict) else None
-    return int(value) if type(value) in (int, float) and 0 < value < 2**40 else 0
+    if type(value) in (int, float) and 0 < value < 2**40:
+        return int(value)
+    return 0
 
 
 def merged(earlier: Json, later: Json) -> Json:
@@ -38,12 +40,13 @@ def merged(earlier: Json, later: Json) -> Json:
 
 def openai_usage(usage: Json, prompt: int, details: Any, output: int) -> Usage:
     """For the two OpenAI dialects, where gateways put cache counts under many names, in `details` or beside it."""
-    read = written = 0
+    read = 0
+    written = 0
     for fields in (details, usage):
         if isinstance(fields, dict) and not fields.keys().isdisjoint(_READS + _WRITES):
             read = read or max(count(fields, key) for key in _READS)
             written = written or max(count(fields, key) for key in _WRITES)
-    if prompt < max(read, written):  # The gateway counts as Anthropic does, with the cache apart.
+    if prompt < max(read, written):  # The gateway left cached tokens out of the prompt's count, as Anthropic does.
         prompt += read + written
     return Usage(prompt, read, written, output)
 
@@ -54,12 +57,17 @@ def reported_cost(usage: Json) -> float | None:
         ticks = dollars(usage["cost_in_usd_ticks"])
         return None if ticks is None else ticks / _TICKS_A_DOLLAR
     billed = usage.get("cost", usage.get("estimated_cost"))  # The second is DeepInfra's.
-    cost = dollars(billed.get("total_cost") if isinstance(billed, dict) else billed)
-    if cost is not None and usage.get("is_byok") is True:  # OpenRouter billed only its fee, and the vendor the rest.
-        details = usage.get("cost_details")
-        upstream = dollars(details.get("upstream_inference_cost")) if isinstance(details, dict) else None
-        return None if upstream is None else cost + upstream
-    return cost
+    if isinstance(billed, dict):
+        billed = billed.get("total_cost")
+    cost = dollars(billed)
+    if cost is None or usage.get("is_byok") is not True:
+        return cost
+    # With the user's own key, OpenRouter bills only its fee, and the vendor bills the rest.
+    details = usage.get("cost_details")
+    if not isinstance(details, dict):
+        return None
+    upstream = dollars(details.get("upstream_inference_cost"))
+    return None if upstream is None else cost + upstream
 
 
 def dollars(value: Any) -> float | None:

@@ -23,6 +23,7 @@ class Declared(NamedTuple):
     json: bytes
     """Their declarations, with commas between."""
     all_strict: bool
+    """Whether the host is asked to hold every tool's arguments to its schema."""
 
 
 class _Declaration(NamedTuple):
@@ -31,6 +32,7 @@ class _Declaration(NamedTuple):
 
 
 def tool_schema(tool: Tool, profile: Profile) -> WireSchema:
+    """The tool's schema in the forms that this profile's host takes."""
     key = f"schema {profile.schema_rules} {profile.strict_tools}"
     if key not in tool.memo:
         rules = RULES[profile.schema_rules]
@@ -43,6 +45,7 @@ def tool_schema(tool: Tool, profile: Profile) -> WireSchema:
 
 
 def format_schema(form: AnswerFormat, profile: Profile) -> WireSchema:
+    """The response format's schema in the forms that this profile's host takes."""
     key = f"schema {profile.schema_rules} {profile.strict_formats}"
     if key not in form.memo:
         rules = RULES[profile.schema_rules]
@@ -63,7 +66,11 @@ def openai_format(form: AnswerFormat, profile: Profile) -> dict[str, Any] | None
 
 
 def declared_tools(request: Request, profile: Profile, declare: Declare) -> Declared:
-    """Each tool goes strict if it can. Where the host has a limit, the response schema comes first, then each tool."""
+    """The request's tools as its dialect declares them, each strict if it can be.
+
+    Where a host caps the total size of strict schemas, the response schema is counted first, and then each tool in
+    order. A tool that does not fit is declared loose.
+    """
     key = f"declared {profile.dialect} {profile.schema_rules} {profile.strict_tools}"
     declarations = [tool.memo.get(key) or _declare(tool, key, profile, declare, strict=True) for tool in request.tools]
     if profile.strict_tools and (limit := RULES[profile.schema_rules].strict_limit) is not None:

@@ -28,26 +28,40 @@ class Part:
     """A block of the reply, still growing."""
 
     kind: Literal["text", "call", "opaque"]
+    """An `opaque` block is the host's own data, which goes back to it unread."""
     data: Json
+    """The host's own fields, which go back with the block."""
     position: int = 0
-    """For text, its first piece's place in the answer; for a call, its place among the calls."""
+    """For text, the index of its first piece among the reply's; for a call, its index among the calls."""
     call_id: str = ""
+    """A call's id, or empty if the host gave none."""
     name: str = ""
+    """The real name of the tool that is called."""
     pieces: list[str] = field(factory=list)
+    """A call's arguments so far, as pieces of JSON text."""
     is_call: bool = False
     """True also for a call of the final-answer tool, whose kind is text."""
 
 
 class Decoder(ABC):
+    """Builds one reply.
+
+    A dialect's subclass reads the host's events in `read_event` and `read_unstreamed`, and reports what they hold by
+    calling `text`, `reasoning`, `open_call`, `arguments` and `open_opaque`. Then `response` gives the reply.
+    """
+
     def __init__(self, request: Request, target: Target, sink: Sink, answer_tool: Tool | None) -> None:
-        self._request, self._target, self._sink = request, target, sink
+        self._request = request
+        self._target = target
+        self._sink = sink
         self._answer_tool = answer_tool
         self._withheld: list[str] | None = None if answer_tool is None else []
         """Plain text, while a call of the final-answer tool may yet replace it."""
         self.answer: Part | None = None
+        """The first call of the final-answer tool, whose arguments are the reply's text."""
         self._opaque_size = 0
         self.undecoded = 0
-        """Bytes of a reply in one piece that have come, and have not been read."""
+        """How many bytes of an unstreamed reply have come and are not yet decoded."""
         self._text: list[str] = []
         self._reasoning: list[str] = []
         think_tags = target.profile.think_tags
@@ -55,18 +69,28 @@ class Decoder(ABC):
         self.inline_reasoning: list[str] = []
         """The part of the reasoning that stood in the text, between `self.tags`."""
         self.tags: Tags | None = None
+        """The tags round reasoning in the text, if there were any."""
         self._half_pair = ""
         self.parts: list[Part] = []
+        """Every block, in the order in which it began."""
         self.calls: list[Part] = []
+        """The blocks that are calls of real tools."""
         self.content_size = 0
         """Grows whenever the model has really produced something."""
         self.ended = False
         """The stream's end marker has come."""
         self.finish: Finish | None = None
-        self.paused = self.refused = False
+        """Why the reply ended, once the host has said so."""
+        self.paused = False
+        """The host stopped in mid turn, and another request lets the model go on."""
+        self.refused = False
+        """The model declined, in a field that is meant for that."""
         self.raw_usage: Json | None = None
+        """The token counts, in the host's own form."""
         self.reply_id: str | None = None
+        """The host's id for the reply, used if no header gives a request id."""
         self.service_tier: object = None
+        """The host's word for the tier that served the request."""
         self.setup()
 
     @abstractmethod
@@ -74,32 +98,36 @@ class Decoder(ABC):
         """Set the dialect's own state."""
 
     @abstractmethod
-    def usage_from(self, usage: Json) -> Usage: ...
+    def usage_from(self, usage: Json) -> Usage:
+        """Convert the dialect's token counts."""
 
     def read_usage(self, usage: object) -> None:
         """Take the counts so far."""
         if usage and isinstance(usage, dict):
-            self.raw_usage = usage if self.raw_usage is None else counts.merged(self.raw_usage, usage)
+            if self.raw_usage is None:
+                self.raw_usage = usage
+            else:
+                self.raw_usage = counts.merged(self.raw_usage, usage)
 
     @property
     def usage(self) -> Usage:
+        """The tokens that the host has reported so far."""
         return self.usage_from(self.raw_usage) if self.raw_usage is not None else NO_USAGE
 
     def usage_so_far(self) -> Usage:
         """For a reply that failed: what was reported, or else a guess from a body that was never decoded."""
-        return (
-            Usage(output_tokens=self.undecoded // BYTES_PER_TOKEN)
-            if self.usage is NO_USAGE and self.undecoded
-            else self.usage
-        )
+        usage = self.usage
+        if usage is NO_USAGE and self.undecoded:
+            return Usage(output_tokens=self.undecoded // BYTES_PER_TOKEN)
+        return usage
 
     @abstractmethod
     def read_event(self, event: Json) -> None:
         """Take one event of a stream."""
 
     @abstractmethod
-    def read_whole(self, body: Json) -> None:
-        """Take a reply that came in one piece."""
+    def read_unstreamed(self, body: Json) -> None:
+        """Take a reply that was not streamed."""
 
     def read_done(self) -> None:
         """Take `[DONE]`, which marks a whole reply only in Chat Completions."""
@@ -109,9 +137,11 @@ class Decoder(ABC):
 
     @property
     def size(self) -> int:
+        """Roughly how many bytes the reply holds, for the limit on its size."""
         return self.content_size + self._opaque_size + _PART_SIZE * len(self.parts)
 
     def text(self, piece: str) -> None:
+        """Take a piece of text. Reasoning between tags is split off, and the rest goes to the sink."""
         self.content_size += len(piece)
         if self._splitter is not None:
             self._split(self._splitter, self._splitter.feed(piece))
@@ -135,9 +165,9 @@ class Decoder(ABC):
             self.inline_reasoning.append(split.reasoning)
             self._add_reasoning(split.reasoning)
         if self._withheld is not None:
-            self._withheld.append(split.answer)
-        elif split.answer:
-            self._text_with_surrogates(split.answer)
+            self._withheld.append(split.text)
+        elif split.text:
+            self._text_with_surrogates(split.text)
 
     def _take_back_text(self) -> None:
         self._sink.discard()
@@ -149,10 +179,13 @@ class Decoder(ABC):
 
     def _text_with_surrogates(self, piece: str) -> None:
         """A host may end one delta with half of a surrogate pair, and begin the next with the other."""
-        piece, self._half_pair = self._half_pair + piece, ""
+        piece = self._half_pair + piece
+        self._half_pair = ""
         if "\ud800" <= piece[-1] <= "\udbff":
-            piece, self._half_pair = piece[:-1], piece[-1]
-        self._text.append(piece := well_formed(piece))
+            self._half_pair = piece[-1]
+            piece = piece[:-1]
+        piece = well_formed(piece)
+        self._text.append(piece)
         self._sink.text(piece)
 
     def reasoning(self, piece: str) -> None:
@@ -169,7 +202,8 @@ class Decoder(ABC):
 
     def open_text(self, extra: Json) -> Part:
         """Text from here on belongs to a new block, which goes back with `extra`."""
-        self.parts.append(part := Part("text", extra, len(self._text)))
+        part = Part("text", extra, len(self._text))
+        self.parts.append(part)
         return part
 
     def reopen_as_text(self, part: Part) -> None:
@@ -189,13 +223,17 @@ class Decoder(ABC):
         return text
 
     def open_opaque(self, data: Json) -> Part:
-        self.parts.append(part := Part("opaque", data))
+        """Begin a block of the host's own data. One that stays empty is not sent back."""
+        part = Part("opaque", data)
+        self.parts.append(part)
         return part
 
     def fill_opaque(self, part: Part, data: Json, *, progress: bool = True) -> None:
+        """Set an opaque block's data. With `progress`, that counts as a sign of life from the model."""
         part.data = data
         self._opaque_size += len(dumps(data))
-        self.content_size += progress
+        if progress:
+            self.content_size += 1
 
     def drop(self, part: Part) -> None:
         """Forget a block that the provider says is incomplete."""
@@ -206,6 +244,7 @@ class Decoder(ABC):
             del self._text[part.position :]
 
     def open_call(self, call_id: str | None, name: str | None, extra: Json) -> Part:
+        """Begin a call, which goes back with `extra`. Its name may come later, through `name_call`."""
         part = Part("call", extra, len(self.calls), text_of(call_id), is_call=True)
         self.parts.append(part)
         self.calls.append(part)
@@ -213,17 +252,20 @@ class Decoder(ABC):
         return part
 
     def name_call(self, call: Part, name: str) -> None:
+        """Set a call's name, as the model wrote it."""
         self.content_size += len(name)
         call.name = self.real_name(name)
         if self._answer_tool is not None and call.name == self._answer_tool.name:
             # It becomes text, and only a signature is worth keeping. Of two answers, the first counts.
             self.calls.remove(call)
-            call.kind, call.position = "text", len(self._text)
+            call.kind = "text"
+            call.position = len(self._text)
             signature = call.data.get("thoughtSignature")
             call.data = {"thoughtSignature": signature, "functionCall": {}} if signature else {}
             self.answer = self.answer or call
 
     def real_name(self, written: str) -> str:
+        """The name of the offered tool that the model meant by `written`."""
         return names.real_name(written, self._request.tools)
 
     def arguments(self, call: Part, value: Any) -> None:
@@ -243,18 +285,23 @@ class Decoder(ABC):
         self.conclude()
         self._end_text()
         calls = tuple([self._call(part) for part in self.calls])
-        finish = "content_filter" if self.refused else self.finish or "stop"
-        if finish == "other" and not self.paused and any(not any(call.pieces) for call in self.calls):
-            finish = "length"  # It stopped for an unknown reason, and a call may lack what was to come.
+        finish = self.finish or "stop"
+        if self.refused:
+            finish = "content_filter"
+        elif finish == "other" and not self.paused and any(not any(call.pieces) for call in self.calls):
+            finish = "length"  # It stopped for an unknown reason, and a call has no arguments yet.
         elif calls and finish in ("stop", "other") and not self.paused:
             finish = "tool_calls"
         elif finish == "tool_calls" and not calls and self.answer is not None:
             finish = "stop"
-        text, reasoning = "".join(self._text), well_formed("".join(self._reasoning))
-        request_id = request_id or (self.reply_id if isinstance(self.reply_id, str) else None)
+        text = "".join(self._text)
+        reasoning = well_formed("".join(self._reasoning))
+        if not request_id:
+            request_id = self.reply_id if isinstance(self.reply_id, str) else None
         if self.raw_usage is not None and (billed := counts.reported_cost(self.raw_usage)) is not None:
             cost_usd = billed
-        model, echo = self._target.name, self._echo()
+        model = self._target.name
+        echo = self._echo()
         return Response(
             text, reasoning, calls, finish, self.usage, model, request_id, echo, self.paused, cost_usd=cost_usd
         )
@@ -262,7 +309,8 @@ class Decoder(ABC):
     def _end_tags(self, splitter: ThinkSplitter) -> None:
         was_open = splitter.is_open
         self._split(splitter, splitter.flush())
-        # Any tag but `<think>` may be an answer's own first word, and a complete reply would have closed it.
+        # A reply that ended normally would have closed its reasoning. So a tag that is still open was only the first
+        # word of ordinary text, unless it is `<think>`.
         if was_open and self.tags and self.tags.opening != "<think>" and self.finish == "stop" and not self.calls:
             text = self.tags.opening + "".join(self.inline_reasoning)
             self.tags = None
@@ -307,11 +355,13 @@ class Decoder(ABC):
         return {}
 
     def _echo(self) -> Echo | None:
+        """What must go back to this host with the reply: the order of its blocks, and the host's own fields."""
         if not (self.calls or self.paused or any(part.data for part in self.parts)):
             return None
         if len(self.parts) == len(self.calls) and not any(part.data for part in self.parts):
             return _plain_calls(self._target.origin, len(self.calls))
-        blocks, end = [], len(self._text)
+        blocks = []
+        end = len(self._text)
         first_text = next((part for part in self.parts if part.kind == "text"), None)
         for part in reversed(self.parts):
             length = 0
@@ -319,7 +369,8 @@ class Decoder(ABC):
                 continue
             if part.kind == "text":
                 start = 0 if part is first_text else part.position
-                length, end = sum(map(len, self._text[start:end])), start
+                length = sum(map(len, self._text[start:end]))
+                end = start
             blocks.append(Block(part.kind, part.data, length))
         return Echo(self._target.origin, tuple(reversed(blocks)))
 
@@ -331,6 +382,7 @@ def _plain_calls(origin: str, calls: int) -> Echo:
 
 
 def text_of(value: Any) -> str:
+    """A field as text: `None` is empty, and an integer is its digits. Raises `TypeError` for any other type."""
     if type(value) is str:
         return value
     if not isinstance(value, int | None):

@@ -22,16 +22,29 @@ _AZURE_VERSION_WITH_EFFORT = "2025-04-01-preview"  # The newest stable version d
 
 
 class Endpoint(NamedTuple):
+    """Where one model's requests go, and which credentials may go there."""
+
     host: str | None
+    """Its name in `HOSTS`, or `None` for a server that is known only by its URL."""
     url: httpx.URL
+    """The base URL, with any query that every request must have."""
     key_variables: tuple[str, ...] = ()
+    """The environment variables whose key may be sent to this URL."""
     needs_key: bool = False
+    """Whether a model with no credential is a `ConfigError`."""
     key_header: str | None = None
+    """The header for the key, if it is not the dialect's own."""
     default_auth: Callable[[], httpx.Auth] | None = None
+    """Makes what signs a request that has no other credential."""
     needs_version: bool = False
+    """Whether Azure's `api-version` must be added to the query."""
 
     def key(self) -> str | None:
-        return next((key for name in self.key_variables if (key := os.environ.get(name, "").strip())), None)
+        """The first key that is set in `key_variables`."""
+        for name in self.key_variables:
+            if key := os.environ.get(name, "").strip():
+                return key
+        return None
 
     def parameters(self, sets_reasoning: bool) -> httpx.QueryParams:
         """The query of a request."""
@@ -42,6 +55,7 @@ class Endpoint(NamedTuple):
 
 
 def host_named(name: str) -> Host:
+    """The row of `HOSTS` with this name. Raises `ConfigError` if there is none."""
     if name not in HOSTS:
         raise ConfigError(f"unknown host {name!r}; the hosts are {', '.join(nearest_first(name, HOSTS))}")
     return HOSTS[name]
@@ -61,6 +75,7 @@ def names_a_deployment(row: Host, base_url: str | None) -> bool:
 
 
 def locate(model: str, host: str | None, base_url: str | None, profile: Profile) -> Endpoint:
+    """The endpoint of `model`, given its host, its URL or both. Raises `ConfigError` if there is no valid URL."""
     url = None if base_url is None else _parse(base_url, "base_url")
     if host is None:
         assert url is not None
@@ -69,26 +84,32 @@ def locate(model: str, host: str | None, base_url: str | None, profile: Profile)
     if host == "vertex" and "endpoints/" in model:
         raise ConfigError("vertex takes the name of a Gemini or Claude model, not of an endpoint")
     if row.for_account is not None:
+        given = url
         in_variable = os.environ.get(row.url_variable or "", "").strip()
-        row = row.for_account(
-            row, profile, url or (_parse(in_variable, str(row.url_variable)) if in_variable else None)
-        )
+        if given is None and in_variable:
+            given = _parse(in_variable, str(row.url_variable))
+        row = row.for_account(row, profile, given)
     own = _own_url(row, model, profile.dialect)
     if url is None:
-        if (url := own) is None:
+        if own is None:
             raise ConfigError(f"{host} has no URL: set {row.url_variable} or pass base_url=")
+        url = own
     elif url.path == "/" and (row.url is None or row.for_account or _is_public(row, url)):
         url = _completed(url, row, model, profile.dialect)  # A bare server, as the vendors' SDKs take it.
     # A vendor's key may go to any path on the vendor's own server; on any other server, only to the URL that was set.
-    is_own = _is_public(row, url) or (own is not None and _bare(own) == _bare(url))
+    is_public = _is_public(row, url)
+    is_own = is_public or (own is not None and _bare(own) == _bare(url))
+    key_variables = row.key_variables if is_own else ()
+    default_auth = row.default_auth if is_own or row.signs_anywhere else None
+    has_version = "api-version" in url.params or url.path.rstrip("/").endswith("/v1")
     return Endpoint(
         host,
         url,
-        row.key_variables if is_own else (),
-        needs_key=row.url is None or _is_public(row, url),
+        key_variables,
+        needs_key=row.url is None or is_public,
         key_header=row.key_header,
-        default_auth=row.default_auth if is_own or row.signs_anywhere else None,
-        needs_version=row.versioned and "api-version" not in url.params and not url.path.rstrip("/").endswith("/v1"),
+        default_auth=default_auth,
+        needs_version=row.versioned and not has_version,
     )
 
 
@@ -99,11 +120,18 @@ def _is_public(row: Host, url: httpx.URL) -> bool:
 
 
 def _own_url(row: Host, model: str, dialect: str) -> httpx.URL | None:
+    """The host's URL when no `base_url` is given: the one in its URL variable, or else its usual one."""
     if row.url_variable is None or not (text := os.environ.get(row.url_variable, "").strip()):
-        url = None if row.url is None else httpx.URL(row.url)
-        return url.copy_with(path=row.other_paths[dialect]) if url and dialect in row.other_paths else url
+        if row.url is None:
+            return None
+        url = httpx.URL(row.url)
+        if dialect in row.other_paths:
+            return url.copy_with(path=row.other_paths[dialect])
+        return url
     if "://" not in text and row.local and row.url:  # As in OLLAMA_HOST=0.0.0.0, box:11434 or :11434.
-        url = _parse(f"http://{'127.0.0.1' * text.startswith(':')}{text}", row.url_variable)
+        if text.startswith(":"):
+            text = f"127.0.0.1{text}"
+        url = _parse(f"http://{text}", row.url_variable)
         url = url.copy_with(port=url.port or httpx.URL(row.url).port)
     else:
         url = _parse(text, row.url_variable)
@@ -112,8 +140,11 @@ def _own_url(row: Host, model: str, dialect: str) -> httpx.URL | None:
 
 def _completed(url: httpx.URL, row: Host, model: str, dialect: str) -> httpx.URL:
     """`url` with whatever part of the host's usual path it lacks."""
-    usual = row.url_suffix or (httpx.URL(row.url).path if row.url and _is_public(row, url) else "")
-    path, suffix = url.path.rstrip("/"), row.other_paths.get(dialect, usual).format(model=quote(model, safe=""))
+    usual = row.url_suffix
+    if not usual and row.url and _is_public(row, url):
+        usual = httpx.URL(row.url).path
+    suffix = row.other_paths.get(dialect, usual).format(model=quote(model, safe=""))
+    path = url.path.rstrip("/")
     if (path.endswith("/v1") and not suffix.startswith("/v1/")) or "/deployments/" in path or "/publishers/" in path:
         return url
     shared = next(size for size in range(len(suffix), -1, -1) if path.endswith(suffix[:size]))
@@ -126,7 +157,9 @@ def _bare(url: httpx.URL) -> str:
 
 def _parse(text: str, source: str) -> httpx.URL:
     try:
-        url = httpx.URL(text.strip() if isinstance(text, str) else text)
+        if isinstance(text, str):
+            text = text.strip()
+        url = httpx.URL(text)
     except (httpx.InvalidURL, TypeError):
         raise ConfigError(f"{source} is not a valid URL") from None
     if url.scheme not in ("http", "https") or not url.host:

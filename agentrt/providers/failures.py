@@ -37,18 +37,25 @@ class ReportedError(Exception):
 
     def __init__(self, body: Any) -> None:
         self.body = body
+        """The error as the host wrote it: parsed JSON or text."""
 
 
 def classify(where: str, status: int | None, headers: Mapping[str, str], body: Any) -> ModelError:
-    """`body` is parsed JSON or text. `status` is `None` for an error inside a 200."""
-    body = body[0] if isinstance(body, list) and body else body
-    error = (body.get("error") or body) if isinstance(body, dict) else body
+    """The `ModelError` for what a host sent.
+
+    `where` names the model and its server. `body` is parsed JSON or text. `status` is `None` for an error inside a 200.
+    """
+    if isinstance(body, list) and body:
+        body = body[0]
+    error = body
+    if isinstance(body, dict) and body.get("error"):
+        error = body["error"]
     fields = error if isinstance(error, dict) else {"message": error}
     text = body if isinstance(body, str) else dumps(body).decode()
     what = f"answered HTTP {status}" if status else "reported an error in its reply"
     message = f"{where} {what}: {_detail(fields) or 'no details'}"
     status = status or _implied_status(fields)
-    said = f"{_detail(fields)} {fields.get('type')}"[:10_000]  # Not the whole body, which may quote the model.
+    said = f"{_detail(fields)} {fields.get('type')}"[:10_000]  # Not all of the body, which may quote the model.
     said = without_name(said, where.rpartition(" at ")[0])
     if _says(said, wordings.BAD_CALL):
         return ModelError(message, status=status, bad_call=True)
@@ -61,12 +68,14 @@ def classify(where: str, status: int | None, headers: Mapping[str, str], body: A
     if is_final and (refused := _refused_content(said)) is not None:
         return ModelError(message, status=status, prompt_refused=True, refused_for=refused)
     retryable = status is None or status in (408, 409, 429) or status >= 500
-    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retryable)
+    advice = headers.get("x-should-retry", "").lower()
+    if advice in ("true", "false"):
+        retryable = advice == "true"
     return ModelError(message, retryable=retryable, status=status, retry_after_s=_wait(headers, text))
 
 
 def without_name(text: str, model: str) -> str:
-    """A model's name may have a word such as `image` or `thinking` in it, which says nothing about the error."""
+    """`text` without the model's name, in which a word such as `image` would be mistaken for the error's subject."""
     return text.replace(model, "") if "-" in model else text
 
 
@@ -75,7 +84,10 @@ def _says(text: str, wording: str) -> bool:
 
 
 def _refused_content(said: str) -> RefusedFor | None:
-    """Only a known wording is put down to what the user sent, since that is then left out of later prompts."""
+    """Which part of the user's content the host refused, if the error is known to say so.
+
+    Refused content is left out of later prompts, so an error in unknown words is never blamed on it.
+    """
     if _says(said, wordings.SET_UP):
         return None
     if _says(said, wordings.BAD_MEDIA):
@@ -84,19 +96,35 @@ def _refused_content(said: str) -> RefusedFor | None:
 
 
 def _detail(fields: dict[str, Any]) -> str:
-    message = (
-        fields.get("message") or fields.get("detail") or (dumps(fields).decode() if "message" not in fields else "")
-    )
+    """An error's message, followed by any upstream host's words, the parameter at fault and the error's code."""
+    message = _message(fields)
+    metadata = fields.get("metadata")
+    upstream = metadata.get("raw", "") if isinstance(metadata, dict) else ""
+    detail = f"{message} {upstream}".strip()
+    parameter = fields.get("param")
+    if isinstance(parameter, str) and parameter not in message:
+        detail += f" [{parameter}]"
+    code = next((fields[key] for key in ("code", "type") if isinstance(fields.get(key), str)), None)
+    if code:
+        detail += f" ({code})"
+    return detail
+
+
+def _message(fields: dict[str, Any]) -> str:
+    message = fields.get("message") or fields.get("detail")
+    if not message:
+        return "" if "message" in fields else dumps(fields).decode()
     if isinstance(message, dict):  # Mistral's form of the list below.
         message = message.get("detail") or message
     if isinstance(message, list):  # Pydantic's errors, each of which quotes the request as its `input`.
-        message = [{**each, "input": "..."} if isinstance(each, dict) and "input" in each else each for each in message]
-    metadata = fields.get("metadata")
-    upstream = metadata.get("raw", "") if isinstance(metadata, dict) else ""
-    code = next((fields[key] for key in ("code", "type") if isinstance(fields.get(key), str)), None)
-    parameter = fields.get("param")
-    at = f" [{parameter}]" if isinstance(parameter, str) and parameter not in f"{message}" else ""
-    return f"{message} {upstream}".strip() + at + (f" ({code})" if code else "")
+        message = [_without_input(error) for error in message]
+    return str(message)
+
+
+def _without_input(error: Any) -> Any:
+    if isinstance(error, dict) and "input" in error:
+        return {**error, "input": "..."}
+    return error
 
 
 def _implied_status(fields: dict[str, Any]) -> int | None:
@@ -108,12 +136,10 @@ def _implied_status(fields: dict[str, Any]) -> int | None:
 
 
 def _wait(headers: Mapping[str, str], text: str) -> float | None:
-    in_body = re.search(r'"retryDelay":"([0-9.]+)s"', text)
-    for value, scale in (
-        (headers.get("retry-after-ms"), 0.001),
-        (headers.get("retry-after"), 1),
-        (in_body and in_body[1], 1),
-    ):
+    """The seconds that the host asks to wait before a retry, in a header or in Gemini's `retryDelay`."""
+    found = re.search(r'"retryDelay":"([0-9.]+)s"', text)
+    in_body = found[1] if found else None
+    for value, scale in ((headers.get("retry-after-ms"), 0.001), (headers.get("retry-after"), 1), (in_body, 1)):
         if value and (seconds := _seconds(value, scale)) is not None and 0 <= seconds < math.inf:
             return seconds
     return None
@@ -124,6 +150,8 @@ def _seconds(value: str, scale: float) -> float | None:
 
     try:
         date = parsedate_tz(value)
-        return float(value) * scale if date is None else mktime_tz(date) - time.time()
+        if date is not None:
+            return mktime_tz(date) - time.time()
+        return float(value) * scale
     except (ValueError, OverflowError):
         return None

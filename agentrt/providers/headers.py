@@ -14,12 +14,19 @@ from agentrt.core.errors import ConfigError
 from agentrt.providers.endpoint import Endpoint
 
 Credential: TypeAlias = str | Callable[[], Awaitable[str]]
+"""A key, or an async function that gives a bearer token for each request."""
 
 _AUTH_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _SHORTEST_SECRET = 8
 
 
 class Headers:
+    """Builds a model's headers, and knows which of their values are secret.
+
+    The user's own headers win over the key's, and those over the dialect's. A key from the environment is used only
+    if no credential was given in any other way.
+    """
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -34,7 +41,9 @@ class Headers:
             raise ConfigError("a model takes api_key= or auth=, not both")
         self._own = {str(name).lower(): value for name, value in of_user.items()}
         self._base = {"content-type": "application/json", "user-agent": "agentrt", **of_dialect}
-        in_client = client is not None and bool(client.auth or any(name in client.headers for name in _AUTH_HEADERS))
+        in_client = False
+        if client is not None:
+            in_client = bool(client.auth) or any(name in client.headers for name in _AUTH_HEADERS)
         signed = auth is not None or in_client or any(name in self._own for name in _AUTH_HEADERS)
         if isinstance(credential, str):
             credential = credential.strip()
@@ -43,10 +52,13 @@ class Headers:
         if not credential and not signed and endpoint.default_auth is not None:
             auth = endpoint.default_auth()
         self.auth = auth
+        """What signs each request, if anything does."""
         self.has_credential = bool(credential or signed or auth)
+        """Whether requests carry a credential of any kind."""
         if endpoint.needs_key and not self.has_credential:
             variables = " or ".join(endpoint.key_variables)
-            raise ConfigError(f"{endpoint.host} needs a key: {f'set {variables}, or ' * bool(variables)}pass api_key=")
+            or_set = f"set {variables}, or " if variables else ""
+            raise ConfigError(f"{endpoint.host} needs a key: {or_set}pass api_key=")
         self._credential = credential
         self._tokens = deque[str](maxlen=16)
         self._secrets = [*self._own.values(), *endpoint.url.params.values()]
@@ -56,11 +68,16 @@ class Headers:
             self._key[key_header] = f"Bearer {credential}" if key_header == "authorization" else credential
         checked = self._build(self._key, None)
         self._fixed: dict[str | None, httpx.Headers] = {None: checked}
-        chosen = {**client.headers, "?": str(client.params), **self._own} if client else self._own
+        chosen = self._own
+        if client is not None:
+            chosen = {**client.headers, "?": str(client.params), **self._own}
         self.shaping = sorted((name, value) for name, value in chosen.items() if name not in _AUTH_HEADERS)
         """The user's headers that could change a reply."""
         signer = credential if callable(credential) else auth
-        self.fingerprint = hash((*checked.raw, signer and id(signer), client and id(client)))
+        signer_id = None if signer is None else id(signer)
+        client_id = None if client is None else id(client)
+        self.fingerprint = hash((*checked.raw, signer_id, client_id))
+        """Equal, within this process, for models that send the same headers and credential."""
 
     def fixed(self, beta: str | None) -> httpx.Headers | None:
         """The headers of every request, or `None` if each needs a fresh token."""
@@ -71,6 +88,7 @@ class Headers:
         return self._fixed[beta]
 
     async def with_token(self, beta: str | None) -> httpx.Headers:
+        """The headers of one request, with a fresh token. Raises `ConfigError` if that is blank or not text."""
         assert callable(self._credential)
         token: object = await awaited(self._credential())
         if not isinstance(token, str) or not token.strip():
@@ -86,8 +104,13 @@ class Headers:
                 self._tokens.append(sent[name])
 
     def without_secrets(self, text: str) -> str:
+        """`text` with `[secret]` for each credential, and each value of the user's headers or the URL's query.
+
+        Values shorter than eight characters stay, as they could be ordinary words.
+        """
         for secret in (*self._secrets, *self._tokens):
-            if len(secret := secret.removeprefix("Bearer ")) >= _SHORTEST_SECRET:
+            secret = secret.removeprefix("Bearer ")
+            if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[secret]")
         return text
 
@@ -96,10 +119,8 @@ class Headers:
         if beta is not None and beta not in str(merged.get("anthropic-beta")):
             merged["anthropic-beta"] = ",".join(filter(None, [merged.get("anthropic-beta"), beta]))
         for name, value in merged.items():
-            if not (
-                isinstance(value, str) and value.isascii() and value.isprintable() and re.fullmatch(r"[\w-]+", name)
-            ):
-                raise ConfigError(
-                    f"{f'header {name!r}' if name in self._own else 'api_key'} must be printable ASCII text"
-                )
+            is_printable = isinstance(value, str) and value.isascii() and value.isprintable()
+            if not (is_printable and re.fullmatch(r"[\w-]+", name)):
+                culprit = f"header {name!r}" if name in self._own else "api_key"
+                raise ConfigError(f"{culprit} must be printable ASCII text")
         return httpx.Headers(merged, encoding="ascii")

@@ -22,6 +22,7 @@ from agentrt.providers.names import digest, legal_name, with_stand_ins
 from agentrt.providers.profile import Profile
 
 Json = dict[str, Any]
+"""A JSON object."""
 Render = Callable[[Message, Response | None, "Target"], Iterable[Json]]
 """A message as JSON items. With a result, it also gets the reply that made the call."""
 
@@ -29,6 +30,7 @@ _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _CONTINUE = "Continue from exactly where you stopped."
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+"""The field which asks Anthropic to cache the prompt up to the end of its block."""
 RENAMED = "renamed_properties"
 """In the echo of a call: the real names of the properties that the model knows by stand-ins."""
 OPENING = "(The conversation begins.)"
@@ -42,11 +44,15 @@ class Target:
     """Where a request goes, as far as an encoder or decoder needs to know."""
 
     name: str
+    """The model's name, as the host knows it."""
     origin: str
     """The dialect, endpoint and model. Provider data goes back only to the origin that it came from."""
     profile: Profile
+    """What the model accepts, with any adaptations applied."""
     temperature: float | None = None
+    """The model's `temperature` option."""
     extra_body: Mapping[str, Any] = field(factory=dict, repr=False)
+    """The user's fields, which are merged into each request's JSON."""
     changed: Mapping[str, Any] = field(factory=dict)
     """The facts in which `profile` differs from the model's own."""
     key: str = field(init=False)
@@ -57,6 +63,7 @@ class Target:
         return f"{self.origin} {hash(self.profile)}"
 
     def with_facts(self, facts: Mapping[str, Any]) -> Target:
+        """This target, with these fields of its profile replaced."""
         return evolve(self, profile=evolve(self.profile, **facts), changed=facts)
 
     @cached_property
@@ -65,22 +72,28 @@ class Target:
         return self.with_facts({"takes_reasoning_back": False})
 
     def cap(self, max_tokens: int) -> int:
-        """A cap over the model's own limit would be refused, and that limit allows no more anyway."""
+        """`max_tokens`, lowered to the most that the model can write, since a higher cap would be refused."""
         return min(max_tokens, self.profile.most_output_tokens or max_tokens)
 
 
 def legal_id(call_id: str, reply: Response | None, target: Target) -> str:
     """An id that the target gave goes back as it is. Any other is replaced if the target might refuse it."""
     legal = _SHORT_ID if target.profile.short_ids else _PORTABLE_ID
-    return call_id if legal.fullmatch(call_id) or (reply is not None and is_own(reply, target)) else digest(call_id)
+    if legal.fullmatch(call_id) or (reply is not None and is_own(reply, target)):
+        return call_id
+    return digest(call_id)
 
 
 def is_own(reply: Response, target: Target) -> bool:
+    """Whether the reply has an echo that came from this same dialect, endpoint and model."""
     return reply.echo is not None and reply.echo.origin == target.origin
 
 
 def echoed(reply: Response, target: Target) -> tuple[Block, ...]:
-    return reply.echo.blocks if reply.echo is not None and is_own(reply, target) else ()
+    """The blocks of the reply's echo, or none if it came from another origin."""
+    if reply.echo is not None and is_own(reply, target):
+        return reply.echo.blocks
+    return ()
 
 
 def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], str | ToolCall | None]]:
@@ -89,7 +102,8 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
     The text and the calls are always the reply's own, so a layer's change to them is never undone.
     """
     kept = echoed(reply, target)
-    text, calls = reply.text, iter(reply.tool_calls)
+    text = reply.text
+    calls = iter(reply.tool_calls)
     unchanged = sum(block.length for block in kept) == len(text)
     if text and not any(block.kind == "text" for block in kept):
         leading = next((position for position, block in enumerate(kept) if block.kind != "opaque"), len(kept))
@@ -126,13 +140,18 @@ def rendered(
         messages = (*messages, Note(_CONTINUE))  # Some models refuse a prompt that ends with their own words.
     key = target.key
     forms: list[Any] = [message.memo.get(key) for message in messages]
-    forms.append(None)  # So that the search ends.
-    known = forms.index(None)
-    # A result that is split is never rendered itself, so it is always among the rest.
+    forms.append(None)  # So that `index` finds one even if every message has been rendered.
+    known = forms.index(None)  # How many messages at the start have their bytes already.
+    # A result with attachments is rendered as two other messages and keeps no bytes, so it is never among those.
     if text_results and any(map(_has_attachments, messages[known:])):
         messages = (*messages[:known], *_attachments_last(messages[known:]))
     del forms[known:]
-    reply = next((m for before in range(known - 1, -1, -1) if isinstance(m := messages[before], Response)), None)
+    reply = None
+    for position in range(known - 1, -1, -1):
+        earlier = messages[position]
+        if isinstance(earlier, Response):
+            reply = earlier
+            break
     for message in messages[known:]:
         if isinstance(message, Response):
             reply = message
@@ -152,6 +171,7 @@ def _has_attachments(message: Message) -> TypeGuard[ToolResult]:
 
 
 def _attachments_last(messages: Sequence[Message]) -> Iterator[Message]:
+    """The messages, with each result's media moved to a user's message after the last result of its turn."""
     waiting: list[Message] = []
     for message in messages:
         if message.role != "tool":
@@ -167,18 +187,28 @@ def _attachments_last(messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def _split(result: ToolResult) -> tuple[ToolResult, UserMessage]:
-    """Each attachment leaves a label in its place, and follows under the same one, which no other call's has."""
+    """A result as text alone, and a user's message with its media.
+
+    Each attachment leaves a label in the text, and follows the same label in the message. The label has a digest of
+    the call's id, so that the model can tell the attachments of parallel calls apart.
+    """
     lines: list[str] = []
     attached: list[str | Media] = []
+    number = 0
     for part in result.parts():
-        if not isinstance(part, str):
-            attached += (label := f"<attachment {len(attached) // 2 + 1} of {digest(result.call_id)[:4]}>"), part
-        lines.append(part if isinstance(part, str) else label)
+        if isinstance(part, str):
+            lines.append(part)
+        else:
+            number += 1
+            label = f"<attachment {number} of {digest(result.call_id)[:4]}>"
+            lines.append(label)
+            attached += (label, part)
     heading = f"Attached to the result of the tool {legal_name(result.name)}:"
     return evolve(result, content="\n".join(lines)), UserMessage((heading, *attached))
 
 
 def without_first_comma(items: Body) -> Body:
+    """Make what `rendered` gave into the contents of a JSON array. It changes `items` in place."""
     for position, item in enumerate(items):
         if item:
             items[position] = item[1:]
@@ -192,21 +222,17 @@ class Turns:
     def __init__(self, field_name: bytes, model_role: str, opening: Json, *, results_apart: bool = False) -> None:
         """With `results_apart`, what the user says after a tool's result starts a turn of its own."""
         self._results_apart = results_apart
-        self._open = {
-            is_model: b']},{"role":"%b","%b":[' % (model_role.encode() if is_model else b"user", field_name)
-            for is_model in (False, True)
-        }
-        self._opening = self._open[False], keep(opening)
+        next_turn = b']},{"role":"%b","%b":['  # It closes the turn before, and opens another.
+        self._open_user = next_turn % (b"user", field_name)
+        self._open_model = next_turn % (model_role.encode(), field_name)
+        self._opening = (self._open_user, keep(opening))
 
     def join(self, messages: Sequence[Message], forms: Body) -> Body:
+        """The contents of the array of turns, from what `rendered` gave."""
         greets = bool(messages) and messages[0].role == "assistant"
         pieces: list[Any] = list(self._opening) if greets else []
-        speakers = {
-            "user": "user",
-            "note": "user",
-            "assistant": "model",
-            "tool": "tool" if self._results_apart else "user",
-        }
+        result_speaker = "tool" if self._results_apart else "user"
+        speakers = {"user": "user", "note": "user", "assistant": "model", "tool": result_speaker}
         last = "user" if greets else None
         for message, data in zip(messages, forms, strict=True):
             speaker = speakers[message.role]
@@ -214,25 +240,35 @@ class Turns:
                 pieces.append(data)
             elif data:
                 last = speaker
-                pieces += (self._open[speaker == "model"], memoryview(data)[1:])
-        return [pieces[0].removeprefix(b"]},"), *pieces[1:], b"]}"] if pieces else []
+                opening = self._open_model if speaker == "model" else self._open_user
+                pieces += (opening, memoryview(data)[1:])  # A turn's first item has no comma before it.
+        if not pieces:
+            return []
+        return [pieces[0].removeprefix(b"]},"), *pieces[1:], b"]}"]
 
 
 def result_text(result: ToolResult) -> str:
+    """A result's text, or a placeholder if that is blank."""
     text = result.content if isinstance(result.content, str) else result.text
-    return text if text and not text.isspace() else "(see the attachment)" if result.media else NO_OUTPUT
+    if text and not text.isspace():
+        return text
+    return "(see the attachment)" if result.media else NO_OUTPUT
 
 
 def system_blocks(request: Request) -> list[Json]:
     """The system prompt, with a cache mark after the part that every run shares."""
     system = request.system or ""
     split = len(system) if request.stable_system is None else request.stable_system
-    stable, rest = {"type": "text", "text": system[:split], **CACHE_MARK}, {"type": "text", "text": system[split:]}
+    stable = {"type": "text", "text": system[:split], **CACHE_MARK}
+    rest = {"type": "text", "text": system[split:]}
     return [block for block in (stable, rest) if str(block["text"]).strip()]
 
 
 def marks_newest(request: Request) -> bool:
-    """A cache write costs extra, and a first turn with no tools may never be read again."""
+    """Whether the newest message gets a cache mark.
+
+    A cache write costs extra, so a first turn with no tools, which may never be read again, gets none.
+    """
     if not request.messages or isinstance(request.messages[-1], Response):
         return False
     return bool(request.tools) or any(isinstance(message, Response) for message in reversed(request.messages))

@@ -17,9 +17,14 @@ from agentrt.providers.profile import Profile
 
 @frozen
 class Host:
+    """Where one host is, and how it takes a credential."""
+
     url: str | None
+    """Its usual base URL. `None` if that depends on the account."""
     key_variables: tuple[str, ...]
+    """The environment variables that may hold its key. The first that is set wins."""
     url_variable: str | None = None
+    """The environment variable that may hold another base URL."""
     url_suffix: str = ""
     """Added to the variable's value. `{model}` stands for the model's name."""
     local: bool = field(default=False, kw_only=True)
@@ -31,6 +36,7 @@ class Host:
     other_paths: Mapping[str, str] = field(factory=dict, kw_only=True)
     """Where on the same server its other dialects are, if not in the same place."""
     other_servers: tuple[str, ...] = field(default=(), kw_only=True)
+    """Other names of its public server, to which its key may also go."""
     for_account: Callable[[Host, Profile, httpx.URL | None], Host] | None = field(default=None, kw_only=True)
     """For a cloud: this row, filled in from the account's region and project, and any URL that was given."""
     default_auth: Callable[[], httpx.Auth] | None = field(default=None, kw_only=True)
@@ -51,7 +57,10 @@ def _variable(*names: str) -> str | None:
 
 def _bedrock(row: Host, profile: Profile, given: httpx.URL | None) -> Host:
     in_url = re.search(r"bedrock-mantle\.([a-z0-9-]+)\.", given.host) if given else None
-    region = in_url[1] if in_url else _variable("AWS_REGION", "AWS_DEFAULT_REGION") or _configured_aws_region()
+    if in_url:
+        region: str | None = in_url[1]
+    else:
+        region = _variable("AWS_REGION", "AWS_DEFAULT_REGION") or _configured_aws_region()
     path = {"anthropic": "/anthropic/v1", "responses": "/openai/v1"}.get(profile.dialect, "/v1")
     if region is None:
         if given is None:
@@ -128,3 +137,4 @@ HOSTS: dict[str, Host] = {
     "vllm": Host("http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), "VLLM_BASE_URL", "/v1", local=True),
     "lmstudio": Host("http://127.0.0.1:1234/v1", ("LM_API_TOKEN",), "LMSTUDIO_BASE_URL", "/v1", local=True),
 }
+"""Every host, by the name that stands before the colon in `"host:model"`."""

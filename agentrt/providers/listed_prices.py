@@ -26,9 +26,13 @@ class ListedPrices:
     """A model's list prices in one service tier."""
 
     provider: str
+    """The host's id in `genai-prices`."""
     model: str
+    """The model's name on that host."""
     profile: Profile
+    """It gives the price of a tier that the list lacks, as a multiple of the standard one."""
     tier: str | None = None
+    """`"priority"`, `"flex"`, or `None` for the standard tier."""
 
     def __call__(self, usage: Usage) -> float:
         standard = self._price(usage, "default")
@@ -36,9 +40,12 @@ class ListedPrices:
             return standard
         if (listed := self._price(usage, self.tier)) != standard:
             return listed
-        return standard * (self.profile.priority_price if self.tier == "priority" else self.profile.flex_price)
+        if self.tier == "priority":
+            return standard * self.profile.priority_price
+        return standard * self.profile.flex_price
 
     def in_tier(self, word: object) -> ListedPrices:
+        """These prices in the tier that a host calls `word`."""
         return evolve(self, tier=tier_named(word))
 
     def _price(self, usage: Usage, tier: str) -> float:

@@ -13,6 +13,7 @@ _COMMON_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "applicat
 
 
 def refuse(target: Target, what: str) -> NoReturn:
+    """Raise the `ModelError` which says that the target cannot take `what`, such as "an image"."""
     raise ModelError(f"{target.name} cannot be sent {what}; nothing was sent", prompt_refused=True, refused_for="media")
 
 
@@ -27,8 +28,10 @@ def check_common(media: Media, target: Target) -> None:
 
 
 def encoded(media: Media) -> str:
+    """The media's bytes in base64."""
     return base64.b64encode(media.data or b"").decode()
 
 
 def as_url(media: Media) -> str:
+    """The media's own URL, or else its bytes as a `data:` URL."""
     return media.url or f"data:{media.media_type};base64,{encoded(media)}"

@@ -46,8 +46,12 @@ def real_name(written: str, offered: Iterable[Tool]) -> str:
     if not may_be_stand_in and _PORTABLE_NAME.fullmatch(written):
         return written
     by_wire_name = {legal_name(tool.name): tool.name for tool in offered}
-    unmarked = re.fullmatch(_MARKED_NAME, written[:200], re.DOTALL)
-    return by_wire_name.get(written) or by_wire_name.get(unmarked[1] if unmarked else "") or written
+    if written in by_wire_name:
+        return by_wire_name[written]
+    marked = re.fullmatch(_MARKED_NAME, written[:200], re.DOTALL)
+    if marked is None:
+        return written
+    return by_wire_name.get(marked[1], written)
 
 
 def with_real_properties(text: str, renamed: Mapping[str, str]) -> str:

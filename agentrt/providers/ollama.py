@@ -58,6 +58,7 @@ class _Loaded(NamedTuple):
     """What `/api/ps` says about a model."""
 
     window: int | None = None
+    """The context window that it was loaded with, in tokens, if that is known."""
     keeps_tools: bool = False
     """Its template is expected to show the tools in every prompt."""
 
@@ -67,6 +68,13 @@ class _Prompt(NamedTuple):
     """The fewest tokens that it can hold."""
     fingerprint: int
     """Tells whether a later prompt starts with this one."""
+
+
+class _Counted(NamedTuple):
+    """Ollama's own count for an earlier prompt. Without one, the text and the stored usage are used in its place."""
+
+    fingerprint: int
+    tokens: int
 
 
 async def refuse_cut_prompt(request: Request, response: Response, name: str, get_json: GetJson) -> None:
@@ -83,7 +91,7 @@ async def refuse_cut_prompt(request: Request, response: Response, name: str, get
             prompt = _measure(request, name, keeps_tools=False)
         if _was_cut(request, name, count, prompt.least_tokens, loaded.window):
             raise ContextOverflow(_explanation(name, count, loaded.window))
-    request.messages[-1].memo[_COUNT_KEY] = (prompt.fingerprint, count)
+    request.messages[-1].memo[_COUNT_KEY] = _Counted(prompt.fingerprint, count)
 
 
 def _was_cut(request: Request, name: str, count: int, least_tokens: int, window: int | None) -> bool:
@@ -145,9 +153,9 @@ def _measure(request: Request, name: str, *, keeps_tools: bool) -> _Prompt:
         least_tokens += own_tokens
         media = 0 if isinstance(message, Response) else len(message.media)
         fingerprint = hash((fingerprint, message.text, own_tokens, media))
-        counted_prompt, count = message.memo.get(_COUNT_KEY, (None, 0))
-        if counted_prompt == fingerprint and index in comparable:
-            least_tokens = max(least_tokens, count)
+        counted: _Counted | None = message.memo.get(_COUNT_KEY)
+        if counted is not None and counted.fingerprint == fingerprint and index in comparable:
+            least_tokens = max(least_tokens, counted.tokens)
     return _Prompt(least_tokens, fingerprint)
 
 

@@ -26,11 +26,21 @@ _building: dict[_Key, asyncio.Lock] = {}
 
 
 class Pool:
+    """The connections of one event loop to one server."""
+
     def __init__(self, key: _Key, transport: httpx.AsyncBaseTransport) -> None:
-        self._key, self.transport = key, transport
+        self._key = key
+        self.transport = transport
+        """Sends requests over them."""
         self.users: weakref.WeakSet[object] = weakref.WeakSet()
+        """The models' `Connection`s that have used it and have not been closed."""
         self.in_flight = 0
+        """How many requests are under way."""
         self._keeper = self._close_with_loop()
+
+    async def start(self) -> None:
+        """Have the running loop close this pool when it shuts down."""
+        await anext(self._keeper)
 
     async def _close_with_loop(self) -> AsyncGenerator[None, None]:
         # `asyncio.run` closes every started async generator, so nobody has to close the pool by hand.
@@ -41,10 +51,12 @@ class Pool:
             await self.transport.aclose()
 
     async def give_back(self) -> None:
+        """End a request that `acquire` began."""
         self.in_flight -= 1
         await self.close_if_unused()
 
     async def close_if_unused(self) -> None:
+        """Close the connections if there is no user, and no request is under way."""
         if not self.in_flight and not self.users and _pools.get(self._key) is self:
             await self._keeper.aclose()
 
@@ -56,6 +68,7 @@ class Pool:
 
 
 async def acquire(user: object, server: str) -> Pool:
+    """The running loop's pool for `server`, for one request of `user`'s. Call its `give_back` afterwards."""
     key = asyncio.get_running_loop(), server
     if key not in _pools:
         async with _building.setdefault(key, asyncio.Lock()):
@@ -90,12 +103,14 @@ async def _build(key: _Key) -> None:
     else:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so it needs no certificates.
     if key not in _pools:
-        pool = _pools[key] = Pool(key, transport.Transport(verify=context, proxy=proxy))
-        await anext(pool._keeper)
+        pool = Pool(key, transport.Transport(verify=context, proxy=proxy))
+        _pools[key] = pool
+        await pool.start()
 
 
 @cache
 def _ssl_context(*_environment: str | None) -> ssl.SSLContext:
+    """The arguments are only the cache's key: httpx reads the same variables itself."""
     try:
         return httpx.create_ssl_context()
     except OSError as error:

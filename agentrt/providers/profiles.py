@@ -30,13 +30,18 @@ class Row:
         **facts: Any,
     ) -> None:
         self.source = source
+        """Where the facts were read."""
         self.models = models.replace(".", "-").split()
+        """Patterns of names, with `-` for every separator."""
         self.hosts = hosts
+        """The names of the hosts that it holds on."""
         self.in_dialect = in_dialect
+        """The one dialect that it holds in, or `None` for all."""
         self.facts = facts
+        """Values for fields of `Profile`."""
 
     def matches(self, host: str | None, names: tuple[str, ...], dialect: str | None) -> bool:
-        """`names` are as `spellings` gives them."""
+        """Whether the facts hold for this model. `names` are as `spellings` gives them."""
         if self.hosts and host not in self.hosts:
             return False
         if self.in_dialect not in (None, dialect):
@@ -255,3 +260,4 @@ ROWS = (
     Row(_RECORDED, hosts=("openrouter", None), in_dialect="chat", max_tokens_field="max_tokens", disables_tools=False),
     Row(_RECORDED, hosts=("openrouter", None), in_dialect="chat", formats="alone", reads_schema=False),
 )
+"""The table itself. For each fact, the last row that matches wins."""

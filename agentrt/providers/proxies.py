@@ -12,7 +12,10 @@ from agentrt.core.errors import ConfigError
 
 
 def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
-    """Raises `ConfigError` for a proxy that cannot be used, since going round it might break the network's rules."""
+    """The proxy for `url`, or `None` to connect directly.
+
+    Raises `ConfigError` for a proxy that cannot be used, since going round it might break the network's rules.
+    """
     from urllib.request import getproxies, proxy_bypass
 
     proxies = getproxies()
@@ -22,7 +25,9 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
     if proxy_bypass(url.netloc.decode()) or _is_exempt(url.host, proxies.get("no", "")):
         return None
     with suppress(ValueError, httpx.InvalidURL):
-        parsed = httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+        if "://" not in proxy:
+            proxy = f"http://{proxy}"
+        parsed = httpx.Proxy(proxy)
         if parsed.url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", parsed.url.host):
             return parsed
     # The URL is not shown, since it may hold a password.
@@ -33,13 +38,13 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
 
 
 def _is_exempt(host: str, no_proxy: str) -> bool:
-    """What curl reads in `NO_PROXY` and urllib does not: address ranges, IPv6, trailing dots and blanks."""
+    """Whether `NO_PROXY` names the host in a form that urllib misses: a range, IPv6, or with dots or blanks."""
     host = host.rstrip(".")
     for entry in no_proxy.lower().replace(",", " ").split():
         entry = entry.strip(".")
         if host == entry or host.endswith(f".{entry}"):
             return True
-        with suppress(ValueError):  # One of the two is a name.
+        with suppress(ValueError):  # The host or the entry is a name, not an address.
             if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
                 return True
     return False

@@ -22,6 +22,7 @@ from agentrt.providers.sse import SSEParser
 from agentrt.providers.watchdog import Watchdog
 
 MAX_REPLY_BYTES = 32 * 2**20
+"""A larger reply, streamed or not, is a `ModelError`."""
 _MAX_ERROR_BYTES = 2**20
 _LINGER_S = 0.25  # After the end marker: long enough for the body's end to come, so that the connection is reused.
 _TOO_LARGE = f"the reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB"
@@ -31,10 +32,18 @@ _WRONG_SHAPE = (KeyError, IndexError, TypeError, AttributeError)
 
 
 class Reading:
+    """Reads one HTTP response: call `read`, and then `result`. `where` names the model and its server in errors."""
+
     def __init__(self, where: str, decoder: Decoder, sink: Sink, watchdog: Watchdog, idle_s: float) -> None:
-        self._where, self._decoder, self._sink, self._watchdog, self._idle_s = where, decoder, sink, watchdog, idle_s
-        self._status, self._headers = 200, dict[str, str]()
+        self._where = where
+        self._decoder = decoder
+        self._sink = sink
+        self._watchdog = watchdog
+        self._idle_s = idle_s
+        self._status = 200
+        self._headers: dict[str, str] = {}
         self.began = False
+        """Whether the model has produced anything yet."""
 
     @property
     def settled(self) -> bool:
@@ -42,6 +51,7 @@ class Reading:
         return self._status >= 300 or self._decoder.ended or self._decoder.finish is not None
 
     async def read(self, response: httpx.Response) -> None:
+        """Feed the body to the decoder. Raises `ModelError` for an error that the host sent, or an unreadable body."""
         self._status = response.status_code
         self._headers = {
             name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw
@@ -59,7 +69,7 @@ class Reading:
             if self._is_stream(first):
                 await self._read_stream(first, chunks)
             else:
-                await self._read_whole(first, chunks)
+                await self._read_unstreamed(first, chunks)
         except ReportedError as error:
             raise classify(self._where, None, {}, error.body) from None
         except (ValueError, *_WRONG_SHAPE) as error:
@@ -69,6 +79,7 @@ class Reading:
                 await chunks.aclose()
 
     def result(self) -> Response:
+        """The reply. Raises `ModelError` if it is not whole."""
         if self._status >= 300:
             raise classify(self._where, self._status, self._headers, "its body could not be read")
         if not self.settled:
@@ -87,7 +98,9 @@ class Reading:
         return first.startswith((b"data:", b"event:")) or ("json" in kind and start in _EVENT_STARTS)
 
     async def _read_stream(self, first: bytes, chunks: AsyncIterator[bytes]) -> None:
-        parser, decoder, watchdog = SSEParser(), self._decoder, self._watchdog
+        parser = SSEParser()
+        decoder = self._decoder
+        watchdog = self._watchdog
         chunk: bytes | None = first
         while chunk is not None and not decoder.ended:
             before = decoder.content_size
@@ -97,7 +110,8 @@ class Reading:
             if decoder.ended:
                 watchdog.allow(_LINGER_S)
             elif decoder.content_size != before:  # Pings and empty events do not show that the model is alive.
-                self.began, watchdog.paused = True, True
+                self.began = True
+                watchdog.paused = True  # Waiting for a slow reader is not the model's delay.
                 await self._sink.drain()
                 watchdog.allow(self._idle_s)
             chunk = await anext(chunks, None)
@@ -120,7 +134,8 @@ class Reading:
             try:
                 event = loads(data)
             except ValueError:
-                if not data or name == b"bare" or (name not in (b"", b"message", b"error") and data[:1] != b"{"):
+                is_other_event = name not in (b"", b"message", b"error") and data[:1] != b"{"
+                if not data or name == b"bare" or is_other_event:
                     continue  # A keep-alive, or an event that is not for us.
                 if name != b"error":
                     raise
@@ -130,15 +145,18 @@ class Reading:
             if type(event) is dict:
                 decoder.read_event(event)
 
-    async def _read_whole(self, first: bytes, chunks: AsyncIterator[bytes]) -> None:
-        pieces, size = [], 0
+    async def _read_unstreamed(self, first: bytes, chunks: AsyncIterator[bytes]) -> None:
+        pieces = []
+        size = 0
         chunk: bytes | None = first
         while chunk is not None:
             pieces.append(chunk)
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            size += len(chunk)
+            if size > MAX_REPLY_BYTES:
                 raise ValueError(_TOO_LARGE)
             if chunk and not chunk.isspace():  # Some hosts send blank lines to keep the connection open.
-                self.began, self._decoder.undecoded = True, size
+                self.began = True
+                self._decoder.undecoded = size
                 self._watchdog.allow(self._idle_s)
             chunk = await anext(chunks, None)
         text = b"".join(pieces).decode("utf-8-sig", errors="replace").strip()
@@ -146,13 +164,15 @@ class Reading:
         if text[:1] != "{":
             self._decoder.undecoded = 0
             kind = self._headers.get("content-type", "no content type")
-            what = f"with {kind}, not a model's reply; check base_url and any proxy: {text}" if text else "with no body"
+            what = "with no body"
+            if text:
+                what = f"with {kind}, not a model's reply; check base_url and any proxy: {text}"
             raise ModelError(
                 f"{self._where} answered HTTP {self._status} {what}", retryable=not text, status=self._status
             )
         body = loads_exact(text)
         self._decoder.undecoded = 0
-        self._decoder.read_whole(body)
+        self._decoder.read_unstreamed(body)
         self._decoder.ended = True
 
     async def _error_body(self, chunks: AsyncIterable[bytes]) -> Any:
@@ -177,9 +197,9 @@ class Reading:
     def _unreadable(self, error: Exception) -> ModelError:
         if isinstance(error, json.JSONDecodeError):  # Most often a body that was cut.
             return ModelError(f"{self._where} sent a reply that is not whole JSON: {error}", retryable=True)
-        reason = (
-            error if isinstance(error, ValueError) else f"it has an unexpected shape ({type(error).__name__}: {error})"
-        )
+        reason = str(error)
+        if not isinstance(error, ValueError):
+            reason = f"it has an unexpected shape ({type(error).__name__}: {error})"
         return ModelError(f"{self._where} sent a reply that cannot be read: {reason}")
 
 

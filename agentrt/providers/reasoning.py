@@ -13,7 +13,9 @@ class Reasoning(NamedTuple):
     """What to ask of the model. `None` leaves the choice to it."""
 
     thinking: bool | None
+    """Whether to turn thinking on or off."""
     effort: str | None
+    """One of the profile's `efforts`."""
     happens: bool
     """Whether the model will reason, asked to or not."""
 
@@ -36,7 +38,9 @@ def reasoning_for(request: Request, profile: Profile) -> Reasoning:
         return Reasoning(None, nearest(LEVELS[0], profile.efforts), happens=True)
     if thinking is False and profile.thinking_off == "omitted":
         return _NONE
-    effort = None if request.effort is None else nearest(request.effort.value, profile.efforts)
+    effort = None
+    if request.effort is not None:
+        effort = nearest(request.effort.value, profile.efforts)
     if thinking is not None:
         return Reasoning(thinking, effort, happens=thinking)
     # On Claude, effort also governs an answer without thinking, so it does not turn thinking on.
@@ -72,7 +76,9 @@ def nearest(level: str, levels: Sequence[str], *, at_most: str = "max") -> str |
 
 def _rank(level: str) -> int:
     ranks = ("minimal", "low", "medium", "high", "xhigh", "max")
-    return ranks.index("medium" if level == "default" else level)
+    if level == "default":
+        level = "medium"
+    return ranks.index(level)
 
 
 def takes_temperature(reasoning: Reasoning, profile: Profile) -> bool:
@@ -82,4 +88,6 @@ def takes_temperature(reasoning: Reasoning, profile: Profile) -> bool:
 
 def temperature_for(reasoning: Reasoning, profile: Profile, temperature: float | None) -> float | None:
     """The temperature to send. A conflict in an agent's own settings was refused when the agent was built."""
-    return temperature if temperature is not None and takes_temperature(reasoning, profile) else None
+    if temperature is not None and takes_temperature(reasoning, profile):
+        return temperature
+    return None

@@ -35,13 +35,18 @@ class Size(NamedTuple):
     """What hosts count against their limits on strict schemas."""
 
     tools: int = 0
+    """How many strict tools there are."""
     optional: int = 0
+    """How many properties are not required."""
     unions: int = 0
+    """How many properties have more than one type."""
 
     def plus(self, other: Size) -> Size:
+        """The size of both together."""
         return Size(self.tools + other.tools, self.optional + other.optional, self.unions + other.unions)
 
     def is_within(self, limit: Size | None) -> bool:
+        """Whether no count is over `limit`'s. `None` allows any size."""
         return limit is None or all(count <= most for count, most in zip(self, limit, strict=True))
 
 
@@ -54,7 +59,9 @@ class Rules:
     strict_keywords: set[str] | None = None
     """Those that strict mode knows. `None` if a schema goes strict only when it has no other than the basic ones."""
     strict_takes_optional: bool = False
+    """Whether a strict schema may have properties that are not required."""
     strict_takes_recursion: bool = True
+    """Whether a strict schema's definitions may refer to themselves."""
     strict_limit: Size | None = None
     """For all the strict schemas of one request together."""
     property_names: str | None = None
@@ -85,6 +92,7 @@ RULES: dict[SchemaRules, Rules] = {
     ),
     "plain": Rules(keywords=_BASIC, property_names=_IDENTIFIER),
 }
+"""The rules that each value of `Profile.schema_rules` stands for."""
 # OpenAI's limits on one strict schema. No host is known to take more.
 _MOST_DEPTH = 10
 _MOST_PROPERTIES = 5000
@@ -97,9 +105,11 @@ class WireSchema:
     """One schema, for one family of hosts."""
 
     loose: Schema
+    """The form for a request that is not strict."""
     strict: Schema | None
     """`None` if strict mode would shut out a value that the original allows."""
     size: Size
+    """What the strict form counts against the host's limits. Zero if there is none."""
     renamed: dict[str, str]
     """Each property's own name, by the name that it has on the wire, where they differ."""
 
@@ -109,12 +119,16 @@ def wire_schema(original: Schema, rules: Rules, *, is_tool: bool, from_types: bo
 
     `from_types` says that Python types gave the schema, so an object has only the properties that it lists.
     """
-    schema = _copy({"type": "object", "properties": {}, **original} if is_tool else original)
+    if is_tool:
+        original = {"type": "object", "properties": {}, **original}
+    schema = _copy(original)
     _gather_definitions(schema)
     for part in _parts(schema):
         _modernise(part)
     _flatten_root(schema)
-    renamed = _rename_properties(schema, rules.property_names) if is_tool and rules.property_names else {}
+    renamed = {}
+    if is_tool and rules.property_names:
+        renamed = _rename_properties(schema, rules.property_names)
     strict_form = _strict_form(_copy(schema), rules, from_types) if strict else None
     if rules.keywords is not None:
         _keep_only(schema, rules.keywords)
@@ -133,7 +147,7 @@ def _parts(schema: Schema) -> list[Schema]:
     return list(subschemas(schema))[::-1]
 
 
-def _tell(schema: Schema, keywords: list[str]) -> None:
+def _move_to_description(schema: Schema, keywords: list[str]) -> None:
     """Move these keywords into the description."""
     told = {keyword: schema.pop(keyword) for keyword in keywords if keyword in schema}
     if told:
@@ -176,7 +190,10 @@ def _pointed_at(root: Schema, pointer: str) -> Any:
     target: Any = root
     try:
         for step in unquote(pointer).split("/")[1:]:
-            target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
+            if isinstance(target, list):
+                target = target[int(step)]
+            else:
+                target = target[step.replace("~1", "/").replace("~0", "~")]
     except (LookupError, ValueError, TypeError):
         return None
     return target
@@ -191,10 +208,12 @@ def _modernise(part: Schema) -> None:
     if "type" not in part and part.get("enum") and all(isinstance(value, str) for value in part["enum"]):
         part["type"] = "string"
     for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and inclusive in part:
-            part[exclusive] = part.pop(inclusive)
+        if isinstance(part.get(exclusive), bool):  # Draft 4 has a flag beside the bound.
+            is_exclusive = part.pop(exclusive)
+            if is_exclusive and inclusive in part:
+                part[exclusive] = part.pop(inclusive)
     if isinstance(part.get("pattern"), str) and re.search(_ODD_PATTERN, part["pattern"]):
-        _tell(part, ["pattern"])
+        _move_to_description(part, ["pattern"])
     if isinstance(part.get("items"), list):
         part["prefixItems"] = part.pop("items")
         part.pop("additionalItems", None)
@@ -203,7 +222,7 @@ def _modernise(part: Schema) -> None:
 
 
 def _any_item(array: Schema) -> Schema:
-    """Hosts want `items` on every array, a tuple too."""
+    """The `items` for an array that has none, which hosts require. For a tuple, it allows each member's type."""
     places = array.get("prefixItems", [])
     has_no_others = array.get("items") is False or array.get("maxItems") == len(places)
     holds_tuples = any("prefixItems" in part for part in subschemas(places))  # Copies would double at each level.
@@ -234,7 +253,7 @@ def _flatten_root(root: Schema) -> None:
         root.pop("unevaluatedProperties", None)
     if required:
         root["required"] = list(dict.fromkeys(required))
-    _tell(root, list(_NOT_AT_THE_ROOT))
+    _move_to_description(root, list(_NOT_AT_THE_ROOT))
 
 
 def _members(schema: Schema, root: Schema, *, always_applies: bool, seen: set[int]) -> Iterator[tuple[Schema, bool]]:
@@ -252,14 +271,18 @@ def _members(schema: Schema, root: Schema, *, always_applies: bool, seen: set[in
 def _definition(root: Schema, reference: str) -> Any:
     """What `reference` names among the root's definitions, or `None`."""
     found = re.fullmatch(_DEFINITION, reference)
-    return found and root.get(found[1], {}).get(found[2])
+    if found is None:
+        return None
+    return root.get(found[1], {}).get(found[2])
 
 
 def _rename_properties(root: Schema, legal: str) -> dict[str, str]:
     parts = _parts(root)
     names = {name for part in parts for name in part.get("properties", ())}
     wire_names = {name: legal_property(name) for name in names if not re.fullmatch(legal, name)}
-    for part in parts if wire_names else ():
+    if not wire_names:
+        return {}
+    for part in parts:
         if "properties" in part:
             for name, schema in part["properties"].items():
                 if name in wire_names and isinstance(schema, dict):
@@ -275,10 +298,10 @@ def _keep_only(root: Schema, keywords: set[str]) -> None:
         if "oneOf" in part and "anyOf" not in part:
             part["anyOf"] = part.pop("oneOf")
         if "patternProperties" in part:  # Without it, `additionalProperties` would hold for those properties too.
-            _tell(part, ["additionalProperties"])
+            _move_to_description(part, ["additionalProperties"])
         if "prefixItems" in part and "prefixItems" not in keywords:  # The same goes for `items`.
             part["items"] = _any_item(part)
-        _tell(part, [keyword for keyword in part if keyword not in keywords])
+        _move_to_description(part, [keyword for keyword in part if keyword not in keywords])
         if "$ref" in part and len(part) > 1 and "anyOf" not in part:  # A reference must stand alone.
             part["anyOf"] = [{"$ref": part.pop("$ref")}]
 
@@ -295,7 +318,7 @@ def _strict_form(root: Schema, rules: Rules, from_types: bool) -> Schema | None:
             part["additionalProperties"] = False
             part.setdefault("required", [])
         if part.get("format") not in _STRICT_FORMATS:
-            _tell(part, ["format"])
+            _move_to_description(part, ["format"])
     if not rules.strict_takes_recursion and _is_recursive(root):
         return None
     if _is_too_large(root, parts):
@@ -306,7 +329,7 @@ def _strict_form(root: Schema, rules: Rules, from_types: bool) -> Schema | None:
 
 def _can_be_strict(part: Schema, root: Schema, rules: Rules, from_types: bool) -> bool:
     if rules.strict_keywords is None and not part.keys() <= _BASIC:
-        return False  # A server that builds a grammar from the whole schema would enforce less.
+        return False  # A server that builds a grammar from every keyword would enforce less.
     if not part.keys() & {"type", "anyOf", "oneOf", "enum", "$ref"} or part.keys() & _OPENERS:
         return False
     if "$ref" in part and _definition(root, part["$ref"]) is None:
@@ -325,7 +348,9 @@ def _can_be_strict(part: Schema, root: Schema, rules: Rules, from_types: bool) -
     # An optional property is never made required: a type may tell one that was left out from one that was given.
     listed = set(part["properties"])
     required = set(part.get("required", ()))
-    return required <= listed if rules.strict_takes_optional else required == listed
+    if rules.strict_takes_optional:
+        return required <= listed
+    return required == listed
 
 
 def _is_recursive(root: Schema) -> bool:
@@ -350,15 +375,21 @@ def _is_too_large(root: Schema, parts: list[Schema]) -> bool:
         return True
     depths: dict[int, int] = {}
     for part in parts:
-        inner = max((depths[id(schema)] for schema in subschemas(part) if schema is not part), default=0)
-        depths[id(part)] = inner + ("properties" in part)
+        depth = max((depths[id(schema)] for schema in subschemas(part) if schema is not part), default=0)
+        if "properties" in part:
+            depth += 1
+        depths[id(part)] = depth
     return depths[id(root)] > _MOST_DEPTH or sum(map(len, names + values)) > _MOST_CHARACTERS
 
 
 def _size(root: Schema, is_tool: bool) -> Size:
-    optional = unions = 0
+    optional = 0
+    unions = 0
     for part in subschemas(root):
         properties = part.get("properties", {})
         optional += len(properties.keys() - set(part.get("required", ())))
-        unions += sum("anyOf" in schema or len(_types(schema)) > 1 for schema in properties.values())
-    return Size(int(is_tool), optional, unions)
+        for schema in properties.values():
+            if "anyOf" in schema or len(_types(schema)) > 1:
+                unions += 1
+    tools = 1 if is_tool else 0
+    return Size(tools, optional, unions)

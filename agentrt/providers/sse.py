@@ -1,9 +1,13 @@
 """Server-sent events, from bytes cut anywhere. No I/O."""
 
 MAX_EVENT_BYTES = 32 * 2**20
+"""The most that is held of an event that has not ended."""
+_CR = ord("\r")
 
 
 class SSEParser:
+    """Turns the chunks of one stream into events."""
+
     def __init__(self) -> None:
         self._open_line: list[bytes] = []
         self._open_size = 0
@@ -15,27 +19,33 @@ class SSEParser:
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
         """The name and data of each event that `chunk` completes. Raises `ValueError` past the size limit."""
         if self._after_cr and chunk:
-            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+            chunk = chunk.removeprefix(b"\n")  # The second half of a CRLF.
+            self._after_cr = False
         lines = chunk.splitlines()  # On bytes this splits at CR and LF only, as the format says.
         if not lines:
             return []
         rest = None if chunk[-1] in b"\r\n" else lines.pop()
-        self._after_cr = chunk[-1] == 13
+        self._after_cr = chunk[-1] == _CR
         if lines and self._open_line:
             lines[0] = b"".join([*self._open_line, lines[0]])
-            self._open_line, self._open_size = [], 0
+            self._open_line = []
+            self._open_size = 0
         if rest is not None:
             self._open_line.append(rest)
             self._open_size += len(rest)
         events = self._events(lines)
         if self._data:
-            self._data_size = len(chunk) + (0 if events else self._data_size)
+            if events:
+                self._data_size = 0
+            self._data_size += len(chunk)
         if self._open_size > MAX_EVENT_BYTES or (self._data and self._data_size > MAX_EVENT_BYTES):
             raise ValueError(f"an event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
         return events
 
     def _events(self, lines: list[bytes]) -> list[tuple[bytes, bytes]]:
-        events, data, name = [], self._data, self._name
+        events = []
+        data = self._data
+        name = self._name
         for line in lines:
             if not line:
                 if data:
@@ -52,7 +62,7 @@ class SSEParser:
             elif line[:1] == b"{" or (name == b"bare" and line[:1] != b":"):
                 name = b"bare"  # Gemini's error, as JSON with no field name.
                 data.append(line)
-            elif line[:3] == b"\xef\xbb\xbf":
+            elif line[:3] == b"\xef\xbb\xbf":  # A byte order mark: read the line again without it.
                 self._name = name
                 events += self._events([line.lstrip(b"\xef\xbb\xbf")])
                 name = self._name

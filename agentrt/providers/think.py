@@ -1,4 +1,4 @@
-"""Open models may write their reasoning into their text, between tags, before the answer."""
+"""Open models may write their reasoning into their text, between tags, at its start."""
 
 from __future__ import annotations
 
@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 
 class Tags(NamedTuple):
+    """The pair of marks that a model writes round its reasoning."""
+
     opening: str
+    """What comes before the reasoning, such as `<think>`."""
     closing: str
+    """What comes after it."""
     is_text: bool = True
     """False for a model's control tokens, which its chat template refuses in a message."""
 
@@ -32,10 +36,14 @@ _FENCES = ("```", "~~~")
 
 
 class Split(NamedTuple):
+    """What a piece of text turned out to be. Either part may be empty."""
+
     reasoning: str = ""
-    answer: str = ""
+    """What stood between the tags."""
+    text: str = ""
+    """What belongs to the reply's own text."""
     takes_back: bool = False
-    """What was given as answer so far has turned out to be reasoning, and is in `reasoning`."""
+    """What was given as `text` so far has turned out to be reasoning, and is in `reasoning`."""
 
 
 class _State(enum.Enum):
@@ -43,11 +51,11 @@ class _State(enum.Enum):
     INSIDE = "between the tags"
     AFTER = "in the blanks after the closing tag"
     WATCHING = "there was no opening tag, and a lone closing tag may still come"
-    DONE = "everything from here on is answer"
+    DONE = "everything from here on is ordinary text"
 
 
 class ThinkSplitter:
-    """Splits text that arrives in pieces into reasoning and answer.
+    """Splits text that arrives in pieces into reasoning and ordinary text.
 
     Some chat templates write the opening tag themselves, so the reply has only the closing one. With `lone`, such a
     tag counts if it is alone on its line and outside a code fence.
@@ -55,6 +63,7 @@ class ThinkSplitter:
 
     def __init__(self, *, lone: bool) -> None:
         self.lone = lone
+        """Whether a closing tag with no opening one still counts."""
         self.tags: Tags | None = None
         """Those that the reply used."""
         self._state = _State.START
@@ -71,20 +80,22 @@ class ThinkSplitter:
 
     @property
     def done(self) -> bool:
+        """Whether all further text is ordinary text, so that it need not be fed."""
         return self._state is _State.DONE
 
     def feed(self, piece: str) -> Split:
+        """Take the next piece. An end that may be the start of a tag is held back until that is known."""
         split = self._step(piece)
         if self._state is not _State.AFTER:
             return split
         reasoning = [split.reasoning]
-        answer = ""
+        text = ""
         for _ in range(_MOST_BLOCKS):  # What follows a closing tag is read at once, and may open another.
             if self._state is _State.AFTER and self._held:
                 more = self._step("")
                 reasoning.append(more.reasoning)
-                answer = more.answer
-        return Split("".join(reasoning), answer, split.takes_back)
+                text = more.text
+        return Split("".join(reasoning), text, split.takes_back)
 
     def _step(self, piece: str) -> Split:
         text = self._held + piece
@@ -99,13 +110,14 @@ class ThinkSplitter:
 
     def flush(self) -> Split:
         """The rest, once the text has ended."""
-        state, self._state = self._state, _State.DONE
+        state = self._state
+        self._state = _State.DONE
         if state is _State.INSIDE:
             return Split(reasoning=self._held)
         if state is _State.AFTER:
-            return Split(answer=self._held)
+            return Split(text=self._held)
         if state is _State.START:
-            return Split(answer="".join(self._earlier) + self._held)
+            return Split(text="".join(self._earlier) + self._held)
         if state is _State.WATCHING and self._ends_reasoning("".join(self._line)):
             return Split("".join(self._earlier), takes_back=True)
         return Split()
@@ -115,14 +127,15 @@ class ThinkSplitter:
         self._earlier.append(text[: len(text) - len(start)])
         if self.tags is not None:  # More reasoning may follow, in the same tags.
             return self._again(start, self.tags)
-        for tags in _TAGS if not start or start[0] in _FIRST_CHARACTERS else ():
-            if start.startswith(tags.opening):
-                self.tags = tags
-                self._state = _State.INSIDE
-                return self._inside(start.removeprefix(tags.opening))
-            if tags.opening.startswith(start):
-                self._held = start
-                return Split()
+        if not start or start[0] in _FIRST_CHARACTERS:
+            for tags in _TAGS:
+                if start.startswith(tags.opening):
+                    self.tags = tags
+                    self._state = _State.INSIDE
+                    return self._inside(start.removeprefix(tags.opening))
+                if tags.opening.startswith(start):
+                    self._held = start
+                    return Split()
         text = "".join(self._earlier) + start
         self._earlier = []
         self._state = _State.WATCHING
@@ -150,10 +163,11 @@ class ThinkSplitter:
             self._held = text
             return Split()
         self._state = _State.DONE
-        return Split(answer=text)
+        return Split(text=text)
 
     def _watch(self, text: str) -> Split:
-        *ended, last = text.split("\n") if self.lone else [text]
+        lines = text.split("\n") if self.lone else [text]
+        *ended, last = lines
         for number, end in enumerate(ended):
             line = "".join(self._line) + end
             self._line = []
@@ -166,7 +180,7 @@ class ThinkSplitter:
         self._line.append(last)
         if not self.lone:
             self._state = _State.DONE
-        return Split(answer=text)
+        return Split(text=text)
 
     def _ends_reasoning(self, line: str) -> bool:
         """Take one complete line, and say whether it is a lone closing tag."""
@@ -179,7 +193,7 @@ class ThinkSplitter:
             self._fence = None if fence in line[len(fence) :] else fence
         elif line in _BY_CLOSING and self.lone:
             earlier = "".join(self._earlier)
-            if _BY_CLOSING[line].opening not in earlier:  # Otherwise it closes a pair that the answer shows.
+            if _BY_CLOSING[line].opening not in earlier:  # Otherwise it closes a pair that the text quotes.
                 self.tags = _BY_CLOSING[line]
                 return True
             self.lone = False

@@ -18,7 +18,10 @@ _LONGEST_HEADER = 2**16  # Gateways send cookies and policies that pass aiohttp'
 
 
 class Transport(AiohttpTransport):
+    """An httpx transport with no limit on connections, which keeps no cookies."""
+
     def get_client(self) -> aiohttp.ClientSession:
+        """Build the aiohttp session. The base class calls this when it first needs one."""
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
         return aiohttp.ClientSession(
             connector=connector,
@@ -30,7 +33,10 @@ class Transport(AiohttpTransport):
 
 
 class _Response(aiohttp.ClientResponse):
+    """aiohttp calls `start` once a request has a connection, which is the moment from which it counts as sent."""
+
     def start(self, connection: Connection) -> Coroutine[Any, Any, Any]:
+        """Mark the attempt as sent, and make sure that closing the connection cannot hang."""
         if (sink := current_sink.get()) is not None and self.method != "CONNECT":  # That one only opens a tunnel.
             sink.sent = True
         connection.add_callback(partial(_drop_unsent, connection.transport))

@@ -11,7 +11,11 @@ class Watchdog:
     """Raises `TimeoutError` out of its block when the time allowed has passed."""
 
     def __init__(self, seconds: float, later_s: float) -> None:
-        """`later_s` is what `allow` will usually be given. The timer starts no later, so it need not move."""
+        """Allow `seconds` at first.
+
+        `later_s` is what `allow` will usually be given. The timer first fires no later than that, so such a call of
+        `allow` does not have to set it again.
+        """
         self._loop = asyncio.get_running_loop()
         self._timeout = asyncio.timeout(None)
         self._deadline = self._loop.time() + seconds
@@ -22,8 +26,9 @@ class Watchdog:
         """Set it to stop the count until the next `allow`."""
 
     def allow(self, seconds: float) -> None:
-        """Count from now."""
-        self._deadline, self.paused = self._loop.time() + seconds, False
+        """Allow `seconds` from now, in place of what was left, and end any pause."""
+        self._deadline = self._loop.time() + seconds
+        self.paused = False
         if self._deadline < self._fires_at:
             self._arm(self._deadline)
 
@@ -43,6 +48,7 @@ class Watchdog:
             self._timeout.reschedule(self._loop.time())
 
     def expired(self) -> bool:
+        """Whether the time ran out, as opposed to a `TimeoutError` from elsewhere."""
         return self._timeout.expired()
 
     async def __aenter__(self) -> Self:

@@ -24,6 +24,7 @@ SPENT_QUOTA = _any_of(
     r"budget has been exceeded|budget_exceeded|ExceededBudget|out of credits",
     r"free-models-per-day|too many tokens per day|account.{0,60}is suspended|余额不足",
 )
+"""The account has run out of credit or quota, so a retry will not help."""
 
 OVERFLOW = _any_of(
     # OpenAI, and the many servers that copy it
@@ -46,6 +47,7 @@ OVERFLOW = _any_of(
     r"input token count is \d+ but|input length \d+ exceeds|exceed max message tokens",
     r"prompt token count of \d+ exceeds|request body too large",
 )
+"""The prompt is too long for the model."""
 
 THROTTLED = r"please wait|throttl|per minute|rate.limit"
 """An error that says this is about a rate, even if it speaks of too many tokens."""
@@ -60,12 +62,14 @@ BAD_MEDIA = _any_of(
     r"unknown variant .image_url|messages\[\d+\]\.content must be a string",
     r"(error|timeout) while downloading|cannot fetch content from|audio input is not supported|not a multimodal model",
 )
+"""The host cannot take an image or a file in the prompt."""
 
 BANNED_CONTENT = _any_of(
     r"content.(filter|policy|management|moderation|exists risk)|prompt was flagged|usage polic(y|ies)",
     r"ResponsibleAIPolicyViolation",
     r"data_inspection_failed|inappropriate content|input was flagged|unsafe or sensitive content|considered high risk",
 )
+"""The host's moderation refused the prompt."""
 
 SET_UP = r"schema|tools(\[|\.\d)|function.?declarations|response_format|api.?key"
 """An error that says this is about the request's tools or key, even if a tool's name has `image` or `file` in it."""
@@ -75,3 +79,4 @@ BAD_CALL = _any_of(
     r"error parsing tool call|failed to parse input at pos",  # Ollama and llama.cpp
     r"invalid sequence as part of ToolUse|failed to generate tool.call",  # Bedrock and Cerebras
 )
+"""The model wrote a call that the host could not parse."""

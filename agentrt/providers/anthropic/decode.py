@@ -1,4 +1,4 @@
-"""A Messages reply, streamed or whole. Blocks are known by their index, since some servers overlap them."""
+"""A Messages reply, streamed or unstreamed. Blocks are known by their index, since some servers overlap them."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from agentrt.providers.history import Json
 
 
 class AnthropicDecoder(Decoder):
+    """Reads Anthropic's content blocks. Any but text and `tool_use` is kept opaque, to be sent back."""
+
     def setup(self) -> None:
         self._open: dict[Any, Part] = {}
         self._growing: dict[Any, dict[str, list[str]]] = {}
         """The pieces of each opaque block's text fields."""
 
-    def read_whole(self, body: Json) -> None:
+    def read_unstreamed(self, body: Json) -> None:
         if body.get("error"):
             raise ReportedError(body)
         if "content" not in body:
@@ -96,7 +98,8 @@ class AnthropicDecoder(Decoder):
                 self.reasoning(text_of(delta["thinking"]))
             for key, value in delta.items():
                 if key != "type" and isinstance(value, str):
-                    self.content_size += 0 if key == "thinking" else len(value)
+                    if key != "thinking":  # `reasoning` has counted that.
+                        self.content_size += len(value)
                     self._growing.setdefault(index, {}).setdefault(key, []).append(value)
 
     def _close(self, index: Any) -> Part | None:
@@ -114,13 +117,16 @@ class AnthropicDecoder(Decoder):
             self._close(index)
         if self.finish in ("length", "content_filter", "other") and not self.paused:
             # Hosts refuse what a cut leaves unfinished: thinking with no signature, a server's call with no result.
-            answered = {part.data.get("tool_use_id") for part in self.parts}
+            with_result = {part.data.get("tool_use_id") for part in self.parts}
             for part in self.parts:
                 kind = str(part.data.get("type"))
                 unsigned = kind == "thinking" and not part.data.get("signature")
-                if unsigned or (kind.endswith("tool_use") and part.data.get("id") not in answered):
+                lacks_result = kind.endswith("tool_use") and part.data.get("id") not in with_result
+                if unsigned or lacks_result:
                     part.data = {}
 
     def usage_from(self, usage: Json) -> Usage:
-        cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-        return Usage(count(usage, "input_tokens") + cached + written, cached, written, count(usage, "output_tokens"))
+        cached = count(usage, "cache_read_input_tokens")
+        written = count(usage, "cache_creation_input_tokens")
+        prompt = count(usage, "input_tokens") + cached + written
+        return Usage(prompt, cached, written, count(usage, "output_tokens"))

@@ -20,10 +20,16 @@ _TURNS = history.Turns(b"content", "assistant", {"type": "text", "text": history
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
+    """The body of a Messages request. Raises `ModelError` for media that the model cannot take."""
     profile = target.profile
     reasoning = reasoning_for(request, profile)
-    max_tokens = target.cap(request.max_tokens or (THINKING_REPLY_TOKENS if reasoning.happens else PLAIN_REPLY_TOKENS))
-    settings: Json = {"anthropic_version": profile.vertex_version} if profile.vertex_version else {"model": target.name}
+    usual_cap = THINKING_REPLY_TOKENS if reasoning.happens else PLAIN_REPLY_TOKENS
+    max_tokens = target.cap(request.max_tokens or usual_cap)
+    settings: Json = {}
+    if profile.vertex_version:
+        settings["anthropic_version"] = profile.vertex_version
+    else:
+        settings["model"] = target.name
     settings["max_tokens"] = max_tokens
     settings["stream"] = streamed
     if (temperature := temperature_for(reasoning, profile, target.temperature)) is not None:
@@ -43,7 +49,8 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
         tools = declared_tools(request, profile, _tool).json
         arrays["tools"] = [tools[:-1], _MARK] if marks else [tools]
         if request.tool_choice != "auto":
-            settings["tool_choice"] = {"type": "none" if request.tool_choice == "none" else "any"}
+            choice = "none" if request.tool_choice == "none" else "any"
+            settings["tool_choice"] = {"type": choice}
     if profile.stale_thinking == "dropped" and "block_binding" not in (thinking or ()):
         target = target.without_reasoning  # Only adaptive thinking can ask the host to drop what is stale.
     messages, forms = history.rendered(request.messages, target, _message)
@@ -75,7 +82,9 @@ def _thinking(request: Request, target: Target, reasoning: Reasoning, max_tokens
     if reasoning.happens and profile.stale_thinking == "dropped":
         # Claude binds each thinking block to the prompt before it. Without this, any change there is a 400 for ever.
         thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
-    return {"type": "adaptive", **thinking} if thinking or reasoning.thinking else None
+    if thinking or reasoning.thinking:
+        return {"type": "adaptive", **thinking}
+    return None
 
 
 def _loop_began_with_thinking(request: Request, target: Target) -> bool:
@@ -100,7 +109,10 @@ def _is_thinking(block: Json) -> bool:
 
 
 def _tool(named: Json, schema: Schema, strict: bool) -> Json:
-    return {**named, "input_schema": schema, **({"strict": True} if strict else {})}
+    declaration = {**named, "input_schema": schema}
+    if strict:
+        declaration["strict"] = True
+    return declaration
 
 
 def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
@@ -108,12 +120,15 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
         return _reply(message, target)
     if not isinstance(message, ToolResult):
         return _parts(message.parts(), target)
-    result = {
-        "type": "tool_result",
-        "tool_use_id": history.legal_id(message.call_id, reply, target),
-        "content": _parts(message.parts(), target) if message.media else history.result_text(message),
-    }
-    return [{**result, "is_error": True} if message.is_error else result]
+    call_id = history.legal_id(message.call_id, reply, target)
+    result: Json = {"type": "tool_result", "tool_use_id": call_id}
+    if message.media:
+        result["content"] = _parts(message.parts(), target)
+    else:
+        result["content"] = history.result_text(message)
+    if message.is_error:
+        result["is_error"] = True
+    return [result]
 
 
 def _parts(parts: tuple[str | Media, ...], target: Target) -> list[Json]:
@@ -128,7 +143,8 @@ def _part(part: str | Media, target: Target) -> Json:
     source: Json = {"type": "url", "url": part.url}
     if part.url is None:
         source = {"type": "base64", "media_type": part.media_type, "data": media.encoded(part)}
-    return {"type": "image" if isinstance(part, Image) else "document", "source": source}
+    kind = "image" if isinstance(part, Image) else "document"
+    return {"type": kind, "source": source}
 
 
 def _reply(reply: Response, target: Target) -> list[Json]:
@@ -138,7 +154,8 @@ def _reply(reply: Response, target: Target) -> list[Json]:
             if target.profile.takes_reasoning_back or not _is_thinking(extra):
                 blocks.append(extra)
         elif isinstance(piece, ToolCall):
-            call_id, name = history.legal_id(piece.id, reply, target), legal_name(piece.name)
+            call_id = history.legal_id(piece.id, reply, target)
+            name = legal_name(piece.name)
             blocks.append({**extra, "type": "tool_use", "id": call_id, "name": name, "input": piece.arguments})
         elif piece.strip():  # A blank text block is refused.
             blocks.append({**extra, "type": "text", "text": piece})

@@ -1,4 +1,4 @@
-"""A Chat Completions reply, streamed or whole."""
+"""A Chat Completions reply, streamed or unstreamed."""
 
 from __future__ import annotations
 
@@ -20,35 +20,37 @@ _GROWING = ("text", "summary", "signature")
 
 
 class ChatDecoder(Decoder):
+    """Reads the first choice of a reply, in any of the variants that hosts and gateways send."""
+
     def setup(self) -> None:
         self._extra: Json = {}
         """Fields of the message that go back under the names they came in."""
         self._reasoning_field: str | None = None
         self._details: list[Json] = []
-        self._is_whole = False
+        self._is_unstreamed = False
         self._indexes: dict[Part, Any] = {}
         self._by_id: dict[str, Part] = {}
         self._by_index: dict[Any, Part] = {}
 
-    def read_whole(self, body: Json) -> None:
+    def read_unstreamed(self, body: Json) -> None:
         if not body.get("choices"):
             if body.get("error") or "message" in body:
                 raise ReportedError(body)
             raise ValueError("it has no choices; check base_url and the model's class")
-        choice, self._is_whole = body["choices"][0], True
+        choice = body["choices"][0]
+        self._is_unstreamed = True
         self._read_envelope(body)
         message = choice["message"] if not choice.get("error") else {}
         self._read_delta({**message, "tool_calls": None})
-        for call in message.get("tool_calls") or ():  # Whole calls are never joined, whatever their ids.
+        for call in message.get("tool_calls") or ():  # Unstreamed calls are never joined, whatever their ids.
             self._grow_call(self._start_call(call), call)
         self._read_finish(choice)
 
     def read_event(self, event: Json) -> None:
         if self.reply_id is None or event.get("usage") or "error" in event or "x_groq" in event:
             self._read_envelope(event)
-        if not (choices := event.get("choices")) and (
-            event.get("object") == "error" or isinstance(event.get("message"), str)
-        ):
+        choices = event.get("choices")
+        if not choices and (event.get("object") == "error" or isinstance(event.get("message"), str)):
             raise ReportedError(event)
         for choice in choices or ():
             if choice.get("index"):
@@ -71,19 +73,25 @@ class ChatDecoder(Decoder):
         groq = body.get("x_groq") or {}
         self.read_usage(body.get("usage") or groq.get("usage"))
         self.service_tier = body.get("service_tier") or self.service_tier
-        if body.get("error") or groq.get("error"):
-            raise ReportedError(body if body.get("error") else groq)
+        if body.get("error"):
+            raise ReportedError(body)
+        if groq.get("error"):
+            raise ReportedError(groq)
 
     def usage_from(self, usage: Json) -> Usage:
         prompt = count(usage, "prompt_tokens")
         counted = openai_usage(usage, prompt, usage.get("prompt_tokens_details"), count(usage, "completion_tokens"))
-        # Gemini's endpoint leaves thinking out of `completion_tokens`.
-        rest = count(usage, "total_tokens") - counted.input_tokens if prompt else 0
-        return counted if rest <= counted.output_tokens else evolve(counted, output_tokens=rest)
+        if prompt:
+            # Gemini's endpoint leaves thinking out of `completion_tokens`.
+            rest = count(usage, "total_tokens") - counted.input_tokens
+            if rest > counted.output_tokens:
+                return evolve(counted, output_tokens=rest)
+        return counted
 
     def _read_finish(self, choice: Json) -> None:
-        if "MALFORMED" in str(native := choice.get("native_finish_reason")):  # OpenRouter's own reason hides it.
-            finish_of(native)
+        native = choice.get("native_finish_reason")
+        if "MALFORMED" in str(native):
+            finish_of(native)  # It raises for a malformed call, which OpenRouter's own `finish_reason` does not show.
         if choice.get("error"):
             raise ReportedError(choice["error"])
         if reason := choice.get("finish_reason"):
@@ -129,7 +137,9 @@ class ChatDecoder(Decoder):
                 self.text(text_of(part.get("text")))
             elif part.get("type") in ("thinking", "reasoning"):
                 inner = part.get("thinking") or part.get("summary") or ()
-                for piece in [{"text": inner}] if isinstance(inner, str) else inner:
+                if isinstance(inner, str):
+                    inner = [{"text": inner}]
+                for piece in inner:
                     self.reasoning(text_of(piece.get("text")))
                 kept = self._extra.setdefault("thinking_parts", [])
                 if kept and isinstance(kept[-1].get("thinking"), list) and isinstance(part.get("thinking"), list):
@@ -138,15 +148,16 @@ class ChatDecoder(Decoder):
                     kept.append(part)
 
     def _merge_detail(self, detail: Json) -> None:
-        """Streamed fragments of one detail share its type and index. Encrypted ones come whole."""
+        """Streamed fragments of one detail share its type and index. An encrypted one comes in one piece."""
         self.content_size += 1 + sum(len(value) for value in detail.values() if isinstance(value, str))
         last = self._details[-1] if self._details else {}
-        same = all(last.get(key) == detail.get(key) for key in ("type", "index")) and not self._is_whole
-        same = (
-            same and detail.get("id") in (None, last.get("id")) and not (last.get("signature") and detail.get("text"))
-        )
-        if not last or not same or detail.get("data"):
-            self._details.append(last := {})
+        is_same_kind = last.get("type") == detail.get("type") and last.get("index") == detail.get("index")
+        is_same_id = detail.get("id") in (None, last.get("id"))
+        follows_signature = last.get("signature") and detail.get("text")
+        is_fragment = not self._is_unstreamed and not detail.get("data")
+        if not (last and is_fragment and is_same_kind and is_same_id) or follows_signature:
+            last = {}
+            self._details.append(last)
         for key, value in detail.items():
             if key in _GROWING and isinstance(value, str):
                 if value or key != "signature":
@@ -156,9 +167,12 @@ class ChatDecoder(Decoder):
 
     def _find_call(self, call: Json) -> Part:
         """A known id continues its call, and a new one starts a call. Without an id, the index decides."""
-        call_id, index, function = call.get("id"), call.get("index"), call.get("function") or {}
-        at_index = self._by_index.get(index)
-        part = at_index if not call_id or (at_index and at_index.call_id == call_id) else self._by_id.get(call_id)
+        call_id = call.get("id")
+        index = call.get("index")
+        function = call.get("function") or {}
+        part = self._by_index.get(index)
+        if call_id and (part is None or part.call_id != call_id):
+            part = self._by_id.get(call_id)
         if part is None and index is None and not call_id:
             part = next(reversed(self._indexes), None)
         # Hosts that repeat or omit ids show a new call by naming a function where the last call is over.
@@ -171,11 +185,17 @@ class ChatDecoder(Decoder):
         return part
 
     def _begins_anew(self, part: Part, index: Any, function: Json) -> bool:
+        """Whether a delta that names a function starts another call, and does not continue `part`.
+
+        It does if its index or name differs, or if it opens an object when `part` has a complete one already.
+        """
         if index not in (None, self._indexes[part]) or self.real_name(function["name"]) != part.name:
             return True
         arguments = function.get("arguments")
         opens = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.lstrip()[:1] == "{")
-        last = next((piece for piece in reversed(part.pieces) if piece.strip()), "") if opens else ""
+        if not opens:
+            return False
+        last = next((piece for piece in reversed(part.pieces) if piece.strip()), "")
         return last.rstrip()[-1:] == "}" and ToolCall.parse("", "", "".join(part.pieces)).malformed is None
 
     def _start_call(self, call: Json) -> Part:
@@ -196,10 +216,12 @@ class ChatDecoder(Decoder):
         for part, index in self._indexes.items():
             if not part.call_id or part.kind != "call":
                 continue
-            earlier = latest.get(key := (part.call_id, part.name, index))
+            key = (part.call_id, part.name, index)
+            earlier = latest.get(key)
             latest[key] = part
             if earlier is not None:
-                first, second = (ToolCall.parse("", "", "".join(each.pieces)) for each in (earlier, part))
+                first = ToolCall.parse("", "", "".join(earlier.pieces))
+                second = ToolCall.parse("", "", "".join(part.pieces))
                 if first.arguments in ({}, second.arguments):
                     self.drop(earlier)
                 elif not second.arguments and second.malformed is None:
@@ -216,13 +238,11 @@ class ChatDecoder(Decoder):
             else:
                 self._extra["reasoning_content"] = inline
         if self._details:
-            self._extra["reasoning_details"] = [
-                {
-                    key: "".join(value) if key in _GROWING and isinstance(value, list) else value
-                    for key, value in d.items()
-                }
-                for d in self._details
-            ]
+            for detail in self._details:
+                for key in _GROWING:
+                    if isinstance(detail.get(key), list):
+                        detail[key] = "".join(detail[key])
+            self._extra["reasoning_details"] = self._details
         elif self._reasoning_field:
             self._extra[self._reasoning_field] = "".join(self._reasoning)
         if self._extra:

@@ -22,6 +22,7 @@ _FILLER = b',{"role":"assistant","content":"OK."}'
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
+    """The body of a Chat Completions request. Raises `ModelError` for media that the model cannot take."""
     profile = target.profile
     reasoning = reasoning_for(request, profile)
     settings: Json = {"model": target.name, "stream": streamed, **_reasoning(reasoning, profile)}
@@ -33,9 +34,10 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
         settings["temperature"] = temperature
     if request.response_format is not None:
         schema = openai_format(request.response_format, profile)
-        settings["response_format"] = (
-            {"type": "json_schema", "json_schema": schema} if schema else {"type": "json_object"}
-        )
+        if schema:
+            settings["response_format"] = {"type": "json_schema", "json_schema": schema}
+        else:
+            settings["response_format"] = {"type": "json_object"}
     arrays = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]
@@ -51,13 +53,16 @@ def _reasoning(reasoning: Reasoning, profile: Profile) -> Json:
     if thinking is None and effort is None:
         return {}
     if profile.reasoning_field == "openrouter":
-        return {"reasoning": {"effort": effort} if effort else {"enabled": thinking}}
+        if effort:
+            return {"reasoning": {"effort": effort}}
+        return {"reasoning": {"enabled": thinking}}
     if profile.reasoning_field == "effort":
         level = level_for(reasoning, profile)
         return {"reasoning_effort": level} if level else {}
     fields: Json = {"reasoning_effort": effort} if effort else {}
     if thinking is not None and profile.reasoning_field == "thinking":
-        fields["thinking"] = {"type": "enabled" if thinking else "disabled"}
+        mode = "enabled" if thinking else "disabled"
+        fields["thinking"] = {"type": mode}
     elif thinking is not None:
         fields["chat_template_kwargs"] = {"enable_thinking": thinking}
     return fields
@@ -79,23 +84,29 @@ def _messages(request: Request, target: Target) -> Body:
 
 
 def _marked(form: bytes) -> bytes:
+    """A rendered message, with a cache mark on its last part."""
     message = loads(form[1:])
-    content = message["content"]
-    message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if isinstance(message["content"], str):
+        message["content"] = [{"type": "text", "text": message["content"]}]
     message["content"][-1] |= CACHE_MARK
     return b"," + dumps(message)
 
 
 def _tool(named: Json, schema: Schema, strict: bool) -> Json:
-    return {"type": "function", "function": {**named, "parameters": schema, **({"strict": True} if strict else {})}}
+    function = {**named, "parameters": schema}
+    if strict:
+        function["strict"] = True
+    return {"type": "function", "function": function}
 
 
 def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
     if isinstance(message, Response):
         return [_reply(message, target)]
     if not isinstance(message, ToolResult):
-        content = [_part(part, target) for part in message.parts()] if message.media else message.text
-        return [{"role": "user", "content": content}]
+        if not message.media:
+            return [{"role": "user", "content": message.text}]
+        parts = [_part(part, target) for part in message.parts()]
+        return [{"role": "user", "content": parts}]
     call_id = history.legal_id(message.call_id, reply, target)
     return [{"role": "tool", "tool_call_id": call_id, "content": history.result_text(message)}]
 
@@ -116,10 +127,13 @@ def _part(part: str | Media, target: Target) -> Json:
 
 
 def _reply(reply: Response, target: Target) -> Json:
-    message: dict[str, Any] = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
+    message: dict[str, Any] = {"role": "assistant", "content": reply.text}
+    if reply.tool_calls and not reply.text:
+        message["content"] = None
     for extra, piece in history.blocks(reply, target):
         if piece is None:
-            message |= extra if target.profile.takes_reasoning_back else {}
+            if target.profile.takes_reasoning_back:
+                message |= extra
         elif isinstance(piece, ToolCall):
             function = {"name": legal_name(piece.name), "arguments": dumps(piece.arguments).decode()}
             call = {"id": history.legal_id(piece.id, reply, target), "type": "function", "function": function, **extra}
@@ -129,5 +143,7 @@ def _reply(reply: Response, target: Target) -> Json:
     if inline := message.pop(INLINE_REASONING, None):
         message["content"] = inline + reply.text
     if thinking := message.pop("thinking_parts", None):
-        message["content"] = [*thinking, *([{"type": "text", "text": reply.text}] if reply.text else ())]
+        message["content"] = list(thinking)
+        if reply.text:
+            message["content"].append({"type": "text", "text": reply.text})
     return message

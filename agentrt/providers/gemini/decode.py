@@ -11,11 +11,13 @@ from agentrt.providers.history import Json
 
 
 class GeminiDecoder(Decoder):
+    """Reads the first candidate of a reply, and keeps each thought signature with the part that it came on."""
+
     def setup(self) -> None:
         self._text_part: Part | None = None
         """The block that plain text goes on joining."""
 
-    def read_whole(self, body: Json) -> None:
+    def read_unstreamed(self, body: Json) -> None:
         if not body.keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
             raise ValueError("it has no candidates; check base_url and the model's class")
         self.read_event(body)
@@ -23,7 +25,7 @@ class GeminiDecoder(Decoder):
     def read_event(self, event: Json) -> None:
         usage = event.get("usageMetadata")
         if count(usage, "promptTokenCount") and 0 not in event["usageMetadata"].values():
-            self.raw_usage = usage  # Every chunk may have one, and a complete one stands alone.
+            self.raw_usage = usage  # Any chunk may have counts. A complete set replaces the last, with no merging.
         else:
             self.read_usage(usage)
         self.reply_id = event.get("responseId")
@@ -55,13 +57,16 @@ class GeminiDecoder(Decoder):
         extra = {key: value for key, value in part.items() if key not in ("text", "functionCall") and value}
         if call := part.get("functionCall"):
             self._text_part = None
-            extra |= {"functionCall": {"id": call["id"]}} if call.get("id") else {}
-            self.arguments(self.open_call(call.get("id"), call.get("name"), extra), call.get("args") or {})
+            if call.get("id"):
+                extra["functionCall"] = {"id": call["id"]}
+            opened = self.open_call(call.get("id"), call.get("name"), extra)
+            self.arguments(opened, call.get("args") or {})
         elif "text" in part and not part.get("thought"):
             # A signature belongs to the text before it, and ends that block.
             block = self._text_part or self.open_text({})
             block.data |= extra
-            self.content_size += len(str(extra)) if extra else 0
+            if extra:
+                self.content_size += len(str(extra))
             self.text(text_of(part["text"]))
             self._text_part = None if extra else block
         else:

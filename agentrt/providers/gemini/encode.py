@@ -25,6 +25,7 @@ _TURNS = history.Turns(b"parts", "model", {"text": history.OPENING}, results_apa
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
+    """The body of a Gemini request. `streamed` changes only the URL, so it is not used here."""
     profile = target.profile
     config: Json = {}
     if request.max_tokens is not None:
@@ -47,18 +48,21 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
         if request.tool_choice != "auto" or tools.all_strict:  # Gemini's strict mode is for all tools or none.
             settings["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[request.tool_choice]}}
     messages: Sequence[Message] = request.messages
-    # A paused turn goes on with the first request again, and the newest token.
+    # To continue a paused turn, Gemini wants the request that began it, with the newest continuation token.
     while messages and (token := _continuation(messages[-1], target)):
         settings.setdefault("continuationToken", token)
         messages = messages[:-1]
-    arrays["contents"] = _TURNS.join(*history.rendered(messages, target, _message, text_results=True))
+    messages, forms = history.rendered(messages, target, _message, text_results=True)
+    arrays["contents"] = _TURNS.join(messages, forms)
     return json_object(settings, target.extra_body, arrays)
 
 
 def _thinking(reasoning: Reasoning, profile: Profile) -> Json:
     if reasoning.thinking is False:
         return {"thinkingBudget": 0}
-    config: Json = {"includeThoughts": True} if reasoning.thinking and profile.summarises_reasoning else {}
+    config: Json = {}
+    if reasoning.thinking and profile.summarises_reasoning:
+        config["includeThoughts"] = True
     if reasoning.effort is None:
         if not reasoning.thinking or profile.thinks != "on_request":
             return config
@@ -71,10 +75,11 @@ def _thinking(reasoning: Reasoning, profile: Profile) -> Json:
 def _continuation(message: Message, target: Target) -> str | None:
     if not (isinstance(message, Response) and message.paused):
         return None
-    return next(
-        (extra["continuationToken"] for extra, _ in history.blocks(message, target) if "continuationToken" in extra),
-        None,
-    )
+    for extra, _ in history.blocks(message, target):
+        if "continuationToken" in extra:
+            token: str = extra["continuationToken"]
+            return token
+    return None
 
 
 def _tool(named: Json, schema: Schema, strict: bool) -> Json:
@@ -86,7 +91,8 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
         return _reply(message, target)
     if not isinstance(message, ToolResult):
         return [_part(part) for part in message.parts() if part] or [_part(history.NO_OUTPUT)]
-    response = {"error" if message.is_error else "output": history.result_text(message)}
+    field = "error" if message.is_error else "output"
+    response = {field: history.result_text(message)}
     result: Json = {"name": legal_name(message.name), "response": response}
     if reply is not None and _has_ids(reply, target):
         result["id"] = message.call_id
@@ -117,22 +123,29 @@ def _type_by_url(part: Media, url: str) -> str:
 
 def _reply(reply: Response, target: Target) -> list[Json]:
     parts: list[Json] = []
-    kept, has_ids = history.echoed(reply, target), _has_ids(reply, target)
-    # A call of the final-answer tool goes back as text, and takes the turn's signature with it.
-    unsigned = not history.is_own(reply, target) or any(b.kind == "text" and "functionCall" in b.data for b in kept)
+    kept = history.echoed(reply, target)
+    has_ids = _has_ids(reply, target)
     keeps_signatures = target.profile.takes_reasoning_back
-    unsigned = unsigned or not keeps_signatures
+    unsigned = not keeps_signatures or not history.is_own(reply, target)
+    # A call of the final-answer tool goes back as text, and takes the turn's signature with it.
+    if any(block.kind == "text" and "functionCall" in block.data for block in kept):
+        unsigned = True
     for extra, piece in history.blocks(reply, target):
         if not keeps_signatures:
             extra = {key: value for key, value in extra.items() if key != "thoughtSignature"}
         if isinstance(piece, ToolCall):
             call = {"name": legal_name(piece.name), "args": piece.arguments}
-            parts.append({**extra, "functionCall": {**call, "id": piece.id} if has_ids else call})
+            if has_ids:
+                call["id"] = piece.id
+            parts.append({**extra, "functionCall": call})
             if unsigned:  # Only the first call of a turn carries a signature.
-                parts[-1]["thoughtSignature"], unsigned = _NO_SIGNATURE, False
+                parts[-1]["thoughtSignature"] = _NO_SIGNATURE
+                unsigned = False
         elif piece is None:
             if extra and "continuationToken" not in extra:
                 parts.append(extra)
         elif piece or extra:
-            parts.append({**{key: value for key, value in extra.items() if key != "functionCall"}, "text": piece})
+            part = {key: value for key, value in extra.items() if key != "functionCall"}
+            part["text"] = piece
+            parts.append(part)
     return parts

@@ -1,4 +1,4 @@
-"""A Responses reply, streamed or whole. An item's own fields are taken from its `done` event.
+"""A Responses reply, streamed or unstreamed. An item's own fields are taken from its `done` event.
 
 A message in the `commentary` phase is never the answer. Before a call it is the reply's text, as narration is in the
 other dialects. In a reply with no call it is reasoning. So it is held back until that is known.
@@ -20,6 +20,8 @@ _CALL_FIELDS = ("type", "call_id", "name", "arguments")
 
 
 class ResponsesDecoder(Decoder):
+    """Reads a reply's output items. Each is known by its index or, where a server sends none, by its id."""
+
     def setup(self) -> None:
         self._open: dict[Any, Part] = {}
         self._streamed: set[Any] = set()
@@ -31,7 +33,7 @@ class ResponsesDecoder(Decoder):
         """The messages that are held back, and their text so far."""
         self._has_answer = False
 
-    def read_whole(self, body: Json) -> None:
+    def read_unstreamed(self, body: Json) -> None:
         if "output" not in body and not body.get("error"):
             raise ValueError("it has no output; check base_url and the model's class")
         self._read_response(body)
@@ -40,7 +42,8 @@ class ResponsesDecoder(Decoder):
         kind = event.get("type")
         if kind == "response.output_text.delta":
             if piece := text_of(event["delta"]):
-                self._streamed.add(key := _key(event))
+                key = _key(event)
+                self._streamed.add(key)
                 if self._commentary and (part := self._open.get(key)) in self._commentary:
                     self._hold(part, piece)
                 else:
@@ -74,11 +77,14 @@ class ResponsesDecoder(Decoder):
             by_place = position in self._done and self._kinds.get(position) == item.get("type")
             if not (by_place or self._done.intersection(names)):  # What the stream did not bring.
                 begun = [key for key in (*names, position) if key in self._streamed or key in self._open]
-                self._end(begun[0] if begun else position, item)
-        self.finish, self.ended = "length" if self._has_cut_item else "stop", True
+                key = begun[0] if begun else position
+                self._end(key, item)
+        self.ended = True
+        self.finish = "length" if self._has_cut_item else "stop"
         if status not in (None, "completed"):
             reason = (response.get("incomplete_details") or {}).get("reason")
-            self.finish = _INCOMPLETE.get(reason, "length" if self.calls else "other")
+            for_unknown_reason: Finish = "length" if self.calls else "other"
+            self.finish = _INCOMPLETE.get(reason, for_unknown_reason)
 
     def _begin(self, item: Json) -> Part:
         if item.get("type") == "function_call":
@@ -87,7 +93,8 @@ class ResponsesDecoder(Decoder):
         if item.get("type") != "message":
             return self.open_opaque({})
         if item.get("phase") == "commentary" and not self.calls:
-            self._commentary[part := self.open_opaque({})] = []
+            part = self.open_opaque({})
+            self._commentary[part] = []
             return part
         self._set_commentary_aside()
         return self.open_text({})
@@ -107,7 +114,8 @@ class ResponsesDecoder(Decoder):
         """It is read as reasoning, and goes back to the model as the message that it was."""
         for part, pieces in self._commentary.items():
             text = "".join(pieces)
-            self.reasoning(f"\n\n{text}" if self._reasoning else text)
+            separator = "\n\n" if self._reasoning else ""
+            self.reasoning(separator + text)
             part.data = {**part.data, "type": "message", "phase": "commentary", "content": text}
         self._commentary = {}
 
@@ -115,7 +123,8 @@ class ResponsesDecoder(Decoder):
         if item.get("phase") == "commentary" and part.kind == "text" and not self.calls:
             self._commentary[part] = [self.take_back_block(part)]  # The stream did not say so at first.
         part.data = {name: item[name] for name in ("id", "status", "phase") if item.get(name)}
-        self._has_answer |= part not in self._commentary
+        if part not in self._commentary:
+            self._has_answer = True
         for content in item.get("content") or ():
             if content.get("type") == "refusal":
                 self.refused = True
@@ -129,12 +138,15 @@ class ResponsesDecoder(Decoder):
     def _end(self, key: Any, item: Json) -> None:
         self._done |= {key, item.get("id"), item.get("call_id")} - {None}
         self._kinds[key] = item.get("type")
-        self._has_cut_item |= item.get("status") == "incomplete" and item.get("type") in ("function_call", "message")
+        if item.get("status") == "incomplete" and item.get("type") in ("function_call", "message"):
+            self._has_cut_item = True
         if key not in self._open:  # llama.cpp names a call by its `call_id` in one event and its `id` in another.
-            key = next(
-                (k for k, part in self._open.items() if part.call_id and part.call_id == item.get("call_id")), key
-            )
-        part, streamed = self._open.pop(key, None) or self._begin(item), key in self._streamed
+            for open_key, open_part in self._open.items():
+                if open_part.call_id and open_part.call_id == item.get("call_id"):
+                    key = open_key
+                    break
+        part = self._open.pop(key, None) or self._begin(item)
+        streamed = key in self._streamed
         if item.get("type") == "function_call":
             if part.kind == "call":
                 part.data = {name: value for name, value in item.items() if name not in _CALL_FIELDS and value}
@@ -154,17 +166,19 @@ class ResponsesDecoder(Decoder):
         if self._commentary and self.finish == "stop" and not (self._has_answer or self.refused):
             self.paused = True  # The model has only said what it will do, so the next request lets it go on.
         self._set_commentary_aside()
-        # With nothing stored, an item that only points at the server's copy is refused, and so is its follower's id.
+        # Nothing is stored on the server, so a reasoning item with no content of its own would be refused if it
+        # were sent back. Once it is left out, the ids of the calls and messages that followed it are refused too.
         hollow = [
             part
             for part in self.parts
             if part.data.get("type") == "reasoning"
             and not (part.data.get("encrypted_content") or part.data.get("content"))
         ]
-        for part in self.parts if hollow or self.answer is not None else ():
-            if part.kind != "opaque" or part.data.get("type") == "message":
-                part.data.pop("id", None)
-                part.data.pop("status", None)
+        if hollow or self.answer is not None:
+            for part in self.parts:
+                if part.kind != "opaque" or part.data.get("type") == "message":
+                    part.data.pop("id", None)
+                    part.data.pop("status", None)
         for part in hollow:
             part.data = {}
 

@@ -16,6 +16,7 @@ from agentrt.schema.walk import Schema
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
+    """The body of a Responses request. Raises `ModelError` for media that the model cannot take."""
     profile = target.profile
     reasoning = reasoning_for(request, profile)
     settings: Json = {"model": target.name, "store": False, "stream": streamed}
@@ -31,7 +32,10 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
         settings["include"] = ["reasoning.encrypted_content"]
     if request.response_format is not None:
         schema = openai_format(request.response_format, profile)
-        settings["text"] = {"format": {"type": "json_schema", **schema} if schema else {"type": "json_object"}}
+        if schema:
+            settings["text"] = {"format": {"type": "json_schema", **schema}}
+        else:
+            settings["text"] = {"format": {"type": "json_object"}}
     arrays = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]
@@ -51,7 +55,9 @@ def _tool(named: Json, schema: Schema, strict: bool) -> Json:
 def _message(message: Message, reply: Response | None, target: Target) -> list[Json]:
     if isinstance(message, Response):
         return _reply(message, target)
-    parts = [_part(part, target) for part in message.parts() if part] if message.media else None
+    parts = None
+    if message.media:
+        parts = [_part(part, target) for part in message.parts() if part]
     if isinstance(message, ToolResult):
         call_id = history.legal_id(message.call_id, reply, target)
         output = parts or history.result_text(message)
@@ -82,7 +88,8 @@ def _reply(reply: Response, target: Target) -> list[Json]:
         if piece is None:
             items.append(extra)
         elif isinstance(piece, ToolCall):
-            call_id, name = history.legal_id(piece.id, reply, target), legal_name(piece.name)
+            call_id = history.legal_id(piece.id, reply, target)
+            name = legal_name(piece.name)
             arguments = dumps(piece.arguments).decode()
             items.append({**extra, "type": "function_call", "call_id": call_id, "name": name, "arguments": arguments})
         elif extra.get("id"):
