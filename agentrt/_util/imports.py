@@ -11,10 +11,12 @@ _loading: dict[tuple[object, str], "asyncio.Future[ModuleType]"] = {}
 async def load(name: str) -> ModuleType:
     if name not in _loaded:
         loop = asyncio.get_running_loop()
-        if (loop, name) not in _loading:
-            _loading[loop, name] = loop.run_in_executor(None, importlib.import_module, name)
+        key = (loop, name)
+        if key not in _loading:
+            _loading[key] = loop.run_in_executor(None, importlib.import_module, name)
         try:
-            _loaded[name] = await asyncio.shield(_loading[loop, name])
+            # The shield keeps one cancelled caller from cancelling the import for the others.
+            _loaded[name] = await asyncio.shield(_loading[key])
         finally:
-            _loading.pop((loop, name), None)
+            _loading.pop(key, None)
     return _loaded[name]

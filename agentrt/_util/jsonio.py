@@ -5,6 +5,7 @@ so the standard library takes those.
 """
 
 import json
+import math
 from typing import Any
 
 import orjson
@@ -56,7 +57,9 @@ def without_fence(text: str) -> str:
     text = text.strip()
     if len(text) >= 6 and text.startswith("```") and text.endswith("```"):
         inner = text[3:-3]
-        return (inner[4:] if inner[:4].lower() == "json" else inner).strip()
+        if inner[:4].lower() == "json":
+            inner = inner[4:]
+        return inner.strip()
     return text
 
 
@@ -76,13 +79,18 @@ def _check_depth(value: object) -> None:
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return
-        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        level = []
+        for container in containers:
+            if isinstance(container, dict):
+                level.extend(container.values())
+            else:
+                level.extend(container)
     raise ValueError(_TOO_DEEP)
 
 
 def _finite(text: str) -> float:
     number = float(text)
-    if number - number != 0:
+    if not math.isfinite(number):
         raise ValueError(f"{text[:30]} is not a finite number")
     return number
 

@@ -14,7 +14,8 @@ _STANDARD = logging.getLogger("agentrt")
 
 def warn(event: str, error: BaseException | None = None, *, capture: bool = False, **fields: Any) -> None:
     """Without `capture`, an exception is logged as its class, files and lines: its text may hold a payload."""
-    if (logger := _logger()) is None:
+    logger = _logger()
+    if logger is None:
         return
     if error is not None:
         frames = traceback.walk_tb(error.__traceback__)

@@ -8,7 +8,9 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = limit // 2
-    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"
+    head = text[:half]
+    tail = text[len(text) - half :]
+    return f"{head}\n[... {len(text) - 2 * half:,} characters left out ...]\n{tail}"
 
 
 def likeness(wrong: object, name: str) -> float:

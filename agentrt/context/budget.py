@@ -17,8 +17,8 @@ from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 
 WRAP_UP_TOKENS = 1024
-_WRAP_UP_NOTE_TOKENS = 64
-_ROOM_TO_ANSWER = 1.05
+_WRAP_UP_NOTE_TOKENS = 64  # The note that tells the model to wrap up.
+_ROOM_TO_ANSWER = 1.05  # A wrap-up needs a little more than the cost of its input, to write anything.
 BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
 
 
@@ -33,11 +33,13 @@ class Unit:
 
 
 def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
-    model, tokens = claim.request.model, claim.input_tokens + more_input
+    model = claim.request.model
+    tokens = claim.input_tokens + more_input
     if model.prices is None:
         raise unpriced(model.name)
-    cases = Usage(tokens, output_tokens=output), Usage(tokens, cache_write_tokens=tokens, output_tokens=output)
-    return max(cost_of(model.prices, usage) or 0 for usage in cases)
+    uncached = cost_of(model.prices, Usage(tokens, output_tokens=output))
+    written = cost_of(model.prices, Usage(tokens, cache_write_tokens=tokens, output_tokens=output))
+    return max(uncached or 0, written or 0)
 
 
 def unpriced(name: str) -> ConfigError:
@@ -48,9 +50,11 @@ def unpriced(name: str) -> ConfigError:
 
 
 OUTPUT_TOKENS = Unit(
-    StopCause.OUTPUT_TOKEN_BUDGET, lambda _, __, output: output, lambda spend: spend.usage.output_tokens
+    StopCause.OUTPUT_TOKEN_BUDGET,
+    at_most=lambda _claim, _more_input, output: output,
+    used=lambda spend: spend.usage.output_tokens,
 )
-DOLLARS = Unit(StopCause.COST_BUDGET, _most_dollars, lambda spend: spend.cost_usd or 0)
+DOLLARS = Unit(StopCause.COST_BUDGET, at_most=_most_dollars, used=lambda spend: spend.cost_usd or 0)
 
 
 def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, owner: RunContext) -> float | None:
@@ -59,15 +63,22 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
     `owner` is the run whose wrap-up the budget provides for. Gives `None` if only others' open
     reservations are in the way. Raises a verdict if nothing fits.
     """
-    ctx, request = claim.ctx, claim.request
+    ctx = claim.ctx
+    request = claim.request
     wrap_up = ctx.transcript.run.wrap_up if request.purpose == TURN else None
-    left, wanted = total - spent, claim.max_tokens or request.model.usual_max_tokens
+    asked = claim.max_tokens or request.model.usual_max_tokens
+    wanted = asked
     if wrap_up in BUDGET_CAUSES:
-        wanted = min(wanted, WRAP_UP_TOKENS)
-    if owner.config.force_final_answer and not (ctx.run_id == owner.run_id and wrap_up is not None):
+        wanted = min(asked, WRAP_UP_TOKENS)
+
+    left = total - spent
+    is_owners_wrap_up = ctx.run_id == owner.run_id and wrap_up is not None
+    if owner.config.force_final_answer and not is_owners_wrap_up:
         left -= _kept_for_wrap_up(claim, unit, total)
+
     cap = wanted
     if unit.at_most(claim, 0, wanted) > left:
+        # The largest cap that still fits, or -1 if the input alone does not.
         cap = bisect_right(range(wanted), left, key=lambda tokens: unit.at_most(claim, 0, tokens)) - 1
         if cap < max(request.model.least_max_tokens, request.least_max_tokens):
             raise ctx.config.ending(unit.cause)
@@ -75,15 +86,18 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
     if reserved and amount + reserved > left:
         return None
     claim.implicit_cap = request.max_tokens is None
-    if cap < (claim.max_tokens or request.model.usual_max_tokens):
+    if cap < asked:
         claim.limited_by = unit.cause
     claim.max_tokens = cap
     return amount
 
 
 def _kept_for_wrap_up(claim: Claim, unit: Unit, total: float) -> float:
-    kept, transcript = min(total / 4, unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS)), claim.ctx.transcript
-    if claim.request.purpose == TURN and transcript.run.turns and (reported := transcript.reported_usage):
+    wrap_up_needs = unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS)
+    kept = min(total / 4, wrap_up_needs)
+    transcript = claim.ctx.transcript
+    reported = transcript.reported_usage
+    if claim.request.purpose == TURN and transcript.run.turns and reported:
         # If the prompt grows as it just did, the wrap-up must still be able to pay for reading it.
         growth = max(0, claim.input_tokens - reported.input_tokens) + _WRAP_UP_NOTE_TOKENS
         return max(kept, unit.at_most(claim, growth, 0) * _ROOM_TO_ANSWER)

@@ -1,4 +1,4 @@
-"""Calls that wait for a person, and the answers that they can get."""
+"""Calls that wait for a person, and the decisions that they can get."""
 
 from __future__ import annotations
 
@@ -52,7 +52,9 @@ def put_together(decision: Decision, by: str | None, detail: Any) -> Approval:
     """The approval that `taken_apart` gave these values for."""
     if decision == "approve":
         return Approve(by)
-    return Answer(detail, by) if decision == "answer" else Deny(detail, by)
+    if decision == "answer":
+        return Answer(detail, by)
+    return Deny(detail, by)
 
 
 @frozen

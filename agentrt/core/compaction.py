@@ -31,7 +31,8 @@ class Compacted:
         if self.summary is None:
             return [*messages[:cut], *kept]
         users = [position for position, message in enumerate(messages) if isinstance(message, UserMessage)]
-        pinned = [messages[position] for position in dict.fromkeys(users[:1] + users[-1:]) if position < cut]
+        first_and_newest = sorted({*users[:1], *users[-1:]})
+        pinned = [messages[position] for position in first_and_newest if position < cut]
         dates = [message for message in messages[:cut] if isinstance(message, Note) and message.source == DATE]
         return [*pinned[:1], Note(self.summary, SUMMARY), *dates[-1:], *pinned[1:], *kept]
 
@@ -39,13 +40,18 @@ class Compacted:
         limit = self.longest_result
         if limit is None or not isinstance(message, ToolResult) or result_size(message) <= limit:
             return message
-        if (room := limit - len(message.text)) < 0:
-            return evolve(message, content=clip(message.text, limit) + f"\n{_LEFT_OUT}" * len(message.media))
+        room = limit - len(message.text)
+        if room < 0:
+            markers = f"\n{_LEFT_OUT}" * len(message.media)
+            return evolve(message, content=clip(message.text, limit) + markers)
         parts = []
         for part in message.parts():
             size = 0 if isinstance(part, str) else part.estimated_tokens * BYTES_PER_TOKEN
-            parts.append(part if size <= room else _LEFT_OUT)
-            room -= size if size <= room else 0
+            if size <= room:
+                parts.append(part)
+                room -= size
+            else:
+                parts.append(_LEFT_OUT)
         return evolve(message, content=tuple(parts))
 
 
@@ -62,4 +68,5 @@ def cut_position(messages: Sequence[Message], kept_turns: int) -> int:
     if kept_turns:
         return replies[-min(kept_turns, len(replies))]
     last = messages[replies[-1]]
-    return replies[-1] + 1 + (len(last.tool_calls) if isinstance(last, Response) else 0)
+    results = len(last.tool_calls) if isinstance(last, Response) else 0
+    return replies[-1] + 1 + results

@@ -82,7 +82,8 @@ class LimitExceeded(AgentError):
 
     def __init__(self, limit: str, value: float, run_id: str | None = None) -> None:
         super().__init__(limit, value, run_id)
-        self.limit, self.value = limit, value
+        self.limit = limit
+        self.value = value
         self.run_id = run_id
         """The run whose limit it is: a sub-agent also spends its ancestors'."""
 

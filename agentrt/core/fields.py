@@ -47,29 +47,41 @@ def settable(kind: type) -> dict[str, Any]:
 def check_keys(owner: str, keys: Iterable[object], known: Collection[str], hint: str = "") -> None:
     for key in keys:
         if key not in known:
-            nearest, *others = nearest_first(key, known)
-            advice = f". It has {', '.join(known)}."
-            if likeness(key, nearest) >= _LIKELY_TYPO:
-                advice = f"; did you mean {nearest!r}?" + (f" The others are {', '.join(others)}." if others else "")
-            raise ConfigError(f"{owner} has no setting {key!r}{advice} {hint}".strip())
+            raise ConfigError(f"{owner} has no setting {key!r}{_advice(key, known)} {hint}".strip())
+
+
+def _advice(key: object, known: Collection[str]) -> str:
+    """The end of the sentence that refuses `key`: the likely spelling if there is one, and the known keys."""
+    nearest, *others = nearest_first(key, known)
+    if likeness(key, nearest) < _LIKELY_TYPO:
+        return f". It has {', '.join(known)}."
+    advice = f"; did you mean {nearest!r}?"
+    if others:
+        advice += f" The others are {', '.join(others)}."
+    return advice
 
 
 def checked(name: str, check: Check, value: Any, *, payload: bool = False) -> Any:
     try:
         return check(value)
     except ValueError as wanted:
-        items = value if isinstance(value, list | tuple) and not payload else [value]
-        shown = (
-            repr(value)[:80]
-            if all(isinstance(item, str | float | int | None) for item in items)
-            else f"a {type(value).__name__}"
-        )
-        raise ConfigError(f"{name} must be {wanted}, not {shown}") from None
+        raise ConfigError(f"{name} must be {wanted}, not {_shown(value, payload)}") from None
+
+
+def _shown(value: Any, payload: bool) -> str:
+    """A wrong value, for an error. Only scalars and lists of them are quoted, since an object may hold a secret."""
+    items: Iterable[Any] = [value]
+    if isinstance(value, list | tuple) and not payload:
+        items = value
+    if all(isinstance(item, str | float | int | None) for item in items):
+        return repr(value)[:80]
+    return f"a {type(value).__name__}"
 
 
 def setting(check: Check, default: Any = attrs.NOTHING, *, payload: bool = False) -> Any:
     """A field whose values pass `check`. One whose default is `None` also takes `None`."""
-    check = optional(check) if default is None else check
+    if default is None:
+        check = optional(check)
 
     def convert(value: Any, owner: Any, field: Any) -> Any:
         return checked(f"{type(owner).__name__}.{field.name}", check, value, payload=payload)
@@ -108,9 +120,13 @@ def integer(minimum: int) -> Check:
 
 
 def number(minimum: float, *, above: bool = False) -> Check:
+    wanted = f"a number above {minimum}" if above else f"a number, {minimum} or more"
+
     def check(value: Any) -> Any:
-        if type(value) not in (int, float) or not minimum <= value < 1e300 or (above and value == minimum):
-            raise ValueError(f"a number above {minimum}" if above else f"a number, {minimum} or more")
+        if type(value) not in (int, float) or not minimum <= value < 1e300:
+            raise ValueError(wanted)
+        if above and value == minimum:
+            raise ValueError(wanted)
         return value
 
     return check

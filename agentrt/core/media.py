@@ -17,7 +17,7 @@ MAX_MEDIA_BYTES = 64 * 2**20
 _TOKENS_PER_PICTURE = 1600
 _LEAST_TOKENS_PER_PAGE = 258
 _PDF_BYTES_PER_PAGE = 64_000  # For a file whose pages cannot be counted, such as an encrypted one.
-_MOST_INFLATED = 8 * 2**20
+_MOST_INFLATED = 8 * 2**20  # The most bytes that are decompressed to count one file's pages.
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 _OBJECT_STREAM = re.compile(rb"/ObjStm.{0,300}?stream\r?\n(.*?)(?:endstream|\Z)", re.DOTALL)
 
@@ -99,13 +99,15 @@ class PDF(_Media):
 
 def _pages(pdf: bytes) -> int:
     """A page's entry stands in the file itself, or in one of its compressed streams of objects."""
-    pages, room = len(_PAGE.findall(pdf)), _MOST_INFLATED
+    pages = len(_PAGE.findall(pdf))
+    room = _MOST_INFLATED
     for stream in _OBJECT_STREAM.finditer(pdf):
         try:
             objects = zlib.decompressobj().decompress(stream[1], room)
         except zlib.error:
             return 0
-        if (room := room - len(objects)) <= 0:
+        room -= len(objects)
+        if room <= 0:
             return 0
         pages += len(_PAGE.findall(objects))
     return pages

@@ -24,9 +24,10 @@ NO_VALUE: Any = ...
 DATE = "date"
 """The `source` of a note that tells the model a new date."""
 
-_FINISHES, _OUTCOMES = get_args(Finish), get_args(Outcome)
+_FINISHES = get_args(Finish)
+_OUTCOMES = get_args(Outcome)
 _ID_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-_TO_ID_CHARACTERS = (_ID_CHARACTERS * 5)[:256]
+_TO_ID_CHARACTERS = (_ID_CHARACTERS * 5)[:256]  # A table that maps each byte to one of those characters.
 
 
 def transient(default: Any = None) -> Any:
@@ -36,7 +37,8 @@ def transient(default: Any = None) -> Any:
 
 def new_call_id(seed: bytes | None = None) -> str:
     """Nine letters and digits, which every host accepts."""
-    return (seed or os.urandom(9))[:9].translate(_TO_ID_CHARACTERS).decode()
+    source = seed or os.urandom(9)
+    return source[:9].translate(_TO_ID_CHARACTERS).decode()
 
 
 @frozen
@@ -58,11 +60,15 @@ class ToolCall:
     @classmethod
     def parse(cls, call_id: str, name: str, text: str) -> ToolCall:
         """A call from the JSON text of its arguments. A blank text means no arguments."""
+        if text.strip() in ("", "null"):
+            return cls(call_id, name, {})
         try:
-            arguments = loads_exact(text) if text.strip() not in ("", "null") else {}
+            arguments = loads_exact(text)
         except ValueError:
             arguments = None
-        return cls(call_id, name, arguments) if isinstance(arguments, dict) else cls(call_id, name, {}, text)
+        if isinstance(arguments, dict):
+            return cls(call_id, name, arguments)
+        return cls(call_id, name, {}, malformed=text)
 
 
 @frozen
@@ -118,7 +124,10 @@ class _Content(_Message):
         parts = tuple(change(part) if isinstance(part, str) else part for part in self.parts())
         if parts == self.parts():
             return self
-        return evolve(self, content=parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts)  # type: ignore[call-arg]
+        content: str | tuple[str | Media, ...] = parts
+        if len(parts) == 1 and isinstance(parts[0], str):
+            content = parts[0]
+        return evolve(self, content=content)  # type: ignore[call-arg]
 
 
 @frozen
@@ -138,7 +147,9 @@ class UserMessage(_Content):
         kept = tuple(part for part in parts if not isinstance(part, str) or part.strip())
         if not kept:
             raise ConfigError("the prompt is empty")
-        return cls(prompt if isinstance(prompt, str) else kept)
+        if isinstance(prompt, str):
+            return cls(prompt)
+        return cls(kept)
 
 
 @frozen
@@ -234,7 +245,9 @@ class Response(_Message):
         """This message with `change` applied to its text and its calls' strings; itself if nothing changes."""
         text = change(self.text)
         calls = tuple(evolve(call, arguments=_map_strings(call.arguments, change)) for call in self.tool_calls)
-        return self if (text, calls) == (self.text, self.tool_calls) else evolve(self, text=text, tool_calls=calls)
+        if text == self.text and calls == self.tool_calls:
+            return self
+        return evolve(self, text=text, tool_calls=calls)
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:

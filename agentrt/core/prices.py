@@ -26,27 +26,34 @@ class Prices(Checked):
     cache_write: float | None = setting(number(0), None)
 
     def __attrs_post_init__(self) -> None:
-        for name in ("cache_read", "cache_write"):
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, self.input)
+        if self.cache_read is None:
+            object.__setattr__(self, "cache_read", self.input)
+        if self.cache_write is None:
+            object.__setattr__(self, "cache_write", self.input)
 
     def __call__(self, usage: Usage) -> float:
-        plain = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-        cached = usage.cached_tokens * (self.cache_read or 0) + usage.cache_write_tokens * (self.cache_write or 0)
-        return (plain * self.input + cached + usage.output_tokens * self.output) / 1e6
+        uncached_tokens = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        for_reads = usage.cached_tokens * (self.cache_read or 0)
+        for_writes = usage.cache_write_tokens * (self.cache_write or 0)
+        for_cache = for_reads + for_writes
+        return (uncached_tokens * self.input + for_cache + usage.output_tokens * self.output) / 1e6
 
 
 def pricing(value: Any) -> Any:
     """The check of a model's `prices`."""
-    if not isinstance(value, Mapping) and not callable(value):
-        raise ValueError("a Prices, or a function from Usage to dollars")
-    return value if callable(value) else group(Prices)(value)
+    if callable(value):
+        return value
+    if isinstance(value, Mapping):
+        return group(Prices)(value)
+    raise ValueError("a Prices, or a function from Usage to dollars")
 
 
 def cost_of(prices: Pricing | None, usage: Usage) -> float | None:
     if prices is None:
         return None
     cost = 0.0 if usage == NO_USAGE else prices(usage)
-    if not isinstance(cost, SupportsFloat) or not 0 <= (cost := float(cost)) < math.inf:
-        raise ConfigError(f"a model's prices function gave {cost}, which is not an amount of dollars")
-    return cost
+    if isinstance(cost, SupportsFloat):
+        cost = float(cost)
+        if 0 <= cost < math.inf:
+            return cost
+    raise ConfigError(f"a model's prices function gave {cost}, which is not an amount of dollars")

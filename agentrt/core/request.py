@@ -1,4 +1,4 @@
-"""A request to a model, and the model that answers it."""
+"""A request to a model, and the model that replies to it."""
 
 from __future__ import annotations
 
@@ -164,4 +164,6 @@ class Request:
     @property
     def reasons(self) -> bool:
         """Whether the request turns reasoning on."""
-        return self.effort is not None if self.thinking is None else self.thinking
+        if self.thinking is not None:
+            return self.thinking
+        return self.effort is not None

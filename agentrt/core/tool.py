@@ -51,8 +51,9 @@ class Tool:
             instance(bool | Callable, "true, false or a function"),
             self.needs_approval,
         )
-        for name in ("sequential", "idempotent", "verifies"):
-            checked(f"tool {self.name}: {name}", flag, getattr(self, name))
+        checked(f"tool {self.name}: sequential", flag, self.sequential)
+        checked(f"tool {self.name}: idempotent", flag, self.idempotent)
+        checked(f"tool {self.name}: verifies", flag, self.verifies)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -67,7 +68,9 @@ class Tool:
     def __get__(self, instance: object, owner: type | None = None) -> Tool:
         """Bind a method that was decorated with `@tool`."""
         bind = getattr(self.fn, "__get__", None)
-        return self if instance is None or bind is None else evolve(self, fn=bind(instance, owner))
+        if instance is None or bind is None:
+            return self
+        return evolve(self, fn=bind(instance, owner))
 
 
 class ToolError(Exception):

@@ -9,7 +9,7 @@ import base64
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NoReturn, get_args
+from typing import Any, NamedTuple, NoReturn, get_args
 
 import attrs
 import cattrs
@@ -107,7 +107,9 @@ def _content(data: Any, _: object) -> Any:
 
 
 def _plain_content(content: Any) -> Any:
-    return content if isinstance(content, str | None) else [p if isinstance(p, str) else _tagged(p) for p in content]
+    if isinstance(content, str | None):
+        return content
+    return [part if isinstance(part, str) else _tagged(part) for part in content]
 
 
 def _plain_format(form: AnswerFormat) -> dict[str, Any]:
@@ -119,26 +121,35 @@ def _ceilings(data: Any, _: object) -> entries.Ceilings | None:
         return None
     if not isinstance(data, str):
         return converter.structure(data, entries.Ceilings)
-    # Format 1 has the four values as Python prints them, such as "40 None 0.5 True".
-    turns, tokens, cost, loop_guard = (None if word == "None" else word for word in data.split())
+    return _ceilings_of_format_1(data)
+
+
+def _ceilings_of_format_1(text: str) -> entries.Ceilings:
+    """Format 1 has the four values as Python prints them, such as "40 None 0.5 True"."""
+    turns, tokens, cost, loop_guard = text.split()
     return entries.Ceilings(
-        int(turns or 0),
-        None if tokens is None else int(tokens),
-        None if cost is None else float(cost),
-        loop_guard == "True",
+        max_turns=0 if turns == "None" else int(turns),
+        max_output_tokens=None if tokens == "None" else int(tokens),
+        max_cost_usd=None if cost == "None" else float(cost),
+        loop_guard=loop_guard == "True",
     )
 
 
-_CONTENT = str | tuple[str | Image | PDF, ...]
+# Any attrs class, without its transient fields.
 converter.register_unstructure_hook_factory(attrs.has, _unstructurer)
 converter.register_structure_hook_factory(
     attrs.has, lambda kind: make_dict_structure_fn(kind, converter, **_stored_fields(kind))
 )
+
+# Scalars are checked and never coerced. Bytes are base64.
 for _scalar in (str, int, bool):
     converter.register_structure_hook(_scalar, _exactly)
 converter.register_unstructure_hook_func(lambda kind: kind is Any, to_plain)
 converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
 converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+
+# A member of a union carries its tag in the field "type".
+_CONTENT = str | tuple[str | Image | PDF, ...]
 for _kind in (_CONTENT, _CONTENT | None):
     converter.register_unstructure_hook(_kind, _plain_content)
     converter.register_structure_hook(_kind, _content)
@@ -146,14 +157,17 @@ converter.register_unstructure_hook(entries.Entry, _tagged)
 converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
 converter.register_unstructure_hook(messages.Message, _tagged)
 converter.register_structure_hook(messages.Message, lambda data, _: _untagged(_MESSAGES, data))
+
+# Of a model, a format or a tool, only the description is stored.
 converter.register_unstructure_hook_func(lambda kind: kind is Model, model_name)
 converter.register_structure_hook_func(lambda kind: kind is Model, lambda name, _: _NamedModel(name))
 _TOOL_FIELDS = [field.name for field in attrs.fields(Tool) if field.eq]
 converter.register_unstructure_hook_func(lambda kind: kind is AnswerFormat, _plain_format)
 converter.register_structure_hook_func(lambda kind: kind is AnswerFormat, lambda data, _: ResponseFormat(**data))
-converter.register_structure_hook(entries.Ceilings | None, _ceilings)
 converter.register_unstructure_hook(Tool, lambda tool: {name: getattr(tool, name) for name in _TOOL_FIELDS})
 converter.register_structure_hook(Tool, lambda data, _: Tool(**data, fn=_not_restored))
+
+converter.register_structure_hook(entries.Ceilings | None, _ceilings)
 
 
 @contextmanager
@@ -193,13 +207,29 @@ def dump_conversation(conversation_id: str, tenant: str | None, transcript: Iter
     return dumps_exact({**document, "entries": [_tagged(entry) for entry in transcript]})
 
 
-def load_conversation(text: str | bytes) -> tuple[str, str | None, list[entries.Entry]]:
+class SavedConversation(NamedTuple):
+    """What a conversation's JSON document holds."""
+
+    id: str
+    """The id that the conversation had when it was saved."""
+    tenant: str | None
+    """Whose conversation it is."""
+    transcript: list[entries.Entry]
+    """Every entry, oldest first."""
+
+
+def load_conversation(text: str | bytes) -> SavedConversation:
     with reading("the conversation"):
-        document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        if isinstance(text, str):
+            text = text.removeprefix("\ufeff")
+        document = json.loads(text)
         if not isinstance(document, dict):
             raise ValueError("it is not what to_json gives; for a list of roles and contents use from_messages")
-        if (version := document["version"]) not in range(1, FORMAT_VERSION + 1):
+        version = document["version"]
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"its format is version {version!r}, and this release reads up to {FORMAT_VERSION}")
-        tenant = None if document["tenant"] is None else _exactly(document["tenant"], str)
+        tenant = document["tenant"]
+        if tenant is not None:
+            _exactly(tenant, str)
         transcript = [_untagged(_ENTRIES, entry) for entry in _exactly(document["entries"], list)]
-        return _exactly(document["id"], str), tenant, transcript
+        return SavedConversation(_exactly(document["id"], str), tenant, transcript)

@@ -78,11 +78,7 @@ class Conversation:
         if before is not None:
             if before not in {message.id for message in await self.messages()}:
                 raise ConfigError(f"the conversation has no message with id {before!r}")
-            del entries[int(before) :]
-            if entries and isinstance(entries[-1], Note) and entries[-1].source == DATE:
-                entries.pop()
-            if entries and isinstance(entries[-1], RunStart) and not entries[-1].resumed:
-                entries.pop()  # The run that the dropped prompt started.
+            entries = _entries_before(entries, int(before))
         fork = self._sibling()
         writer = await fork._open(None)
         for entry in (*entries, Fork(self.id)):
@@ -101,9 +97,9 @@ class Conversation:
         """Open what `to_json` gave. The text is trusted, so never take it from a client."""
         from agentrt.history.codec import load_conversation
 
-        conversation_id, tenant, entries = load_conversation(text)
-        conversation = Conversation(conversation_id, tenant=tenant)
-        conversation._transcript = Transcript(entries)
+        saved = load_conversation(text)
+        conversation = Conversation(saved.id, tenant=saved.tenant)
+        conversation._transcript = Transcript(saved.transcript)
         return conversation
 
     @staticmethod
@@ -114,7 +110,8 @@ class Conversation:
         conversation = Conversation(tenant=tenant)
         for position, message in enumerate(messages):
             try:
-                if (entry := _client_entry(message)) is not None:
+                entry = _client_entry(message)
+                if entry is not None:
                     conversation._transcript._add(entry)
             except ConfigError as error:
                 raise ConfigError(f"message {position}: {error}") from None
@@ -143,6 +140,16 @@ class Conversation:
             raise ConfigError(f"conversation {self.id} does not belong to tenant {tenant!r}")
 
 
+def _entries_before(entries: list[Entry], position: int) -> list[Entry]:
+    """The entries before the message at `position`, without the run's start and date that came with that message."""
+    kept = entries[:position]
+    if kept and isinstance(kept[-1], Note) and kept[-1].source == DATE:
+        kept.pop()
+    if kept and isinstance(kept[-1], RunStart) and not kept[-1].resumed:
+        kept.pop()
+    return kept
+
+
 def _chat_message(message_id: str, entry: Entry) -> ChatMessage | None:
     if isinstance(entry, UserMessage):
         return ChatMessage(message_id, "user", entry.text, entry.media)
@@ -155,9 +162,18 @@ def _entry(role: object, content: Any) -> UserMessage | Response:
     if role not in ("user", "assistant"):
         raise ConfigError(f"the role must be 'user' or 'assistant', not {str(role)[:40]!r}")
     message = UserMessage.of(content)
-    if role == "assistant" and message.media:
+    if role == "user":
+        return message
+    if message.media:
         raise ConfigError("an assistant's message holds only text")
-    return message if role == "user" else Response(message.text)
+    return Response(message.text)
+
+
+def _client_part(part: object) -> object:
+    """The text of a part such as `{"type": "text", "text": "Hi"}`. Any other part is left to be checked later."""
+    if isinstance(part, Mapping) and "text" in part:
+        return part["text"]
+    return part
 
 
 def _client_entry(message: object) -> UserMessage | Response | None:
@@ -165,10 +181,13 @@ def _client_entry(message: object) -> UserMessage | Response | None:
         raise ConfigError("expected an object with a role and a content")
     if message.get("tool_calls"):
         raise ConfigError("a client's history cannot hold tool calls")
-    role, content = message.get("role"), message["content"]
+    role = message.get("role")
+    content = message["content"]
     if isinstance(content, list):
-        content = [part.get("text") if isinstance(part, Mapping) and "text" in part else part for part in content]
-    parts = content if isinstance(content, list) else [content or ""]
+        content = [_client_part(part) for part in content]
+        parts = content
+    else:
+        parts = [content or ""]
     if role == "assistant" and all(isinstance(part, str) and not part.strip() for part in parts):
         return None  # Chat pages keep an empty bubble for an answer that never came.
     return _entry(role, content)

@@ -20,18 +20,19 @@ _MARGIN_PER_PAGE = 4000  # Some hosts charge for a page's text, and for its pict
 
 def text_tokens(text: str) -> int:
     size = len(text) if text.isascii() else len(text.encode(errors="replace"))
-    return -(-size // BYTES_PER_TOKEN)
+    return (size + BYTES_PER_TOKEN - 1) // BYTES_PER_TOKEN
 
 
 def request_tokens(request: Request) -> int:
     """The whole request: system prompt, tool schemas and messages."""
+    tokens = text_tokens(request.system or "")
     form = request.response_format
-    return (
-        text_tokens(request.system or "")
-        + (_json_tokens(form.schema) if form and form.schema else 0)
-        + sum([tool.memo.get("tokens") or _tool_tokens(tool) for tool in request.tools])
-        + sum([message.memo.get("tokens") or message_tokens(message) for message in request.messages])
-    )
+    if form and form.schema:
+        tokens += _json_tokens(form.schema)
+    # The memos are read here to save a function call for each message of the history.
+    tokens += sum([tool.memo.get("tokens") or _tool_tokens(tool) for tool in request.tools])
+    tokens += sum([message.memo.get("tokens") or message_tokens(message) for message in request.messages])
+    return tokens
 
 
 def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = False) -> int:
@@ -43,7 +44,9 @@ def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = 
     if from_report is None:
         if not generous:
             return request_tokens(request)
-        preamble = _TEMPLATE_TOKENS + (_TOOL_PREAMBLE_TOKENS if request.tools or request.response_format else 0)
+        preamble = _TEMPLATE_TOKENS
+        if request.tools or request.response_format:
+            preamble += _TOOL_PREAMBLE_TOKENS
         return _with_margin(request_tokens(request), request.messages) + preamble
     if transcript.run.turns:
         return from_report
@@ -61,13 +64,16 @@ def _from_report(request: Request, reported: Usage | None, generous: bool) -> in
         added.append(message)
         if isinstance(message, Response) and message.usage == reported:
             tokens = sum(map(message_tokens, added))
-            return reported.input_tokens + (_with_margin(tokens, added) if generous else tokens)
+            if generous:
+                tokens = _with_margin(tokens, added)
+            return reported.input_tokens + tokens
     return None
 
 
 def _with_margin(tokens: int, messages: Iterable[Message]) -> int:
     media = (part for message in messages if not isinstance(message, Response) for part in message.parts())
-    return math.ceil(tokens * _MARGIN) + sum(part.pages for part in media if isinstance(part, PDF)) * _MARGIN_PER_PAGE
+    pages = sum(part.pages for part in media if isinstance(part, PDF))
+    return math.ceil(tokens * _MARGIN) + pages * _MARGIN_PER_PAGE
 
 
 def message_tokens(message: Message) -> int:
@@ -77,8 +83,9 @@ def message_tokens(message: Message) -> int:
         tokens = reply_tokens(message)
     else:
         tokens = text_tokens(message.text) + sum(media.estimated_tokens for media in message.media)
-    message.memo["tokens"] = _TOKENS_PER_ITEM + tokens
-    return _TOKENS_PER_ITEM + tokens
+    tokens += _TOKENS_PER_ITEM
+    message.memo["tokens"] = tokens
+    return tokens
 
 
 def reply_tokens(reply: Response) -> int:
@@ -87,7 +94,8 @@ def reply_tokens(reply: Response) -> int:
 
 
 def _tool_tokens(tool: Tool) -> int:
-    tokens = tool.memo["tokens"] = _json_tokens([tool.name, tool.description, tool.schema])
+    tokens = _json_tokens([tool.name, tool.description, tool.schema])
+    tool.memo["tokens"] = tokens
     return tokens
 
 

@@ -28,6 +28,16 @@ F = TypeVar("F", bound=Fold)
 _GOING_ON = Note("The run goes on, and tools can be used again. Finish the task.", "resumed")
 
 
+class _KeptFold:
+    """A fold's state, and the position of the first entry that it has not seen."""
+
+    __slots__ = ("position", "state")
+
+    def __init__(self, state: Any, position: int) -> None:
+        self.state = state
+        self.position = position
+
+
 class Transcript(Sequence[Entry]):
     """Read it as a sequence of entries. To add one, use `RunContext.append`."""
 
@@ -46,8 +56,8 @@ class Transcript(Sequence[Entry]):
         self._entries: list[Entry] = []
         self._view = View()
         self._run_position = 0
-        self._folds: dict[object, tuple[Any, int]] = {}
-        self._whole_folds: dict[object, tuple[Any, int]] = {}
+        self._run_folds: dict[object, _KeptFold] = {}
+        self._conversation_folds: dict[object, _KeptFold] = {}
         for entry in entries:
             self._add(entry)
 
@@ -73,19 +83,25 @@ class Transcript(Sequence[Entry]):
     @property
     def pending(self) -> tuple[PendingCall, ...]:
         """The calls that wait for an approval. A fork has none: an approval is used once."""
-        calls = self.open_calls if self.run.belongs_here else ()
-        return tuple(copy.deepcopy(request) for call in calls for request in call.pending)
+        if not self.run.belongs_here:
+            return ()
+        return tuple(copy.deepcopy(request) for call in self.open_calls for request in call.pending)
 
     def fold(self, factory: Callable[[], F], *, whole: bool = False) -> F:
         """The object made by `factory`, after its `add` has seen each entry of the newest run once.
 
         With `whole`, it sees those of the whole conversation.
         """
-        folds = self._whole_folds if whole else self._folds
-        state, seen = folds.get(factory) or (factory(), 0 if whole else self._run_position)
-        for entry in self._entries[seen:]:
+        folds = self._conversation_folds if whole else self._run_folds
+        kept = folds.get(factory)
+        if kept is None:
+            first = 0 if whole else self._run_position
+            kept = _KeptFold(factory(), first)
+        state: F = kept.state
+        for entry in self._entries[kept.position :]:
             state.add(entry)
-        folds[factory] = state, len(self._entries)
+        kept.position = len(self._entries)
+        folds[factory] = kept
         return state
 
     def _add(self, entry: Entry) -> None:
@@ -98,7 +114,8 @@ class Transcript(Sequence[Entry]):
         else:
             self.run.add(entry)
         if isinstance(entry, Response):
-            self.reported_usage = entry.usage if entry.usage.input_tokens else self.reported_usage
+            if entry.usage.input_tokens:
+                self.reported_usage = entry.usage
             self.call_ids.update([call.id for call in entry.tool_calls])
             if entry.tool_calls and self.run.phase is Phase.ANSWERED:
                 self._view.close_calls()  # The calls of a refused reply, or of a wrap-up, never run.
@@ -117,14 +134,16 @@ class Transcript(Sequence[Entry]):
             if was_wrapping_up and self.run.wrap_up is None:
                 self._view.add(_GOING_ON)
             return
-        if (end := self.run.end) is not None and was_refused(end):
+        end = self.run.end
+        if end is not None and was_refused(end):
             messages, self.withheld = withhold(self._view.messages(), end, self._entries[:-1])
             self._view.replace(messages)
         self.run = RunState(start)
         self._run_position = len(self._entries) - 1
-        self._folds = {}
+        self._run_folds = {}
         if start.date_line not in (None, self.date_line):
-            self.date_line = self.date_told = start.date_line
+            self.date_line = start.date_line
+            self.date_told = start.date_line
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -52,7 +52,9 @@ class OpenCall:
             return ToolResult.unknown(self.call, f"stopped at {names}, which the user did not approve and did not run")
         if self.started:
             return ToolResult.unknown(self.call)
-        why = "it was denied, as the user went on without approving it" if self.pending else "the run ended first"
+        why = "the run ended first"
+        if self.pending:
+            why = "it was denied, as the user went on without approving it"
         return ToolResult.rejected(self.call, f"The tool was not run: {why}.")
 
 
@@ -65,8 +67,12 @@ class View:
         self._unfinished = 0
 
     def awaits_answer(self) -> bool:
-        last = self._messages[-1] if self._messages else _INTERRUPTED
-        return bool(self.calls) or not (isinstance(last, Response) or last is _INTERRUPTED)
+        if self.calls:
+            return True
+        if not self._messages:
+            return False
+        last = self._messages[-1]
+        return not isinstance(last, Response) and last is not _INTERRUPTED
 
     def messages(self) -> tuple[Message, ...]:
         if not self.calls:
@@ -74,7 +80,7 @@ class View:
         return (*self._messages, *(call.result_so_far() for call in self.calls.values()), *self._after_calls)
 
     def add(self, entry: Entry) -> None:
-        if type(entry) is Spend:
+        if type(entry) is Spend:  # Every attempt has one, so it skips the checks below.
             return
         if isinstance(entry, Response):
             self._add_reply(entry)
@@ -85,7 +91,10 @@ class View:
                 self.calls[entry.call_id].started = True
         elif isinstance(entry, UserMessage | Note):
             self._end_pause()
-            (self._after_calls if self.calls else self._messages).append(entry)
+            if self.calls:
+                self._after_calls.append(entry)
+            else:
+                self._messages.append(entry)
         elif isinstance(entry, ChildEntry):
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].child_entries.append(entry.entry)
@@ -111,10 +120,12 @@ class View:
     def close_calls(self) -> None:
         self._messages += (call.result_so_far() for call in self.calls.values())
         self._messages += self._after_calls
-        self.calls, self._after_calls = {}, []
+        self.calls = {}
+        self._after_calls = []
 
     def _compact(self, compacted: Compacted) -> None:
-        before, self._messages = self._messages, compacted.apply(self._messages)
+        before = self._messages
+        self._messages = compacted.apply(before)
         shown = set(map(id, self._messages))
         for message in before:
             if id(message) not in shown and not isinstance(message, Note):
@@ -124,11 +135,14 @@ class View:
     def _end_pause(self) -> None:
         """A paused turn that will not be continued keeps only its text, since hosts refuse its unfinished blocks."""
         texts = []
-        while (
-            self._messages and isinstance(last := self._messages[-1], Response) and last.paused and not last.tool_calls
-        ):
-            texts.append(self._messages.pop().text)
-        if (text := "".join(reversed(texts))).strip():
+        while self._messages:
+            last = self._messages[-1]
+            if not isinstance(last, Response) or not last.paused or last.tool_calls:
+                break
+            texts.append(last.text)
+            self._messages.pop()
+        text = "".join(reversed(texts))
+        if text.strip():
             self._messages.append(Response(text))
 
     def _add_reply(self, reply: Response) -> None:
@@ -139,11 +153,13 @@ class View:
         self._messages.append(reply)
         if reply.stopped_by is not None and not reply.tool_calls:
             self._messages.append(_INTERRUPTED)
+        # A call that was cut can look whole. So if the reply ended early, its last call counts as cut, and so does any
+        # call without arguments.
+        ended_early = reply.finish in ("length", "other") and not reply.paused
         for call in reply.tool_calls:
-            # A cut call can look whole, so the reply's finish decides.
-            cut = reply.finish in ("length", "other") and not reply.paused
-            cut = cut and (call is reply.tool_calls[-1] or not call.arguments)
-            self.calls[call.id] = OpenCall(call, cut, call.id not in reply.not_offered, reply.fingerprints.get(call.id))
+            cut = ended_early and (call is reply.tool_calls[-1] or not call.arguments)
+            offered = call.id not in reply.not_offered
+            self.calls[call.id] = OpenCall(call, cut, offered, reply.fingerprints.get(call.id))
         self._unfinished = len(self.calls)
 
     def _add_result(self, result: ToolResult) -> None:

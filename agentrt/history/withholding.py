@@ -1,6 +1,6 @@
 """What is left out of later prompts after a run's content was refused, so that the conversation can go on.
 
-Only messages that no model has answered are touched, and as little of them as may do. The transcript keeps everything.
+Only messages that no model has answered are touched, and as little as possible. The transcript keeps everything.
 """
 
 from __future__ import annotations
@@ -29,24 +29,37 @@ class Withheld(NamedTuple):
     messages: int
 
 
+class _SinceLastReply(NamedTuple):
+    """What has happened since a model last replied."""
+
+    own_prompts: list[UserMessage]
+    """What the user sent within the last run."""
+    earlier_refusals: int
+    """How many runs before the last a host refused."""
+
+
 def withhold(prompt: Sequence[Message], end: RunEnd, earlier: Sequence[Entry]) -> tuple[list[Message], Withheld | None]:
-    """`prompt` without what the run with this `end` was refused for. `earlier` is the transcript so far."""
-    own_prompts, earlier_refusals = _since_the_last_reply(earlier)
-    start = len(prompt)
-    while start and not isinstance(prompt[start - 1], Response):
-        start -= 1
+    """`prompt` without what the run with this `end` was refused for, and what was withheld, if anything was.
+
+    `earlier` is the transcript so far.
+    """
+    recent = _since_the_last_reply(earlier)
+    start = _after_last_reply(prompt)
     unanswered = [message for message in prompt[start:] if not isinstance(message, Response)]
-    reason: Reason = (end.refused_for or "content") if end.prompt_refused else "guard"
-    own = {id(message) for message in own_prompts}
+    reason: Reason = "guard"
+    if end.prompt_refused:
+        reason = end.refused_for or "content"
+    own = {id(message) for message in recent.own_prompts}
     if reason == "guard":
         kept = [message for message in unanswered if id(message) not in own]
     elif reason == "media":
         kept = [_without_media(message) for message in unanswered]
     else:
-        kept = _less(unanswered, own, earlier_refusals)
+        kept = _reduced(unanswered, own, recent.earlier_refusals)
     unchanged = {id(message) for message in kept}
-    changed = sum(id(message) not in unchanged for message in unanswered)
-    return [*prompt[:start], *kept], Withheld(reason, changed) if changed else None
+    changed = [message for message in unanswered if id(message) not in unchanged]
+    withheld = Withheld(reason, len(changed)) if changed else None
+    return [*prompt[:start], *kept], withheld
 
 
 def was_refused(end: RunEnd) -> bool:
@@ -54,11 +67,16 @@ def was_refused(end: RunEnd) -> bool:
     return end.prompt_refused or end.cause is StopCause.REFUSED
 
 
-def _since_the_last_reply(entries: Sequence[Entry]) -> tuple[list[UserMessage], int]:
-    """Since the last reply: what the user sent within the last run, and how many runs before it a host refused."""
+def _after_last_reply(entries: Sequence[Entry]) -> int:
+    """The index just after the last reply, or 0 if there is none."""
     start = len(entries)
     while start and not isinstance(entries[start - 1], Response):
         start -= 1
+    return start
+
+
+def _since_the_last_reply(entries: Sequence[Entry]) -> _SinceLastReply:
+    start = _after_last_reply(entries)
     end = None
     own_prompts: list[UserMessage] = []
     refusals = 0
@@ -73,24 +91,34 @@ def _since_the_last_reply(entries: Sequence[Entry]) -> tuple[list[UserMessage], 
             end = None
         elif isinstance(entry, UserMessage) and end is None:
             own_prompts.append(entry)
-    return own_prompts, refusals
+    return _SinceLastReply(own_prompts, refusals)
 
 
-def _less(messages: list[Unanswered], own: set[int], earlier_refusals: int) -> list[Unanswered]:
-    """First the bulk goes, or if there is none the run's own prompt. Tool results go only after a second refusal."""
+def _reduced(messages: list[Unanswered], own: set[int], earlier_refusals: int) -> list[Unanswered]:
+    """Drop media and shorten long texts. If there are none, drop the run's own prompts, whose `id()` is in `own`.
+
+    The text of tool results goes too, but only after a second refusal.
+    """
     kept = [_shortened(_without_media(message)) for message in messages]
     if kept != messages:
         return kept
     kept = [message for message in messages if id(message) not in own]
     if earlier_refusals:
-        return [evolve(m, content=f"The call has ended. {_WITHHELD}") if m.role == "tool" else m for m in kept]
+        return [_without_result_text(message) for message in kept]
     return kept
+
+
+def _without_result_text(message: Unanswered) -> Unanswered:
+    if not isinstance(message, ToolResult):
+        return message
+    return evolve(message, content=f"The call has ended. {_WITHHELD}")
 
 
 def _without_media(message: Unanswered) -> Unanswered:
     if not message.media:
         return message
-    return evolve(message, content="\n".join(part if isinstance(part, str) else _WITHHELD for part in message.parts()))
+    texts = [part if isinstance(part, str) else _WITHHELD for part in message.parts()]
+    return evolve(message, content="\n".join(texts))
 
 
 def _shortened(message: Unanswered) -> Unanswered:

@@ -61,7 +61,8 @@ class Writer:
     """Whether another process could resume a run that this one leaves."""
 
     def __init__(self, transcript: Transcript, release: Callable[[], None] = lambda: None) -> None:
-        self.transcript, self._release = transcript, release
+        self.transcript = transcript
+        self._release = release
         self.progress = Progress()
         self.live: LiveRun | None = None
         self.after_crash = False

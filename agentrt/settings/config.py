@@ -34,11 +34,20 @@ def _zone_name(value: Any) -> str:
     try:
         zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        names = zoneinfo.available_timezones()
-        city = name.lower().replace(" ", "_")
-        nearest = next((known for known in sorted(names) if known.lower().endswith(f"/{city}")), None)
-        raise ValueError(f"an IANA time zone, such as {nearest or nearest_first(name, names)[0]!r}") from None
+        raise ValueError(f"an IANA time zone, such as {_nearest_zone(name)!r}") from None
     return str(name)
+
+
+def _nearest_zone(name: str) -> str:
+    """The zone of the city `name` if there is one, and otherwise the zone that is spelt most like it."""
+    import zoneinfo
+
+    zones = zoneinfo.available_timezones()
+    city = name.lower().replace(" ", "_")
+    for zone in sorted(zones):
+        if zone.lower().endswith(f"/{city}"):
+            return zone
+    return nearest_first(name, zones)[0]
 
 
 @frozen(kw_only=True)

@@ -30,7 +30,8 @@ def read_text(path: Path) -> str:
         except UnicodeDecodeError:
             raise ConfigError("it is not UTF-8; save it again with that encoding") from None
         except (OSError, ValueError, RuntimeError) as error:
-            raise ConfigError(f"it cannot be read: {getattr(error, 'strerror', None) or error}") from None
+            reason = getattr(error, "strerror", None) or error
+            raise ConfigError(f"it cannot be read: {reason}") from None
         if len(content) > MAX_FILE_CHARACTERS:
             raise ConfigError(f"it is longer than the limit of {MAX_FILE_CHARACTERS:,} characters")
         return content
@@ -43,8 +44,14 @@ def parse(content: str | bytes, language: str) -> dict[str, Any]:
     if not isinstance(content, str | bytes):
         raise ConfigError(f"expected {language} text, not {type(content).__name__}; for a path use from_file")
     try:
-        content = content.removeprefix("\ufeff") if isinstance(content, str) else content.decode("utf-8-sig")
-        data = json.loads(content, object_pairs_hook=_once_each) if language == "JSON" else tomllib.loads(content)
+        if isinstance(content, str):
+            content = content.removeprefix("\ufeff")
+        else:
+            content = content.decode("utf-8-sig")
+        if language == "JSON":
+            data = json.loads(content, object_pairs_hook=_once_each)
+        else:
+            data = tomllib.loads(content)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"it is not valid {language}: {error}") from None
     if not isinstance(data, dict):
@@ -54,8 +61,9 @@ def parse(content: str | bytes, language: str) -> dict[str, Any]:
 
 def read_settings(path: Path) -> dict[str, Any]:
     content = read_text(path)
+    language = "JSON" if path.suffix.lower() == ".json" else "TOML"
     with naming(path):
-        return parse(content, "JSON" if path.suffix.lower() == ".json" else "TOML")
+        return parse(content, language)
 
 
 def anchored(config: Any, path: Path) -> Any:
@@ -63,7 +71,8 @@ def anchored(config: Any, path: Path) -> Any:
     name = config.get("system_prompt_file") if isinstance(config, dict) else None
     if not isinstance(name, str) or not name or name.startswith("~"):
         return config
-    return {**config, "system_prompt_file": str(path.expanduser().absolute().parent / name)}
+    folder = path.expanduser().absolute().parent
+    return {**config, "system_prompt_file": str(folder / name)}
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -30,12 +30,13 @@ class RunLimits(Checked):
 
     def __new__(cls, **limits: Any) -> Self:
         self = super().__new__(cls, **limits)
-        vars(self)["_given"] = tuple(limits)
+        vars(self)["_given"] = tuple(limits)  # Only here can a limit that was given be told from its default.
         return self
 
     def _as_changes(self) -> Mapping[str, Any]:
         """Only the limits that were given, so that an override never lifts a cap by accident."""
-        given, fields = vars(self)["_given"], settable(RunLimits)
+        given = vars(self)["_given"]
+        fields = settable(RunLimits)
         if len(given) == len(fields):  # A copy or a loaded file names them all, set or not.
             given = [name for name in given if getattr(self, name) != fields[name].default]
         return {name: getattr(self, name) for name in given}
@@ -90,7 +91,9 @@ class FallbackPolicy(Checked):
 
 def _unknown_tool(value: Any) -> Any:
     try:
-        return group(Rewrite)(value) if isinstance(value, Rewrite | Mapping) else member(UnknownToolPolicy)(value)
+        if isinstance(value, Rewrite | Mapping):
+            return group(Rewrite)(value)
+        return member(UnknownToolPolicy)(value)
     except ValueError as wanted:
         raise ValueError(f"{wanted}, or a Rewrite") from None
 
