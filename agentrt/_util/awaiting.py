@@ -9,6 +9,7 @@ T = TypeVar("T")
 
 
 async def awaited(value: T | Awaitable[T]) -> T:
+    """The result of a function that may be sync or async: `await awaited(fn())`."""
     return await value if isawaitable(value) else value
 
 

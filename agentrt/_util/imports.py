@@ -9,6 +9,7 @@ _loading: dict[tuple[object, str], "asyncio.Future[ModuleType]"] = {}
 
 
 async def load(name: str) -> ModuleType:
+    """Import the module `name` in a thread. Callers on one event loop share a single import."""
     if name not in _loaded:
         loop = asyncio.get_running_loop()
         key = (loop, name)

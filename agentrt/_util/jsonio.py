@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 MAX_DEPTH = 128
+"""How deeply parsed JSON may be nested. Deeper values could overflow the stack of code that walks them."""
 _TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH}"
 
 

@@ -13,7 +13,10 @@ _STANDARD = logging.getLogger("agentrt")
 
 
 def warn(event: str, error: BaseException | None = None, *, capture: bool = False, **fields: Any) -> None:
-    """Without `capture`, an exception is logged as its class, files and lines: its text may hold a payload."""
+    """Log a warning named `event`, with `fields`.
+
+    Without `capture`, an exception is logged as its class, files and lines, since its text may hold a payload.
+    """
     logger = _logger()
     if logger is None:
         return

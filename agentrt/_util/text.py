@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 def clip(text: str, limit: int) -> str:
-    """The head and tail of `text`, `limit` characters together, round a marker."""
+    """`text` if it fits `limit` characters. Otherwise its head and tail, that long together, round a marker."""
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -14,7 +14,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def likeness(wrong: object, name: str) -> float:
-    """How alike the two are, from 0 to 1, in any case."""
+    """How alike the two are, from 0 to 1, whatever their letter case."""
     from difflib import SequenceMatcher
 
     return SequenceMatcher(None, str(wrong)[:100].lower(), name.lower()).ratio()

@@ -17,9 +17,11 @@ from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 
 WRAP_UP_TOKENS = 1024
+"""The cap of the wrap-up's reply when a budget has run out. Earlier attempts leave room for it."""
 _WRAP_UP_NOTE_TOKENS = 64  # The note that tells the model to wrap up.
 _ROOM_TO_ANSWER = 1.05  # A wrap-up needs a little more than the cost of its input, to write anything.
 BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
+"""The stop causes that mean that a budget ran out."""
 
 
 @frozen
@@ -27,12 +29,15 @@ class Unit:
     """What a budget counts."""
 
     cause: StopCause
+    """What the run stops with when the budget runs out."""
     at_most: Callable[[Claim, int, int], float]
     """The most that a claim can use with so many more input tokens, and so many output tokens."""
     used: Callable[[Spend], float]
+    """How much a settled attempt has used."""
 
 
 def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
+    """The dearer of two cases: that none of the prompt is written to the provider's cache, or that all of it is."""
     model = claim.request.model
     tokens = claim.input_tokens + more_input
     if model.prices is None:
@@ -43,6 +48,7 @@ def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
 
 
 def unpriced(name: str) -> ConfigError:
+    """The error for a budget of money on the model `name`, which has no prices."""
     return ConfigError(
         f"a cap in money such as max_cost_usd needs the prices of {name}: "
         "pass prices=Prices(...) to that model, or install the extra agentrt[prices] if it is a listed one"
@@ -54,7 +60,9 @@ OUTPUT_TOKENS = Unit(
     at_most=lambda _claim, _more_input, output: output,
     used=lambda spend: spend.usage.output_tokens,
 )
+"""The unit of a budget of output tokens."""
 DOLLARS = Unit(StopCause.COST_BUDGET, at_most=_most_dollars, used=lambda spend: spend.cost_usd or 0)
+"""The unit of a budget in US dollars."""
 
 
 def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, owner: RunContext) -> float | None:
@@ -93,6 +101,7 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
 
 
 def _kept_for_wrap_up(claim: Claim, unit: Unit, total: float) -> float:
+    """How much of the budget this claim must leave, so that the run can still pay for its wrap-up."""
     wrap_up_needs = unit.at_most(claim, _WRAP_UP_NOTE_TOKENS, WRAP_UP_TOKENS)
     kept = min(total / 4, wrap_up_needs)
     transcript = claim.ctx.transcript

@@ -28,7 +28,7 @@ class Claim:
     limited_by: StopCause | None = None
     """The budget that lowered the cap. If the cap cuts the reply, the run ends for this cause."""
     implicit_cap: bool = False
-    """The request had no cap, so a reply that is cut by this one may be asked for again with a larger."""
+    """Whether the cap is only the budget's, so that a reply which it cuts may be asked for with a larger one."""
 
     @cached_property
     def input_tokens(self) -> int:

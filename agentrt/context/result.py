@@ -18,17 +18,34 @@ Output = TypeVar("Output", covariant=True, default=str)
 
 @frozen
 class RunResult(Generic[Output]):
+    """How a run stopped, what it answered, and what it used.
+
+    ```python
+    result = await agent.run("Capital of France?")
+    if result.has_output:
+        print(result.output)
+    else:
+        print("It stopped with", result.stop_cause)
+    await agent.run("And of Italy?", conversation=result.conversation)
+    ```
+    """
+
     run_id: str
+    """The run's id, which its events have too. It stays the same when the run is resumed."""
     stop_cause: StopCause
+    """Why the run stopped. One that reached a ceiling may still have an answer: see `has_output`."""
     text: str = field(repr=False)
     """The answer or, if there is none, the last thing that the model said. It may be incomplete."""
     usage: Usage
+    """The tokens of every attempt, failed ones and sub-agents' too."""
     cost_usd: float | None
-    """`None` if a model that was used has no prices."""
+    """What those attempts cost in US dollars. `None` if a model that was used has no prices."""
     conversation: Conversation
+    """The conversation that the run appended to. Pass it to `run` to go on, or to `resume`."""
     pending: tuple[PendingCall, ...]
     """The calls that wait for an approval."""
     _answer: tuple[Output, ...] = field(repr=False, alias="answer")
+    """The answer as its only item, or empty if there is none, since `None` can be an answer."""
 
     @property
     def has_output(self) -> bool:

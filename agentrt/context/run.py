@@ -19,6 +19,7 @@ from agentrt.settings.config import AgentConfig
 from agentrt.settings.policy import RunPolicy
 
 Deps = TypeVar("Deps", default=Any)
+"""The type of what a run is given as `deps=`."""
 P = ParamSpec("P")
 
 
@@ -26,8 +27,13 @@ class RunContext(ABC, Generic[Deps]):
     """The run that is under way. Layers, guards, toolsets, validators and `instructions` get it as `ctx`.
 
     ```python
-    async def stop_when_dear(ctx: RunContext) -> Stop | None:
-        return Stop(StopCause.COST_BUDGET) if ctx.usage.output_tokens > 10_000 else None
+    async def stop_when_wordy(ctx: RunContext) -> Stop | None:
+        if ctx.usage.output_tokens > 10_000:
+            return Stop(StopCause.OUTPUT_TOKEN_BUDGET)
+        return None
+
+
+    agent = Agent(model, guards=[stop_when_wordy])
     ```
     """
 
@@ -42,9 +48,9 @@ class RunContext(ABC, Generic[Deps]):
     deps: Deps
     """What was passed to the run as `deps=`."""
     config: AgentConfig
-    """The agent's, with this run's changes."""
+    """The agent's `AgentConfig`, with this run's changes."""
     policy: RunPolicy
-    """The agent's, with this run's changes."""
+    """The agent's `RunPolicy`, with this run's changes."""
     transcript: Transcript
     """Every entry of the conversation so far. `transcript.run` is the state of this run."""
     tools: tuple[Tool, ...]
@@ -52,11 +58,11 @@ class RunContext(ABC, Generic[Deps]):
     output_validator: OutputValidator | None
     """The agent's check of the answer."""
     deadline: float | None
-    """When `max_wall_clock_s` runs out, on the event loop's clock."""
+    """When `max_wall_clock_s` runs out, on the event loop's clock. `None` if there is no such limit."""
 
     @property
     def usage(self) -> Usage:
-        """The sum over every attempt so far."""
+        """The tokens of every attempt of the run so far."""
         return self.transcript.run.totals.usage
 
     @abstractmethod

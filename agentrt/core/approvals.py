@@ -13,27 +13,36 @@ from agentrt.core.media import Media
 
 @frozen
 class Approve(Checked):
+    """The decision to let a pending call run, once, with the arguments that were shown."""
+
     by: str | None = setting(text, None)
+    """Who decided, for the transcript and events. Checking that they may is the application's job."""
 
 
 @frozen
 class Deny(Checked):
+    """The decision that a pending call does not run. The model is told that it was denied."""
+
     reason: str | None = setting(text, None, payload=True)
-    """The model is told this."""
+    """Why it was denied. The model is told this."""
     by: str | None = setting(text, None)
+    """Who decided, for the transcript and events. Checking that they may is the application's job."""
 
 
 @frozen
 class Answer(Checked):
-    """The call's result, given in place of running the tool."""
+    """The decision to give a pending call its result, in place of running the tool."""
 
     result: Any = field(repr=False)
+    """What the model gets, as if the tool had returned it. It may hold images."""
     by: str | None = setting(text, None)
+    """Who decided, for the transcript and events. Checking that they may is the application's job."""
 
 
 Approval: TypeAlias = Approve | Deny | Answer
-"""What a person may say to a pending call."""
+"""A decision: what a person may say to a pending call."""
 Decision: TypeAlias = Literal["approve", "deny", "answer"]
+"""Which of `Approve`, `Deny` and `Answer` a decision is, as entries and events name it."""
 
 
 def taken_apart(call_id: str, approval: object) -> tuple[Decision, str | None, Any]:
@@ -59,32 +68,50 @@ def put_together(decision: Decision, by: str | None, detail: Any) -> Approval:
 
 @frozen
 class PendingCall:
+    """A call that waits for a person's decision."""
+
     id: str
+    """The key for its decision in `resume(approvals={...})`. It can be used once."""
     name: str
+    """The name of the tool that would run."""
     arguments: dict[str, Any] = field(repr=False)
+    """The arguments that it would run with, as JSON values."""
 
 
 @frozen
 class ApprovalRequest:
-    """The open call `call_id` cannot go on until `call` has been answered. An answer holds for these arguments only."""
+    """A call begins to wait for a decision, which will hold for these arguments only."""
 
     call_id: str
+    """The id of the open call that cannot go on. If a sub-agent asks, it is the call of that sub-agent."""
     call: PendingCall
+    """What the person is asked about."""
     time: float
+    """When it was asked, in seconds since the epoch."""
     fingerprint: str | None = None
-    """That of the tool which would run. An approval holds for that tool only."""
+    """The fingerprint of the tool that would run. An approval holds for that tool only."""
 
 
 @frozen
 class ApprovalDecision:
+    """A person's decision on a pending call, as the transcript keeps it."""
+
     id: str
+    """The id of the `PendingCall`."""
     decision: Decision
+    """Which of `Approve`, `Deny` and `Answer` was given."""
     by: str | None
+    """Who decided, if the application said."""
     time: float
+    """When it was recorded, in seconds since the epoch."""
     text: str | tuple[str | Media, ...] | None = field(default=None, repr=False)
-    """The reason of a denial, or the result of an answer."""
+    """The reason of a `Deny`, or the result of an `Answer`."""
 
     @property
     def call_id(self) -> str:
-        """An approval's id is its call's, then any `#` and a count, or `/` and the id that a sub-agent gave."""
+        """The id of the open call that this decision lets go on.
+
+        It is the start of `id`. After it may come `#` and a count, if the call was asked about again, or `/` and the id
+        that a sub-agent gave to its own pending call.
+        """
         return self.id.partition("/")[0].partition("#")[0]

@@ -11,14 +11,23 @@ from agentrt.core.fields import Checked, flag, positive, setting
 
 @frozen
 class CachePolicy(Checked):
+    """How the response cache is used, if the agent has one. A provider's prompt cache is `cache_prompt`."""
+
     response_cache_enabled: bool = setting(flag, True)
+    """Whether replies are read from the cache and stored in it. On by default."""
     ttl_s: float | None = setting(positive, None)
+    """For how many seconds a reply is kept, from when it is stored. By default it does not expire."""
 
 
 @runtime_checkable
 class ResponseCache(Protocol):
-    """Keys are hashes. Values hold replies, so they are payload. Any failure counts as a miss."""
+    """Where `Agent(cache=...)` keeps replies. A call that raises, or takes over 5 s, counts as a miss.
 
-    async def get(self, key: str) -> bytes | None: ...
+    Keys are hashes. Values hold replies, so guard them as you would a conversation.
+    """
 
-    async def set(self, key: str, value: bytes, ttl_s: float | None) -> None: ...
+    async def get(self, key: str) -> bytes | None:
+        """The value stored under `key`, or `None` if there is none or it has expired."""
+
+    async def set(self, key: str, value: bytes, ttl_s: float | None) -> None:
+        """Store `value` under `key` for `ttl_s` seconds, or with no expiry if that is `None`."""

@@ -22,10 +22,15 @@ class Compacted:
     summary: str | None = field(repr=False)
     """The whole text of the summary's note; `None` if results are only shortened."""
     kept_turns: int
+    """How many of the newest turns stay in the prompt. A turn is a reply with its results."""
     longest_result: int | None = None
-    """A kept result of a greater `result_size` shows the attachments that fit, or only its head and tail."""
+    """The most characters that a kept result may have, its media counted as text. `None` for no bound.
+
+    A longer one keeps the attachments that fit or, if its text alone is too long, the head and tail of that.
+    """
 
     def apply(self, messages: Sequence[Message]) -> list[Message]:
+        """The prompt that `messages` become. The first and newest user messages, and the newest date, always stay."""
         cut = cut_position(messages, self.kept_turns)
         kept = [self._shortened(message) for message in messages[cut:]]
         if self.summary is None:
@@ -61,7 +66,7 @@ def result_size(result: ToolResult) -> int:
 
 
 def cut_position(messages: Sequence[Message], kept_turns: int) -> int:
-    """Where the last `kept_turns` turns begin. It is never between a call and its result."""
+    """The index at which the last `kept_turns` turns begin. It is never between a call and its result."""
     replies = [position for position, message in enumerate(messages) if isinstance(message, Response)]
     if not replies:
         return 0

@@ -22,13 +22,13 @@ class Ceilings:
     """The settings of `AgentConfig` that make a run wrap up."""
 
     max_turns: int
-    """As in `AgentConfig`."""
+    """The most turns that the run may take before it wraps up."""
     max_output_tokens: int | None
-    """As in `AgentConfig`."""
+    """The run's budget of output tokens, or `None` for none."""
     max_cost_usd: float | None
-    """As in `AgentConfig`."""
+    """The run's budget in US dollars, or `None` for none."""
     loop_guard: bool
-    """As in `AgentConfig`."""
+    """Whether the loop guard is on."""
 
 
 @frozen
@@ -36,51 +36,77 @@ class RunStart:
     """A run begins or, if `resumed`, goes on."""
 
     run_id: str
+    """The run's id, which a resumption repeats."""
     time: float
+    """When it began or went on, in seconds since the epoch."""
     tenant: str | None = None
+    """Whose run it is, if it has a tenant."""
     resumed: bool = False
+    """Whether this continues the run before it, as opposed to beginning a new one."""
     overrides: dict[str, Any] = field(factory=dict, repr=False)
     """The per-run keywords as JSON. One that has no JSON form is `None`, and must be given again to resume."""
     has_deps: bool = False
+    """Whether the run was given `deps`. They are never stored, so `resume` must be given them again."""
     date_line: str | None = None
+    """The line of the system prompt that tells the date, if there is one."""
     ceilings: Ceilings | None = None
     """The ceilings in force. If they differ when the run is resumed, its wrap-up is lifted."""
     live: Mapping[str, Any] | None = transient()
-    """The per-run keywords as they were given."""
+    """The per-run keywords as the objects that were given. They are not stored."""
 
 
 @frozen
 class RunEnd:
+    """A run stops. A `RunStart` with `resumed` may follow. An interrupted run has no such entry."""
+
     cause: StopCause
+    """Why it stopped."""
     time: float
+    """When it stopped, in seconds since the epoch."""
     seq: int
     """The number of the run's terminal event."""
     attempts: int
+    """The number of the run's last attempt, from which a resumption counts on."""
     elapsed_s: float
-    """The run's working time so far, pauses aside."""
+    """The run's working time so far, in seconds, without the time between a stop and a resumption."""
     error: str | None = None
+    """The class name of the exception that ended the run, if one did."""
     prompt_refused: bool = False
+    """Whether the host refused the request's content. The next run then leaves some of it out."""
     refused_for: RefusedFor | None = None
+    """With `prompt_refused`: what was wrong with the content, if that is known."""
 
 
 @frozen
 class ToolStart:
+    """A tool is about to run. If no result follows this entry, the call's outcome is unknown."""
+
     call_id: str
+    """The id of the `ToolCall`."""
     time: float
+    """When the tool was started, in seconds since the epoch."""
 
 
 @frozen
 class Spend:
-    """One attempt, settled."""
+    """What one attempt used, whether it succeeded or not. A run's usage and cost are the sums of these."""
 
     attempt: int
+    """The attempt's number in its run, from 1."""
     model: str
+    """The name of the model that was asked."""
     purpose: str
+    """`"turn"`, or what a side call was for."""
     usage: Usage
+    """The tokens that the attempt is charged."""
     time: float
+    """When the attempt ended, in seconds since the epoch."""
     seq: int
+    """The number that the run's events had reached, from which a resumption counts on."""
     estimated: bool = False
+    """Whether `usage` is an estimate, because the provider did not report it."""
     cost_usd: float | None = None
+    """The cost in US dollars, or `None` if there is no price for it."""
 
 
 @frozen
@@ -88,6 +114,7 @@ class WrapUpStart:
     """The next reply is the run's last."""
 
     cause: StopCause
+    """The ceiling that was reached, which becomes the run's stop cause."""
 
 
 @frozen
@@ -95,10 +122,15 @@ class Record:
     """State that a guard or layer keeps in the transcript. The model does not see it. `data` must be JSON."""
 
     name: str
+    """A name of your choice, by which you find your own records among the entries."""
     data: Any = field(default=None, repr=False)
+    """Any JSON value. It is copied when the record is appended."""
 
     def as_stored(self) -> Record:
-        """A copy that shares nothing with its maker, and reads the same after saving."""
+        """A copy that shares no object with this one, and reads the same after saving.
+
+        Raises `ConfigError` if the name is not text or the data is not JSON.
+        """
         if not isinstance(self.name, str):
             raise ConfigError(f"a Record's name must be text, not {type(self.name).__name__}")
         try:
@@ -112,6 +144,7 @@ class Fork:
     """What stands before this was copied from another conversation, whose runs stay its own."""
 
     source: str
+    """The id of the conversation that was copied."""
 
 
 @frozen
@@ -119,7 +152,9 @@ class ChildEntry:
     """An entry of the sub-agent that serves the call `call_id`."""
 
     call_id: str
+    """The id of the parent's call that the sub-agent serves."""
     entry: Entry
+    """The sub-agent's own entry. It is another `ChildEntry` if that agent has a sub-agent too."""
 
 
 Entry: TypeAlias = (
@@ -137,3 +172,4 @@ Entry: TypeAlias = (
     | ApprovalDecision
     | ChildEntry
 )
+"""Anything that a transcript holds. Entries are frozen, and are only ever appended."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 RefusedFor: TypeAlias = Literal["media", "length", "content"]
+"""What a host refused a prompt for: an image or a file, its length, or its content under the host's policy."""
 
 
 class Adaptation(NamedTuple):
@@ -34,7 +35,11 @@ class ConfigError(AgentError):
 
 
 class ModelError(AgentError):
-    """A provider did not give a whole, readable reply."""
+    """A provider did not give a whole, readable reply.
+
+    A model raises it for one attempt. It reaches the caller only after any retries and fallbacks. Each keyword sets the
+    attribute of the same name.
+    """
 
     def __init__(
         self,
@@ -51,9 +56,12 @@ class ModelError(AgentError):
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
+        """Whether the same request may succeed later. `Retry` follows this, unless the policy has `retry_on`."""
         self.status = status
+        """The HTTP status of the failure, if it had one."""
         usable = isinstance(retry_after_s, int | float) and 0 <= retry_after_s < float("inf")
         self.retry_after_s = retry_after_s if usable else None
+        """The seconds that the host asked to wait. `None` if it named none, or a negative or infinite number."""
         self.prompt_refused = prompt_refused
         """The request's content was refused, so the same content would be refused again."""
         self.refused_for = refused_for
@@ -65,7 +73,7 @@ class ModelError(AgentError):
         self.usage = usage
         """The `Usage` that the provider reported before it failed, or `None`."""
         self.causes: tuple[ModelError, ...] = ()
-        """Each model's error, when a whole fallback chain has failed."""
+        """Each model's error, when every model of a fallback chain has failed."""
 
 
 class ContextOverflow(ModelError):
@@ -74,16 +82,18 @@ class ContextOverflow(ModelError):
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message, status=status, prompt_refused=True, refused_for="length")
         self.context_window: int | None = None
-        """That of the model which overflowed, if it is known."""
+        """The window, in tokens, of the model that overflowed. `None` if it is not known."""
 
 
 class LimitExceeded(AgentError):
-    """The next piece of work would pass one of the `RunLimits`, whose name is `limit`."""
+    """The next piece of work would pass one of the `RunLimits`. `resume` with a higher limit goes on."""
 
     def __init__(self, limit: str, value: float, run_id: str | None = None) -> None:
         super().__init__(limit, value, run_id)
         self.limit = limit
+        """The name of the field of `RunLimits`, such as `"max_tool_calls"`."""
         self.value = value
+        """What that limit was set to."""
         self.run_id = run_id
         """The run whose limit it is: a sub-agent also spends its ancestors'."""
 
@@ -112,7 +122,7 @@ class IncompleteRun(AgentError):
 
 
 class ConversationBusy(AgentError):
-    """Another run holds the conversation."""
+    """Another run holds the conversation, or took it after this run's lease had lapsed."""
 
 
 class StoreError(AgentError):
@@ -124,5 +134,5 @@ class EventsUnavailable(StoreError):
 
 
 def never_began(error: BaseException) -> bool:
-    """Whether a run was refused before its start."""
+    """Whether `error` kept a run from starting, as opposed to ending one that had started."""
     return isinstance(error, ConfigError) and error.partial is None

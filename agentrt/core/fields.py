@@ -41,10 +41,12 @@ def field_values(group: Checked) -> dict[str, Any]:
 
 
 def settable(kind: type) -> dict[str, Any]:
+    """By name, the fields of the attrs class `kind` that its constructor takes."""
     return {field.name: field for field in attrs.fields(kind) if field.init}
 
 
 def check_keys(owner: str, keys: Iterable[object], known: Collection[str], hint: str = "") -> None:
+    """Raise `ConfigError` for the first key that is not `known`, naming the nearest one that is."""
     for key in keys:
         if key not in known:
             raise ConfigError(f"{owner} has no setting {key!r}{_advice(key, known)} {hint}".strip())
@@ -62,6 +64,7 @@ def _advice(key: object, known: Collection[str]) -> str:
 
 
 def checked(name: str, check: Check, value: Any, *, payload: bool = False) -> Any:
+    """What `check` makes of `value`. Raises a `ConfigError` that says what the setting `name` must be."""
     try:
         return check(value)
     except ValueError as wanted:
@@ -79,7 +82,10 @@ def _shown(value: Any, payload: bool) -> str:
 
 
 def setting(check: Check, default: Any = attrs.NOTHING, *, payload: bool = False) -> Any:
-    """A field whose values pass `check`. One whose default is `None` also takes `None`."""
+    """A field whose values pass `check`. One whose default is `None` also takes `None`.
+
+    A `payload` is left out of the object's `repr`.
+    """
     if default is None:
         check = optional(check)
 
@@ -91,10 +97,13 @@ def setting(check: Check, default: Any = attrs.NOTHING, *, payload: bool = False
 
 
 def optional(check: Check) -> Check:
+    """A check that takes `None`, and passes anything else to `check`."""
     return lambda value: None if value is None else check(value)
 
 
 def instance(kind: Any, wanted: str) -> Check:
+    """A check for an instance of `kind`. `wanted` describes one, for the error."""
+
     def check(value: Any) -> Any:
         if not isinstance(value, kind):
             raise ValueError(wanted)
@@ -104,11 +113,16 @@ def instance(kind: Any, wanted: str) -> Check:
 
 
 flag = instance(bool, "true or false")
+"""The check for `True` or `False`."""
 text = instance(str, "text")
+"""The check for a string."""
 function = instance(Callable, "a function")
+"""The check for anything that can be called."""
 
 
 def integer(minimum: int) -> Check:
+    """A check for an integer of at least `minimum`. A float such as 3.0 becomes one, and a bool is refused."""
+
     def check(value: Any) -> int:
         if type(value) is float and value.is_integer():  # As spreadsheets and some JSON writers give it.
             value = int(value)
@@ -120,6 +134,7 @@ def integer(minimum: int) -> Check:
 
 
 def number(minimum: float, *, above: bool = False) -> Check:
+    """A check for a finite int or float of at least `minimum` or, with `above`, of more than that."""
     wanted = f"a number above {minimum}" if above else f"a number, {minimum} or more"
 
     def check(value: Any) -> Any:
@@ -133,9 +148,12 @@ def number(minimum: float, *, above: bool = False) -> Check:
 
 
 positive = number(0, above=True)
+"""The check for a number above zero."""
 
 
 def one_of(*choices: str) -> Check:
+    """A check for exactly one of these strings."""
+
     def check(value: Any) -> Any:
         if value not in choices:
             raise ValueError("one of " + ", ".join(choices))
@@ -145,6 +163,8 @@ def one_of(*choices: str) -> Check:
 
 
 def member(kind: type[enum.Enum]) -> Check:
+    """A check for a member of the enum `kind`, which also takes its name in any letter case."""
+
     def check(value: Any) -> enum.Enum:
         if isinstance(value, kind):
             return value
@@ -156,6 +176,8 @@ def member(kind: type[enum.Enum]) -> Check:
 
 
 def group(kind: type[Checked]) -> Check:
+    """A check for an instance of `kind`, which also builds one from a mapping of its fields."""
+
     def check(value: Any) -> Any:
         if isinstance(value, Mapping):
             return build(kind, value)
@@ -167,6 +189,7 @@ def group(kind: type[Checked]) -> Check:
 
 
 def build(kind: type[Checked], fields: Mapping[str, Any]) -> Any:
+    """An instance of `kind` with these fields. An unknown, missing or wrong one is a `ConfigError`."""
     known = settable(kind)
     check_keys(kind.__name__, fields, known)
     for name, field in known.items():

@@ -14,6 +14,7 @@ from attrs import field, frozen
 from agentrt.core.errors import ConfigError
 
 MAX_MEDIA_BYTES = 64 * 2**20
+"""The size of the largest image or PDF, 64 MiB. A larger one is a `ConfigError`."""
 _TOKENS_PER_PICTURE = 1600
 _LEAST_TOKENS_PER_PAGE = 258
 _PDF_BYTES_PER_PAGE = 64_000  # For a file whose pages cannot be counted, such as an encrypted one.
@@ -24,11 +25,17 @@ _OBJECT_STREAM = re.compile(rb"/ObjStm.{0,300}?stream\r?\n(.*?)(?:endstream|\Z)"
 
 @frozen
 class _Media:
+    """What `Image` and `PDF` share. Each holds either its bytes or a URL."""
+
     data: bytes | None = field(default=None, repr=False)
+    """The file's bytes, at most 64 MiB, or `None` if it is given by URL."""
     url: str | None = field(default=None, repr=False, kw_only=True)
+    """Where the provider can fetch the file, or `None` if its bytes are given."""
     media_type: str | None = field(default=None, kw_only=True)
+    """The MIME type, such as `"image/png"`. Unless it is given, it is read from the bytes; a URL then has none."""
 
     _SIGNATURES: ClassVar[dict[str, tuple[int, bytes]]]
+    """By media type, the bytes that mark a file of that type."""
 
     def __attrs_post_init__(self) -> None:
         kind = type(self).__name__
@@ -53,11 +60,15 @@ class _Media:
 
     @classmethod
     def from_bytes(cls, data: bytes, *, media_type: str | None = None) -> Self:
+        """Take a file's bytes, not base64. Raises `ConfigError` if they are too many, or their type cannot be told."""
         return cls(data, media_type=media_type)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], *, media_type: str | None = None) -> Self:
-        """Read the file now. Its type comes from its content, not its name."""
+        """Read the file now.
+
+        Its type comes from its content, not its name. Raises `ConfigError` if it cannot be used.
+        """
         try:
             with Path(path).expanduser().open("rb") as file:
                 return cls(file.read(MAX_MEDIA_BYTES + 1), media_type=media_type)
@@ -66,11 +77,17 @@ class _Media:
 
     @classmethod
     def from_url(cls, url: str, *, media_type: str | None = None) -> Self:
+        """Refer to a file that the provider will fetch. Any scheme but https, http or gs is a `ConfigError`."""
         return cls(url=url, media_type=media_type)
 
 
 @frozen
 class Image(_Media):
+    """A PNG, JPEG, GIF, WebP or HEIC picture, for a prompt or a tool's result.
+
+    Make one with `from_path`, `from_bytes` or `from_url`.
+    """
+
     _SIGNATURES: ClassVar = {
         "image/png": (0, b"\x89PNG"),
         "image/jpeg": (0, b"\xff\xd8\xff"),
@@ -79,26 +96,29 @@ class Image(_Media):
         "image/heic": (4, b"ftypheic"),
     }
     estimated_tokens: ClassVar[int] = _TOKENS_PER_PICTURE
+    """What an estimate of a prompt counts for a picture of any size."""
 
 
 @frozen
 class PDF(_Media):
+    """A PDF document, for a prompt or a tool's result. Make one with `from_path`, `from_bytes` or `from_url`."""
+
     _SIGNATURES: ClassVar = {"application/pdf": (0, b"%PDF")}
 
     @cached_property
     def pages(self) -> int:
-        """For estimates, since hosts charge by the page. It is 0 for a URL."""
+        """The number of pages, guessed from the file's size if they cannot be counted. It is 0 for a URL."""
         data = self.data or b""
         return _pages(data) or len(data) // _PDF_BYTES_PER_PAGE
 
     @property
     def estimated_tokens(self) -> int:
-        """At the lowest rate, so that a file which might fit a window is sent."""
+        """What an estimate of a prompt counts for it: the lowest rate, so that a file which might fit is sent."""
         return 2 * _TOKENS_PER_PICTURE + self.pages * _LEAST_TOKENS_PER_PAGE
 
 
 def _pages(pdf: bytes) -> int:
-    """A page's entry stands in the file itself, or in one of its compressed streams of objects."""
+    """Count the page objects, in the file itself and in its compressed object streams. 0 if that fails."""
     pages = len(_PAGE.findall(pdf))
     room = _MOST_INFLATED
     for stream in _OBJECT_STREAM.finditer(pdf):
@@ -114,3 +134,4 @@ def _pages(pdf: bytes) -> int:
 
 
 Media: TypeAlias = Image | PDF
+"""An attachment in a prompt or in a tool's result."""

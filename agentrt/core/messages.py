@@ -15,8 +15,19 @@ from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
 
 Prompt: TypeAlias = str | Sequence[str | Media]
+"""What a user sends: text, or a list of text, `Image` and `PDF` in the order in which the model reads them."""
 Finish: TypeAlias = Literal["stop", "tool_calls", "length", "content_filter", "other"]
+"""Why a reply ended: it was done, it calls tools, it reached its cap, it was refused, or for an unknown reason."""
 Outcome: TypeAlias = Literal["ok", "finished", "error", "rejected", "unknown", "paused"]
+"""How a tool call ended.
+
+- `ok`: the tool returned.
+- `finished`: it raised `FinishRun`.
+- `error`: it raised anything else.
+- `rejected`: it never ran.
+- `unknown`: it started, and may or may not have had its effect.
+- `paused`: it is a sub-agent that waits for an approval. Only events have this outcome.
+"""
 
 NO_VALUE: Any = ...
 """Stands for a Python value that was not kept, where `None` could be the value."""
@@ -36,16 +47,21 @@ def transient(default: Any = None) -> Any:
 
 
 def new_call_id(seed: bytes | None = None) -> str:
-    """Nine letters and digits, which every host accepts."""
+    """A call id of nine letters and digits, which every host accepts. It is random unless `seed` is given."""
     source = seed or os.urandom(9)
     return source[:9].translate(_TO_ID_CHARACTERS).decode()
 
 
 @frozen
 class ToolCall:
+    """A model's use of a tool."""
+
     id: str
+    """What ties the call to its result."""
     name: str = field(repr=False)
+    """The tool's name as the model wrote it. There may be no such tool."""
     arguments: dict[str, Any] = field(factory=dict, repr=False)
+    """The arguments as JSON values, not yet validated. To change them, use a `detached` copy."""
     malformed: str | None = field(default=None, repr=False)
     """What the model wrote, if that was not a JSON object. `arguments` is then empty."""
 
@@ -76,7 +92,9 @@ class Block:
     """One piece of a reply as its provider sent it. A text or call block holds only the provider's extra fields."""
 
     kind: Literal["text", "call", "opaque"]
+    """A stretch of the reply's text, one of its calls, or something that only the provider understands."""
     data: dict[str, Any] = field(factory=dict, repr=False)
+    """The provider's own fields, which go back to it unchanged."""
     length: int = 0
     """How many characters of the reply's text belong here."""
 
@@ -86,13 +104,15 @@ class Echo:
     """Signatures, encrypted reasoning and unknown blocks, to go back to `origin` and nowhere else."""
 
     origin: str
+    """The dialect, endpoint and model that the blocks came from."""
     blocks: tuple[Block, ...]
+    """The pieces of the reply, in the provider's order."""
 
 
 @frozen
 class _Message:
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
-    """Work done on the message, such as its wire form. A changed copy starts with none."""
+    """Work done on the message, such as its wire form. It can always be done again, and a copy starts with none."""
 
 
 @frozen
@@ -108,15 +128,18 @@ class _Content(_Message):
         object.__setattr__(self, "content", tuple(content))
 
     def parts(self) -> tuple[str | Media, ...]:
+        """The content as a tuple of text and media, even if it is one string."""
         content: str | tuple[str | Media, ...] = self.content  # type: ignore[attr-defined]
         return (content,) if isinstance(content, str) else content
 
     @property
     def text(self) -> str:
+        """The text parts, joined by line breaks, without the media."""
         return "\n".join(part for part in self.parts() if isinstance(part, str))
 
     @property
     def media(self) -> tuple[Media, ...]:
+        """The images and PDFs, in order."""
         return tuple(part for part in self.parts() if not isinstance(part, str))
 
     def map_text(self, change: Callable[[str], str]) -> Self:
@@ -132,14 +155,22 @@ class _Content(_Message):
 
 @frozen
 class UserMessage(_Content):
+    """What a user says to the model: a prompt, or a message that steers a run."""
+
     role: ClassVar[Literal["user"]] = "user"
+    """Always `"user"`. It tells the kinds of `Message` apart."""
     content: str | tuple[str | Media, ...] = field(repr=False)
+    """Text, or text and media in order. A list is kept as a tuple."""
 
     def __attrs_post_init__(self) -> None:
         self._check_content()
 
     @classmethod
     def of(cls, prompt: Prompt) -> UserMessage:
+        """A message from a prompt, without its blank parts.
+
+        Raises `ConfigError` if it is empty or of the wrong type.
+        """
         parts = tuple(prompt) if isinstance(prompt, list | tuple) else (prompt,)
         for part in parts:
             if not isinstance(part, str | Media):
@@ -154,11 +185,14 @@ class UserMessage(_Content):
 
 @frozen
 class Note(_Content):
-    """A word from the runtime or a guard to the model. A chat page does not show it."""
+    """A message from the runtime, a guard or a layer to the model. A chat page does not show it."""
 
     role: ClassVar[Literal["note"]] = "note"
+    """Always `"note"`. It tells the kinds of `Message` apart."""
     content: str = field(repr=False)
+    """The text that the model reads."""
     source: str = "guard"
+    """What left the note, such as `"wrap_up"` or `"date"`. `NoteAdded` shows it without capture."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.content, str) and isinstance(self.source, str)):
@@ -167,16 +201,22 @@ class Note(_Content):
 
 @frozen
 class ToolResult(_Content):
+    """What the model is told about one of its calls."""
+
     role: ClassVar[Literal["tool"]] = "tool"
+    """Always `"tool"`. It tells the kinds of `Message` apart."""
     call_id: str
+    """The id of the `ToolCall` that this is the result of."""
     name: str = field(repr=False)
+    """The name of the tool that was called."""
     content: str | tuple[str | Media, ...] = field(repr=False)
+    """What the model reads: text, or text and media in order."""
     outcome: Outcome = "ok"
     """`finished` ends the run; a `rejected` call never ran; an `unknown` one started and may have had its effect."""
     exception: BaseException | None = transient()
-    """What the tool raised, for tool middleware."""
+    """What the tool raised, for tool middleware. It is not stored."""
     value: Any = transient(NO_VALUE)
-    """The output that the tool gave to `FinishRun`."""
+    """The output that the tool gave to `FinishRun`, or else `NO_VALUE`. It is not stored."""
 
     def __attrs_post_init__(self) -> None:
         self._check_content()
@@ -185,6 +225,7 @@ class ToolResult(_Content):
 
     @property
     def is_error(self) -> bool:
+        """Whether the outcome is anything but `ok` or `finished`."""
         return self.outcome not in ("ok", "finished")
 
     @classmethod
@@ -194,6 +235,7 @@ class ToolResult(_Content):
 
     @classmethod
     def unknown(cls, call: ToolCall, what_happened: str = "was interrupted") -> ToolResult:
+        """Tell the model that `call` may have had its effect. `what_happened` follows "The tool started and"."""
         text = f"The tool started and {what_happened}. Its outcome is unknown: it may or may not have taken effect."
         return cls(call.id, call.name, text, "unknown")
 
@@ -203,23 +245,33 @@ class Response(_Message):
     """A model's reply, which is also the assistant's message in the history."""
 
     role: ClassVar[Literal["assistant"]] = "assistant"
+    """Always `"assistant"`. It tells the kinds of `Message` apart."""
     text: str = field(default="", repr=False)
+    """What the model wrote, without its reasoning."""
     reasoning: str = field(default="", repr=False)
+    """The model's thinking, as far as the provider shows it."""
     tool_calls: tuple[ToolCall, ...] = field(default=(), converter=tuple[ToolCall, ...])
+    """The calls that the model makes, in its order."""
     finish: Finish = "stop"
+    """Why the reply ended. `"length"` means that its cap cut it, and `"other"` that the reason is unknown."""
     usage: Usage = NO_USAGE
+    """The tokens of the attempt that gave this reply."""
     model: str = ""
+    """The name of the model that wrote it. It is empty in a message that the application added."""
     request_id: str | None = None
+    """The provider's id for the request, if it gave one."""
     echo: Echo | None = field(default=None, repr=False)
+    """What the provider needs to get back with this reply in later requests, such as signed reasoning."""
     paused: bool = False
     """The provider paused the turn, and the next request continues it."""
     stopped_by: StopCause | None = None
-    """The runtime, not the model, cut this reply short."""
+    """The cause, if the runtime cut this reply short, as a cancellation or a budget does."""
     from_cache: bool = field(default=False, kw_only=True)
+    """Whether it came from the response cache, so that nothing was billed."""
     implicit_cap: int | None = transient()
     """The cap that cut this reply, if a budget set it only because the request had none."""
     cost_usd: float | None = transient()
-    """What the host says it billed. It is used in place of the model's `prices`."""
+    """The US dollars that the host says it billed. It is used in place of the model's `prices`."""
     not_offered: tuple[str, ...] = ()
     """The ids of calls to tools that the request did not offer."""
     fingerprints: dict[str, str] = field(factory=dict, repr=False, hash=False)
@@ -235,10 +287,12 @@ class Response(_Message):
 
     @property
     def is_blank(self) -> bool:
+        """Whether it has no calls and no text but white space. A paused reply is never blank."""
         return not (self.tool_calls or self.paused or self.text.strip())
 
     @property
     def is_incomplete(self) -> bool:
+        """Whether it was cut, refused or ended for an unknown reason. A paused reply is not incomplete."""
         return self.finish not in ("stop", "tool_calls") and not self.paused
 
     def map_text(self, change: Callable[[str], str]) -> Self:
@@ -259,3 +313,4 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 Message: TypeAlias = UserMessage | Response | ToolResult | Note
+"""Anything that a model reads in a request, but for the system prompt. `role` tells the kinds apart."""

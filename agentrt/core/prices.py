@@ -18,12 +18,16 @@ Pricing: TypeAlias = Callable[[Usage], float]
 
 @frozen
 class Prices(Checked):
-    """US dollars for a million tokens. Cache reads and writes cost the same as input unless they are given."""
+    """A model's prices, in US dollars for a million tokens. Call it with a `Usage` to get that usage's cost."""
 
     input: float = setting(number(0))
+    """For a million tokens of prompt that are neither read from the provider's cache nor written to it."""
     output: float = setting(number(0))
+    """For a million tokens of output, reasoning included."""
     cache_read: float | None = setting(number(0), None)
+    """For a million tokens that are read from the provider's cache. By default the same as `input`."""
     cache_write: float | None = setting(number(0), None)
+    """For a million tokens that are written to the provider's cache. By default the same as `input`."""
 
     def __attrs_post_init__(self) -> None:
         if self.cache_read is None:
@@ -49,6 +53,7 @@ def pricing(value: Any) -> Any:
 
 
 def cost_of(prices: Pricing | None, usage: Usage) -> float | None:
+    """What `usage` costs in US dollars, or `None` without prices. Raises `ConfigError` if they give no amount."""
     if prices is None:
         return None
     cost = 0.0 if usage == NO_USAGE else prices(usage)

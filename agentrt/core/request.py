@@ -16,17 +16,26 @@ from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
 
 TURN = "turn"
+"""The `purpose` of a request for the conversation itself, as opposed to a side call."""
 PLAIN_REPLY_TOKENS = 8192
+"""The cap of a reply without thinking, where one must be given and the request has none."""
 THINKING_REPLY_TOKENS = 32_000
-"""Where a cap must be given and the request has none: room for a reply without thinking, and for one with it."""
+"""The cap of a reply with thinking, where one must be given and the request has none."""
 
 
 class Effort(enum.Enum):
+    """How hard a model reasons. A model that lacks the level gets the nearest that it has."""
+
     LOW = "low"
+    """The least reasoning, for the quickest and cheapest replies."""
     MEDIUM = "medium"
+    """More reasoning than `LOW`, and less than `HIGH`."""
     HIGH = "high"
+    """More reasoning than `MEDIUM`, for hard tasks."""
     XHIGH = "xhigh"
+    """More reasoning than `HIGH`, on a model that has such a level."""
     MAX = "max"
+    """The most reasoning that the model offers."""
 
 
 class AnswerFormat(Protocol):
@@ -70,9 +79,11 @@ class Sink(Protocol):
     A request that was sent, was not refused, and has no usage on record is charged its estimated input.
     """
 
-    def text(self, piece: str) -> None: ...
+    def text(self, piece: str) -> None:
+        """Add a piece to the reply's text."""
 
-    def reasoning(self, piece: str) -> None: ...
+    def reasoning(self, piece: str) -> None:
+        """Add a piece to the model's reasoning."""
 
     def tool_call(self, index: int, name: str, piece: str) -> None:
         """A piece of the JSON arguments of the reply's `index`th call."""
@@ -86,15 +97,35 @@ class Sink(Protocol):
 
 @runtime_checkable
 class Model(Protocol):
-    """Subclass this, set `name` and write `complete`."""
+    """What an agent asks for replies. For a provider of your own, subclass this, set `name` and write `complete`.
+
+    ```python
+    class Parrot(Model):
+        name = "parrot"
+
+        async def complete(self, request: Request, sink: Sink) -> Response:
+            text = request.messages[-1].text
+            sink.text(text)
+            return Response(text)
+
+
+    result = await Agent(Parrot()).run("Hello")
+    assert result.output == "Hello"
+    ```
+    """
 
     name: str
+    """What events, errors and the transcript call the model."""
     host: str | None = None
+    """The name of the service, such as `"openai"`. Events show it as `provider`."""
     server: str | None = None
+    """Where requests go, as `"host:port"`, for events and traces."""
     context_window: int | None = None
+    """The size of the model's window, in tokens. Setting it turns compaction on."""
     prices: Pricing | None = None
+    """A `Prices`, or a function from a `Usage` to US dollars. A budget of money needs it."""
     least_max_tokens: int = 1
-    """The lowest cap that it accepts."""
+    """The lowest cap on output tokens that the model accepts."""
     usual_max_tokens: int = PLAIN_REPLY_TOKENS
     """The cap that a budget gives a request which has none."""
 
@@ -134,20 +165,30 @@ def model_name(model: Model | str) -> str:
 
 @frozen
 class Request:
-    """One model call. A layer passes on a changed copy, made with `attrs.evolve`."""
+    """What a model is asked. It is frozen, so a layer passes on a changed copy, made with `attrs.evolve`."""
 
     model: Model = field(eq=model_name)
+    """The model to ask. A layer may put another in its place."""
     system: str | None = field(default=None, repr=False)
+    """The system prompt, with the run's instructions and the date."""
     messages: tuple[Message, ...] = field(default=(), converter=tuple[Message, ...], repr=False)
+    """The conversation as the model sees it, oldest first."""
     tools: tuple[Tool, ...] = field(default=(), converter=tuple[Tool, ...], repr=False)
+    """The tools that the model is offered."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
+    """Whether the model may call a tool (`"auto"`), may not (`"none"`), or must (`"required"`)."""
     response_format: AnswerFormat | None = None
+    """The form that the answer must take, or `None` for any text."""
     max_tokens: int | None = None
+    """The cap on the reply's output tokens. `None` leaves it to the provider. A budget may lower it."""
     effort: Effort | None = None
+    """How hard the model reasons. `None` leaves it to the model."""
     thinking: bool | None = None
+    """Turns reasoning on or off. `None` leaves it to `effort`, and then to the model."""
     cache_prompt: bool = True
+    """Whether the prompt is marked for the provider's cache, where the dialect has such marks."""
     cache_policy: CachePolicy | None = None
-    """If set, it wins over the run's."""
+    """How the response cache is used for this request. `None` follows the run's policy."""
     purpose: str = TURN
     """`"turn"`, or what a side call is for."""
     least_max_tokens: int = 1

@@ -17,23 +17,45 @@ from agentrt.core.messages import transient
 
 @frozen
 class Tool:
-    """`fn` is called with keyword arguments, once they have passed the JSON Schema `schema`."""
+    """A function that a model can call, with the JSON Schema of its arguments.
+
+    `@tool` makes one from a function's type hints. Build one yourself when you have the schema already. A field of the
+    wrong type is a `ConfigError`. Calling a `Tool` calls its function, with no validation.
+
+    ```python
+    schema = {"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]}
+    explain = Tool("explain", "Explain a query.", schema, lambda sql: f"A plan for {sql}", timeout_s=5)
+    agent = Agent("ollama:qwen3", tools=[explain])
+    ```
+    """
 
     name: str
+    """What the model calls it."""
     description: str = field(repr=False)
+    """Tells the model what the tool does, and when to use it."""
     schema: dict[str, Any] = field(repr=False, hash=False)
+    """The JSON Schema of the arguments, which describes an object. Every keyword but `format` is enforced."""
     fn: Callable[..., Any] = field(eq=False, repr=False)
+    """Called with keyword arguments, once they have passed `schema`. A sync function runs in a thread."""
     timeout_s: float | None = field(default=None, kw_only=True)
+    """The seconds after which the model is told that the outcome is unknown. By default there is no timeout."""
     sequential: bool = field(default=False, kw_only=True)
+    """Whether a call runs alone, in its place in the order. By default one reply's calls run together."""
     idempotent: bool = field(default=False, kw_only=True)
+    """Whether a call is safe to repeat, so that `resume` may run it again if it was interrupted."""
     verifies: bool = field(default=False, kw_only=True)
+    """Whether a call counts as a check of the work, in step review."""
     needs_approval: bool | Callable[[dict[str, Any], Any], object] = field(default=False, kw_only=True, eq=False)
+    """Whether a call waits for a person: a bool, or a sync or async `fn(arguments, ctx)` that decides.
+
+    The function gets the validated arguments, as JSON with their defaults, and the `ToolContext`.
+    """
     hints: Mapping[str, Any] | None = transient()
     """The Python type of each argument, when the schema was derived from them."""
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
     """Work done on the name, description and schema, such as their encoded form. It can always be done again."""
     fn_memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
-    """The same for work done on `fn`, which two tools that are declared alike do not share."""
+    """Work done on `fn`. It is apart from `memo`, which tools with the same declaration may share."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -57,7 +79,10 @@ class Tool:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Stands for the name, description, schema and need for approval. A call runs only on a tool with the same."""
+        """A hash of the name, description, schema and need for approval.
+
+        A call runs only on a tool that has the same fingerprint as the one which the model was offered.
+        """
         approval = "by rule" if callable(self.needs_approval) else self.needs_approval
         declaration = json.dumps([self.name, self.description, self.schema, approval], sort_keys=True, default=str)
         return sha256(declaration.encode()).hexdigest()[:16]
@@ -88,3 +113,4 @@ class FinishRun(Exception):
     def __init__(self, output: Any) -> None:
         super().__init__()
         self.output = output
+        """What becomes `RunResult.output`."""

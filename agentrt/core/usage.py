@@ -7,17 +7,21 @@ from attrs import frozen
 from agentrt.core.errors import ConfigError
 
 BYTES_PER_TOKEN = 4
-"""For estimates."""
+"""How many bytes of UTF-8 text an estimate counts as one token."""
 
 
 @frozen
 class Usage:
-    """`input_tokens` is the whole prompt, cache reads and writes included. `output_tokens` includes reasoning."""
+    """The tokens of one attempt, or a sum made with `+`. A count that is not an int, 0 or more, is a `ConfigError`."""
 
     input_tokens: int = 0
+    """The whole prompt, cache reads and writes included."""
     cached_tokens: int = 0
+    """The part of `input_tokens` that was read from the provider's prompt cache."""
     cache_write_tokens: int = 0
+    """The part of `input_tokens` that was written to the provider's prompt cache."""
     output_tokens: int = 0
+    """All that the model wrote, reasoning included."""
 
     def __attrs_post_init__(self) -> None:
         for count in (self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens):
@@ -34,3 +38,4 @@ class Usage:
 
 
 NO_USAGE = Usage()
+"""Every count at zero: nothing was used, or nothing was reported."""

@@ -29,7 +29,7 @@ from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.values import to_plain
 
 FORMAT_VERSION = 2
-"""Version 1 lacks some fields that have defaults, and has a run's ceilings as text."""
+"""The stored format that is written. Version 1 lacks some fields with defaults, and has ceilings as text."""
 
 _MESSAGES: dict[str, type] = {
     "user": messages.UserMessage,
@@ -57,6 +57,7 @@ _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Even
 _TAGS = {kind: tag for table in (_ENTRIES, _MEDIA, _EVENTS) for tag, kind in table.items()}
 
 converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
+"""Converts entries and events to plain data and back, with the hooks that are registered below."""
 
 
 @attrs.define(slots=False)
@@ -84,6 +85,7 @@ def _untagged(table: Mapping[str, type], data: Any) -> Any:
 
 
 def _stored_fields(kind: type) -> dict[str, Any]:
+    """The cattrs overrides that leave out the transient fields of `kind`."""
     attrs.resolve_types(kind)
     return {field.name: override(omit=True) for field in attrs.fields(kind) if field.metadata.get("transient")}
 
@@ -172,6 +174,7 @@ converter.register_structure_hook(entries.Ceilings | None, _ceilings)
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
+    """Turn any failure to read stored data into a `ConfigError` that names `what` was being read."""
     try:
         yield
     except cattrs.BaseValidationError as error:
@@ -183,26 +186,31 @@ def reading(what: str) -> Iterator[None]:
 
 
 def dump_event(event: events.Event) -> str:
+    """One line of JSON whose `type` is the name of the event's class."""
     return dumps_exact(_tagged(event))
 
 
 def load_event(text: str | bytes) -> events.Event:
+    """The event that `dump_event` gave this text for. Raises `ConfigError` if it cannot be read."""
     with reading("the event"):
         event: events.Event = _untagged(_EVENTS, json.loads(text))
         return event
 
 
 def dump_entry(entry: entries.Entry) -> str:
+    """One line of JSON, payloads included, as a store keeps it."""
     return dumps_exact(_tagged(entry))
 
 
 def load_entry(text: str | bytes) -> entries.Entry:
+    """The entry that `dump_entry` gave this text for. Raises `ConfigError` if it cannot be read."""
     with reading("the entry"):
         entry: entries.Entry = _untagged(_ENTRIES, json.loads(text))
         return entry
 
 
 def dump_conversation(conversation_id: str, tenant: str | None, transcript: Iterable[entries.Entry]) -> str:
+    """One JSON document with the format's version and every entry."""
     document = {"version": FORMAT_VERSION, "id": conversation_id, "tenant": tenant}
     return dumps_exact({**document, "entries": [_tagged(entry) for entry in transcript]})
 
@@ -219,6 +227,7 @@ class SavedConversation(NamedTuple):
 
 
 def load_conversation(text: str | bytes) -> SavedConversation:
+    """Read what `dump_conversation` gave. Raises `ConfigError` if it is malformed or of a newer format."""
     with reading("the conversation"):
         if isinstance(text, str):
             text = text.removeprefix("\ufeff")

@@ -19,9 +19,11 @@ from agentrt.history.transcript import Transcript
 from agentrt.history.writer import DetachedRun, Writer
 
 Role = Literal["user", "assistant"]
+"""Who a message on a chat page is from."""
 
 
 def new_id() -> str:
+    """A random id of 32 hexadecimal digits, for a conversation or a run."""
     return os.urandom(16).hex()
 
 
@@ -30,19 +32,37 @@ class ChatMessage:
     """One bubble of a chat page."""
 
     id: str
+    """Names the message for `fork(before=...)`. It never changes, even in a fork or after saving."""
     role: Role
+    """Who it is from: `"user"` or `"assistant"`."""
     text: str = field(repr=False)
+    """What the bubble shows."""
     media: tuple[Media, ...] = ()
+    """A prompt's images and PDFs."""
     incomplete: bool = False
     """The answer was cut short or cancelled."""
 
 
 class Conversation:
-    """A conversation kept in memory."""
+    """The history that runs share, kept in memory. A store gives durable ones with the same methods.
+
+    It takes one run at a time, and a second gets `ConversationBusy`. Without an `id`, it gets a random one. Without a
+    `tenant`, it takes that of its first run.
+
+    ```python
+    conversation = Conversation(tenant="acme")
+    await agent.run("Capital of France?", conversation=conversation)
+    await agent.run("And of Italy?", conversation=conversation)
+    for message in await conversation.messages():
+        print(message.role, message.text)
+    ```
+    """
 
     def __init__(self, id: str | None = None, *, tenant: str | None = None) -> None:  # noqa: A002
         self.id = id or new_id()
+        """What events and stores know the conversation by."""
         self.tenant = tenant
+        """Whose conversation it is. A run for another tenant is a `ConfigError`."""
         self._transcript = Transcript()
         self._lock = threading.Lock()
 
@@ -63,7 +83,7 @@ class Conversation:
         return (await self.transcript()).pending
 
     async def append(self, content: Prompt, *, role: Role = "user") -> ChatMessage:
-        """Add a message without running the agent."""
+        """Add a message without running the agent. Raises `ConversationBusy` while a run holds the conversation."""
         entry = _entry(role, content)
         writer = await self._open(None)
         writer.stage(entry)
@@ -73,7 +93,10 @@ class Conversation:
         return message
 
     async def fork(self, *, before: str | None = None) -> Conversation:
-        """A new conversation with everything before the message `before`, or with everything."""
+        """A new conversation with everything before the message whose id is `before`, or with everything.
+
+        Its runs are its own, and it has no pending calls. An unknown id is a `ConfigError`.
+        """
         entries = list(await self.transcript())
         if before is not None:
             if before not in {message.id for message in await self.messages()}:
@@ -87,7 +110,7 @@ class Conversation:
         return fork
 
     def to_json(self) -> str:
-        """The whole transcript, payloads included."""
+        """The whole transcript as JSON, payloads included, for `from_json` to open."""
         from agentrt.history.codec import dump_conversation
 
         return dump_conversation(self.id, self.tenant, self._transcript)
@@ -122,9 +145,11 @@ class Conversation:
         raise ConfigError("a detached run needs a conversation from a store: pass conversation=store.conversation(...)")
 
     def _sibling(self) -> Conversation:
+        """A new, empty conversation that is kept in the same place and has the same tenant."""
         return Conversation(tenant=self.tenant)
 
     async def _open(self, tenant: str | None) -> Writer:
+        """Take the right to append, for a run of `tenant`. Raises `ConversationBusy` if another writer has it."""
         if self.tenant is None and self._transcript.run.phase is Phase.NO_RUN:
             self.tenant = tenant  # The first run says whose conversation this is.
         self._check_tenant(tenant)

@@ -19,12 +19,13 @@ _MARGIN_PER_PAGE = 4000  # Some hosts charge for a page's text, and for its pict
 
 
 def text_tokens(text: str) -> int:
+    """An estimate from the size of `text` in UTF-8, rounded up."""
     size = len(text) if text.isascii() else len(text.encode(errors="replace"))
     return (size + BYTES_PER_TOKEN - 1) // BYTES_PER_TOKEN
 
 
 def request_tokens(request: Request) -> int:
-    """The whole request: system prompt, tool schemas and messages."""
+    """An estimate of a request from its size alone: system prompt, response format, tools and messages."""
     tokens = text_tokens(request.system or "")
     form = request.response_format
     if form and form.schema:
@@ -57,6 +58,7 @@ def prompt_tokens(request: Request, transcript: Transcript, *, generous: bool = 
 
 
 def _from_report(request: Request, reported: Usage | None, generous: bool) -> int | None:
+    """The reported input, plus an estimate of its reply and all after it. `None` if that reply is not here."""
     if reported is None:
         return None
     added: list[Message] = []
@@ -77,6 +79,7 @@ def _with_margin(tokens: int, messages: Iterable[Message]) -> int:
 
 
 def message_tokens(message: Message) -> int:
+    """An estimate of what one message adds to a prompt, media included. It is kept in the message's `memo`."""
     if "tokens" in message.memo:
         return int(message.memo["tokens"])
     if isinstance(message, Response):
@@ -89,6 +92,7 @@ def message_tokens(message: Message) -> int:
 
 
 def reply_tokens(reply: Response) -> int:
+    """An estimate of what a model wrote: text, reasoning and calls."""
     calls = sum(_json_tokens([call.name, call.malformed or call.arguments]) for call in reply.tool_calls)
     return text_tokens(reply.text) + text_tokens(reply.reasoning) + calls
 

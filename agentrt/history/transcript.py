@@ -21,7 +21,10 @@ from agentrt.history.withholding import Withheld, was_refused, withhold
 
 
 class Fold(Protocol):
-    def add(self, entry: Entry, /) -> None: ...
+    """State that is worked out from a transcript, one entry at a time. See `Transcript.fold`."""
+
+    def add(self, entry: Entry, /) -> None:
+        """Take the next entry. Each is given once, in order."""
 
 
 F = TypeVar("F", bound=Fold)
@@ -39,11 +42,13 @@ class _KeptFold:
 
 
 class Transcript(Sequence[Entry]):
-    """Read it as a sequence of entries. To add one, use `RunContext.append`."""
+    """A conversation's entries, and what is folded from them. To add an entry, use `RunContext.append`."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.run = RunState()
+        """The state of the newest run."""
         self.plan = Plan()
+        """The newest plan, which is empty until the model makes one."""
         self.reported_usage: Usage | None = None
         """The usage of the newest reply, unless a compaction has come since."""
         self.date_line: str | None = None
@@ -53,6 +58,7 @@ class Transcript(Sequence[Entry]):
         self.withheld: Withheld | None = None
         """What the newest start left out of the prompt, because the run before was refused for it."""
         self.call_ids: set[str] = set()
+        """The id of every call so far, so that none is used twice."""
         self._entries: list[Entry] = []
         self._view = View()
         self._run_position = 0
@@ -73,6 +79,7 @@ class Transcript(Sequence[Entry]):
 
     @property
     def awaits_answer(self) -> bool:
+        """Whether the model has something to reply to: open calls, or a message after its last reply."""
         return self._view.awaits_answer()
 
     @property
@@ -90,7 +97,7 @@ class Transcript(Sequence[Entry]):
     def fold(self, factory: Callable[[], F], *, whole: bool = False) -> F:
         """The object made by `factory`, after its `add` has seen each entry of the newest run once.
 
-        With `whole`, it sees those of the whole conversation.
+        With `whole`, it sees those of every run. The object is kept under `factory`, so pass the same one each time.
         """
         folds = self._conversation_folds if whole else self._run_folds
         kept = folds.get(factory)

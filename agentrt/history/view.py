@@ -20,24 +20,33 @@ class OpenCall:
     """A call of the newest reply, until all of that reply's calls have results."""
 
     call: ToolCall
+    """The call as the model made it."""
     cut: bool
+    """Whether the reply may have ended in the middle of this call. Such a call never runs."""
     offered: bool
+    """Whether the request offered the tool that is called."""
     fingerprint: str | None
-    """That of the tool which it is bound to. A call of an unknown tool, or from stored format 1, has none."""
+    """That of the tool which the call is bound to. A call of an unknown tool, or from stored format 1, has none."""
     started: bool = False
+    """Whether a `ToolStart` is on record, so that the tool may have had its effect."""
     result: ToolResult | None = None
+    """The call's result, once it has one."""
     requests: list[PendingCall] = field(factory=list)
+    """Every approval that was asked for on this call's behalf, decided or not."""
     request_fingerprints: dict[str, str | None] = field(factory=dict)
     """By approval id, the fingerprint of the tool that the approval was asked for."""
     child_entries: list[Entry] = field(factory=list)
+    """The transcript of the sub-agent that serves this call, if one does."""
     decisions: dict[str, ApprovalDecision] = field(factory=dict)
+    """By approval id, the decisions so far."""
 
     @property
     def pending(self) -> list[PendingCall]:
+        """The requests that have no decision yet."""
         return [request for request in self.requests if request.id not in self.decisions]
 
     def add_request(self, request: ApprovalRequest) -> None:
-        """A request that is made again voids its answer, so that the call waits once more."""
+        """Note a request for approval. One that is made again voids its decision, so that the call waits once more."""
         asked = request.call
         if asked.id not in self.request_fingerprints:
             self.requests.append(asked)
@@ -45,6 +54,7 @@ class OpenCall:
         self.decisions.pop(asked.id, None)
 
     def result_so_far(self) -> ToolResult:
+        """The call's result or, if it has none, what the model is told when the conversation goes on without one."""
         if self.result is not None:
             return self.result
         if self.started and self.pending:
@@ -59,14 +69,21 @@ class OpenCall:
 
 
 class View:
+    """Folds entries into the messages that a model is sent."""
+
     def __init__(self) -> None:
         self.calls: dict[str, OpenCall] = {}
+        """By id, the newest reply's calls. It is emptied once they all have results."""
         self.hidden: list[Message] = []
+        """What compactions have taken out of the prompt or shortened, oldest first."""
         self._messages: list[Message] = []
         self._after_calls: list[Message] = []
+        """Messages that came while calls were open. They go after the results."""
         self._unfinished = 0
+        """How many of `calls` have no result yet."""
 
     def awaits_answer(self) -> bool:
+        """Whether the model has something to reply to: open calls, or a message after its last reply."""
         if self.calls:
             return True
         if not self._messages:
@@ -75,11 +92,13 @@ class View:
         return not isinstance(last, Response) and last is not _INTERRUPTED
 
     def messages(self) -> tuple[Message, ...]:
+        """The prompt as it stands. A call that has no result yet is given one that says so."""
         if not self.calls:
             return tuple(self._messages)
         return (*self._messages, *(call.result_so_far() for call in self.calls.values()), *self._after_calls)
 
     def add(self, entry: Entry) -> None:
+        """Take the transcript's next entry."""
         if type(entry) is Spend:  # Every attempt has one, so it skips the checks below.
             return
         if isinstance(entry, Response):
@@ -118,6 +137,7 @@ class View:
         self._messages = messages
 
     def close_calls(self) -> None:
+        """Put the open calls' results into the prompt for good, with a stand-in for each that is missing."""
         self._messages += (call.result_so_far() for call in self.calls.values())
         self._messages += self._after_calls
         self.calls = {}

@@ -16,7 +16,9 @@ from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessa
 from agentrt.core.verdicts import StopCause
 
 Unanswered: TypeAlias = UserMessage | ToolResult | Note
+"""A message that can stand after the newest reply."""
 Reason: TypeAlias = Literal["media", "length", "content", "guard"]
+"""What a host refused a request for, or `"guard"` if a guard stopped the run."""
 
 _LONGEST_TEXT = 8000
 _WITHHELD = "[Left out: the provider refused a request that held this.]"
@@ -26,7 +28,9 @@ class Withheld(NamedTuple):
     """Why content was left out, and of how many messages."""
 
     reason: Reason
+    """What the run before was refused for."""
     messages: int
+    """How many messages were shortened or left out."""
 
 
 class _SinceLastReply(NamedTuple):

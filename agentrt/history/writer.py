@@ -14,7 +14,9 @@ class Progress(NamedTuple):
     """How far a run's events had got, so that numbers are not used twice after a crash."""
 
     seq: int = 0
+    """The number of the newest event."""
     attempts: int = 0
+    """The number of the newest attempt."""
     shown: tuple[int, ...] = ()
     """Attempts whose deltas are out, and which have not become a reply."""
 
@@ -22,24 +24,30 @@ class Progress(NamedTuple):
 class LiveRun(Protocol):
     """A run in this process, as its store sees it."""
 
-    def cancel(self) -> None: ...
+    def cancel(self) -> None:
+        """End the run with `CANCELLED`."""
 
-    def steer(self, text: str) -> None: ...
+    def steer(self, text: str) -> None:
+        """Add a user message to the run's next turn."""
 
     def suspend(self, error: BaseException | None = None) -> None:
         """Stop without recording an end, so that the run counts as interrupted."""
 
-    def progress(self) -> Progress: ...
+    def progress(self) -> Progress:
+        """How far the run's events have got, for the store to record."""
 
-    def take_events(self) -> list[Event]: ...
+    def take_events(self) -> list[Event]:
+        """The events that the run's reader has not had. Each is given once."""
 
-    async def ended(self) -> None: ...
+    async def ended(self) -> None:
+        """Wait until the run has stopped."""
 
 
 class DetachedRun(Protocol):
     """A run that any process on its store can follow, cancel or steer."""
 
     id: str
+    """The run's id, by which another process finds it."""
 
     def follow(self, after: int = 0, *, wait_s: float = 30) -> AsyncGenerator[Event, None]:
         """The events whose `seq` is above `after`, until the run has stopped and all are given.
@@ -62,9 +70,12 @@ class Writer:
 
     def __init__(self, transcript: Transcript, release: Callable[[], None] = lambda: None) -> None:
         self.transcript = transcript
+        """The conversation's entries, those that are only staged included."""
         self._release = release
         self.progress = Progress()
+        """How far the newest run's events had got, as the store last recorded it."""
         self.live: LiveRun | None = None
+        """The run that is writing, through which the store passes on a cancellation or a message."""
         self.after_crash = False
         """The writer before this one died, so a request of its run may have gone unrecorded."""
 

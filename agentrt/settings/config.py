@@ -18,7 +18,10 @@ from agentrt.settings.base import Settings
 from agentrt.settings.files import read_text
 
 COMPACT_FRACTION = 0.66
-"""The spare third of the window is room for the next reply and a burst of tool results."""
+"""The part of a model's window at which the prompt is compacted, unless `compact_at_tokens` is set.
+
+The spare third is room for the next reply and a burst of tool results.
+"""
 
 
 def _path(value: Any) -> str:
@@ -52,26 +55,63 @@ def _nearest_zone(name: str) -> str:
 
 @frozen(kw_only=True)
 class AgentConfig(Settings):
+    """What the agent tells the model, and how long a run may go on.
+
+    It is frozen. A wrong value or an unknown keyword is a `ConfigError`. A run changes fields with a mapping.
+
+    ```python
+    config = AgentConfig(system_prompt="You help customers.", max_turns=12)
+    agent = Agent(model, config=config)
+    await agent.run("Hi", config={"max_tokens": 500})
+    ```
+    """
+
     system_prompt: str | None = setting(text, None, payload=True)
+    """The start of the system prompt, the same in every run. The agent's `instructions` come after it."""
     system_prompt_file: str | os.PathLike[str] | None = setting(_path, None)
+    """A UTF-8 file whose text is used in place of `system_prompt`. It is read when the agent is built.
+
+    In a settings file, the path is relative to that file.
+    """
     max_turns: int = setting(integer(1), 40)
+    """The ceiling on one run's turns, 40 by default. Reaching it ends the run with `MAX_TURNS`."""
     max_tokens: int | None = setting(integer(1), None)
+    """The cap on each reply's output tokens. `None` leaves it to the provider, unless that demands one."""
     effort: Effort | None = setting(member(Effort), None)
+    """How hard the model reasons: an `Effort`, or its name. `None` leaves it to the model."""
     thinking: bool | None = setting(flag, None)
+    """Turns reasoning on or off. `None` leaves it to `effort`, and then to the model."""
     cache_prompt: bool = setting(flag, True)
+    """Whether the prompt is marked for the provider's cache, where the dialect has such marks. On by default."""
     force_final_answer: bool = setting(flag, True)
+    """Whether a run that reaches a ceiling gets one more turn, without tools, to answer. On by default."""
     max_output_tokens: int | None = setting(integer(0), None)
+    """The run's budget of output tokens, over all attempts. It ends the run with `OUTPUT_TOKEN_BUDGET`."""
     max_cost_usd: float | None = setting(number(0), None)
+    """The run's budget in US dollars. It ends the run with `COST_BUDGET`, and needs prices for every model."""
     compact_at_tokens: int | None = setting(integer(1), None)
+    """The prompt size at which older turns are summarised.
+
+    By default it is `COMPACT_FRACTION` of the model's `context_window`. With neither, compaction is off.
+    """
     compact_keep_recent: int = setting(integer(0), 6)
+    """How many of the newest turns a compaction keeps word for word, if they fit. 6 by default."""
     compact_validate: bool = setting(flag, True)
+    """Whether a second call checks each summary for omissions, to have it written again. On by default."""
     timezone: str | None = setting(_zone_name, None)
+    """The IANA time zone of the date that the model is told, such as `"Asia/Kolkata"`. By default the machine's."""
     loop_guard: bool = setting(flag, True)
+    """Whether a run that starts its work over after compactions is ended with `LOOP`. On by default."""
     boredom: bool = setting(flag, True)
+    """Whether a model that repeats a call, or a failure, gets a note to try another way. On by default."""
     step_escalation: bool = setting(flag, False)
+    """Whether the model gets the `plan` tool, and its doubtful steps are reviewed. Off by default."""
 
     def resolve_system_prompt(self) -> str | None:
-        """The system prompt in force: the file's text if there is a file."""
+        """The system prompt in force: the file's text if there is a file.
+
+        Raises `ConfigError` if that is unreadable.
+        """
         if self.system_prompt_file is None:
             return self.system_prompt
         try:

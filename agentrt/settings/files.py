@@ -11,6 +11,7 @@ from typing import Any
 from agentrt.core.errors import ConfigError
 
 MAX_FILE_CHARACTERS = 2**24
+"""The length of the longest settings or prompt file. A longer one is a `ConfigError`."""
 
 
 @contextmanager
@@ -23,6 +24,7 @@ def naming(source: object) -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, without any byte-order mark. Raises a `ConfigError` that names the file."""
     with naming(path):
         try:
             with path.expanduser().open(encoding="utf-8-sig") as file:
@@ -38,7 +40,7 @@ def read_text(path: Path) -> str:
 
 
 def parse(content: str | bytes, language: str) -> dict[str, Any]:
-    """`language` is "JSON" or "TOML"."""
+    """The object that `content` holds, where `language` is "JSON" or "TOML". Raises `ConfigError`."""
     import tomllib
 
     if not isinstance(content, str | bytes):
@@ -60,6 +62,7 @@ def parse(content: str | bytes, language: str) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    """The object that a file holds: JSON if its name ends in `.json`, and otherwise TOML. Raises `ConfigError`."""
     content = read_text(path)
     language = "JSON" if path.suffix.lower() == ".json" else "TOML"
     with naming(path):

@@ -20,13 +20,24 @@ from agentrt.settings.base import Settings
 
 @frozen(kw_only=True, slots=False)
 class RunLimits(Checked):
-    """Hard limits, checked before the work. Passing one raises `LimitExceeded`."""
+    """Hard limits on a run, checked before the work. Passing one raises `LimitExceeded`.
+
+    As a change for one run, it changes only the limits that it was given. To lift a limit, use a mapping.
+    """
 
     max_model_calls: int | None = setting(integer(0), None)
+    """The most attempts: retries, fallbacks, side calls and the wrap-up too. By default there is no limit."""
     max_tool_calls: int | None = setting(integer(0), None)
+    """The most calls that the model may make, rejected ones too. By default there is no limit."""
     max_wall_clock_s: float | None = setting(number(0), None)
+    """The most seconds of work, without the time between a stop and `resume`. By default there is no limit.
+
+    It interrupts streams, async tools and backoff.
+    """
     max_tool_concurrency: int = setting(integer(1), 16)
+    """How many of a run's calls run at once, 16 by default. The others wait, and nothing is raised."""
     max_depth: int = setting(integer(0), 8)
+    """The most levels of sub-agents below the run, 8 by default."""
 
     def __new__(cls, **limits: Any) -> Self:
         self = super().__new__(cls, **limits)
@@ -43,21 +54,34 @@ class RunLimits(Checked):
 
 
 class UnknownToolPolicy(enum.Enum):
+    """What happens when the model calls a tool that does not exist. `Rewrite` is a third choice."""
+
     RETURN_ERROR = "return_error"
+    """Reject the call, and tell the model the real names, nearest first."""
     FAIL = "fail"
+    """End the run with `UnknownTool`."""
 
 
 @frozen
 class Rewrite(Checked):
-    """Send a call of an unknown tool to the tool `name`."""
+    """A value for `RunPolicy.unknown_tool` that sends each call of an unknown tool to one that exists."""
 
     name: str = setting(text)
+    """The tool that gets such calls. Their arguments must still pass its schema."""
 
 
 class InvalidArgsPolicy(enum.Enum):
+    """What happens when a call's arguments are invalid. The tool never runs on them."""
+
     RETURN_ERROR = "return_error"
+    """Reject the call, and tell the model what is wrong."""
     FAIL = "fail"
+    """End the run with `InvalidToolArgs`."""
     NORMALIZE = "normalize"
+    """Try repairs that lose nothing, and then do as `RETURN_ERROR` does.
+
+    They mend JSON inside a string or a code fence, one needless wrapper key, and `"3"` for 3.
+    """
 
 
 def _retry_on(value: Any) -> Any:
@@ -70,12 +94,20 @@ def _retry_on(value: Any) -> Any:
 
 @frozen(kw_only=True)
 class RetryPolicy(Checked):
+    """When a failed attempt is made again, and after how long. A host's `Retry-After` replaces the backoff."""
+
     max_attempts: int = setting(integer(1), 4)
+    """The most attempts at one request on one model, the first included. 4 by default; 1 turns retries off."""
     initial_backoff_s: float = setting(number(0), 0.5)
+    """The seconds to wait before the first retry, 0.5 by default."""
     multiplier: float = setting(number(1), 2)
+    """Each wait is this many times as long as the one before, 2 by default."""
     max_backoff_s: float = setting(number(0), 30)
+    """The longest backoff in seconds, 30 by default."""
     jitter: bool = setting(flag, True)
+    """Whether each wait is shortened at random, by up to half. On by default."""
     retry_on: Callable[[ModelError], bool] | Collection[int] | None = setting(_retry_on, None)
+    """What is retried, in place of `ModelError.retryable`: a sync function of the error, or HTTP statuses."""
 
 
 def _models(value: Any) -> tuple[Model | str, ...]:
@@ -86,7 +118,10 @@ def _models(value: Any) -> tuple[Model | str, ...]:
 
 @frozen
 class FallbackPolicy(Checked):
+    """The models to turn to when the run's own has failed with a `ModelError`, after its retries."""
+
     models: Sequence[Model | str] = setting(_models)
+    """One or more models or `"host:model"` names, of any dialect, in the order in which they are tried."""
 
 
 def _unknown_tool(value: Any) -> Any:
@@ -100,16 +135,38 @@ def _unknown_tool(value: Any) -> Any:
 
 @frozen(kw_only=True)
 class RunPolicy(Settings):
+    """What a run may use, what it does on failure, and what it reveals.
+
+    It is frozen. A wrong value or an unknown keyword is a `ConfigError`. An enum may be given by its name, and a group
+    as a mapping. A run's changes are merged at every depth.
+
+    ```python
+    policy = RunPolicy(limits=RunLimits(max_tool_calls=50), invalid_args="normalize")
+    agent = Agent(model, policy=policy)
+    await agent.run("Hi", policy={"retry": {"max_attempts": 2}})
+    ```
+    """
+
     limits: RunLimits = setting(group(RunLimits), RunLimits())
+    """Hard limits on attempts, calls, time and depth."""
     unknown_tool: UnknownToolPolicy | Rewrite = setting(_unknown_tool, UnknownToolPolicy.RETURN_ERROR)
+    """What happens to a call of a tool that does not exist. By default the model is told the real names."""
     invalid_args: InvalidArgsPolicy = setting(member(InvalidArgsPolicy), InvalidArgsPolicy.RETURN_ERROR)
+    """What happens to a call with invalid arguments. By default the model is told what is wrong."""
     retry: RetryPolicy = setting(group(RetryPolicy), RetryPolicy())
+    """How failed attempts are made again. By default a request gets 4, with exponential backoff."""
     fallback: FallbackPolicy | None = setting(group(FallbackPolicy), None)
+    """The models to try when the run's own has failed. By default there are none."""
     default_response_format: ResponseFormat | None = setting(group(ResponseFormat), None)
+    """The form that answers must take, sent with every turn. By default they are plain text."""
     capture: PayloadCapture = setting(group(PayloadCapture), PayloadCapture())
+    """Which payloads events and logs may hold. By default they hold none."""
     cache: CachePolicy = setting(group(CachePolicy), CachePolicy())
+    """How the response cache is used, if the agent has one."""
     error_on_empty_response: bool = setting(flag, False)
+    """Whether an empty final reply raises `EmptyResponse`. By default it ends the run without an error."""
     truncated_empty_retries: int = setting(integer(0), 1)
+    """How often a reply that its cap cut with nothing in it is asked for again. Once by default."""
 
 
 class PolicyChanges(TypedDict, total=False):
