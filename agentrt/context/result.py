@@ -14,6 +14,7 @@ from agentrt.core.verdicts import StopCause
 from agentrt.history.conversation import Conversation
 
 Output = TypeVar("Output", covariant=True, default=str)
+"""The type of a run's answer: `str`, unless the run has an `output_type`."""
 
 
 @frozen

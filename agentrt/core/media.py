@@ -35,7 +35,7 @@ class _Media:
     """The MIME type, such as `"image/png"`. Unless it is given, it is read from the bytes; a URL then has none."""
 
     _SIGNATURES: ClassVar[dict[str, tuple[int, bytes]]]
-    """By media type, the bytes that mark a file of that type."""
+    """By media type: an offset in the file, and the bytes that a file of that type has there."""
 
     def __attrs_post_init__(self) -> None:
         kind = type(self).__name__

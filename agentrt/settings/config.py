@@ -110,7 +110,7 @@ class AgentConfig(Settings):
     def resolve_system_prompt(self) -> str | None:
         """The system prompt in force: the file's text if there is a file.
 
-        Raises `ConfigError` if that is unreadable.
+        Raises `ConfigError` if the file cannot be read.
         """
         if self.system_prompt_file is None:
             return self.system_prompt
@@ -147,19 +147,36 @@ class ConfigChanges(TypedDict, total=False):
     """The fields of `AgentConfig` to change for one run."""
 
     system_prompt: str | None
+    """Changes `AgentConfig.system_prompt` for this run."""
     system_prompt_file: str | os.PathLike[str] | None
+    """Changes `AgentConfig.system_prompt_file` for this run."""
     max_turns: int
+    """Changes `AgentConfig.max_turns` for this run."""
     max_tokens: int | None
+    """Changes `AgentConfig.max_tokens` for this run."""
     effort: Effort | str | None
+    """Changes `AgentConfig.effort` for this run."""
     thinking: bool | None
+    """Changes `AgentConfig.thinking` for this run."""
     cache_prompt: bool
+    """Changes `AgentConfig.cache_prompt` for this run."""
     force_final_answer: bool
+    """Changes `AgentConfig.force_final_answer` for this run."""
     max_output_tokens: int | None
+    """Changes `AgentConfig.max_output_tokens` for this run."""
     max_cost_usd: float | None
+    """Changes `AgentConfig.max_cost_usd` for this run."""
     compact_at_tokens: int | None
+    """Changes `AgentConfig.compact_at_tokens` for this run."""
     compact_keep_recent: int
+    """Changes `AgentConfig.compact_keep_recent` for this run."""
     compact_validate: bool
+    """Changes `AgentConfig.compact_validate` for this run."""
     timezone: str | None
+    """Changes `AgentConfig.timezone` for this run."""
     loop_guard: bool
+    """Changes `AgentConfig.loop_guard` for this run."""
     boredom: bool
+    """Changes `AgentConfig.boredom` for this run."""
     step_escalation: bool
+    """Changes `AgentConfig.step_escalation` for this run."""

@@ -173,12 +173,22 @@ class PolicyChanges(TypedDict, total=False):
     """The fields of `RunPolicy` to change for one run."""
 
     limits: RunLimits | Mapping[str, float | None]
+    """Changes `RunPolicy.limits` for this run. Only the limits that are given change."""
     unknown_tool: UnknownToolPolicy | Rewrite | str
+    """Changes `RunPolicy.unknown_tool` for this run."""
     invalid_args: InvalidArgsPolicy | str
+    """Changes `RunPolicy.invalid_args` for this run."""
     retry: RetryPolicy | Mapping[str, Any]
+    """Changes `RunPolicy.retry` for this run. A mapping changes the fields that it names; an object replaces all."""
     fallback: FallbackPolicy | Mapping[str, Any] | None
+    """Changes `RunPolicy.fallback` for this run. A mapping changes the fields that it names; an object replaces all."""
     default_response_format: ResponseFormat | None
+    """Changes `RunPolicy.default_response_format` for this run."""
     capture: PayloadCapture | Mapping[str, bool]
+    """Changes `RunPolicy.capture` for this run. A mapping changes the fields that it names; an object replaces all."""
     cache: CachePolicy | Mapping[str, Any]
+    """Changes `RunPolicy.cache` for this run. A mapping changes the fields that it names; an object replaces all."""
     error_on_empty_response: bool
+    """Changes `RunPolicy.error_on_empty_response` for this run."""
     truncated_empty_retries: int
+    """Changes `RunPolicy.truncated_empty_retries` for this run."""
