@@ -1,7 +1,7 @@
 """The constraints in `Annotated`, as `annotated_types` and Pydantic's `Field` write them. Neither is imported.
 
-A schema tells the model what it can. The structured value is checked too, since a schema cannot bound a date, or a
-`Decimal` that came as text.
+Each constraint that JSON Schema can express goes into the schema. The Python value is checked too,
+since a schema cannot bound a date, or a `Decimal` that came as text.
 """
 
 from __future__ import annotations
@@ -9,9 +9,9 @@ from __future__ import annotations
 import datetime as dt
 import math
 import operator
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentrt.core.errors import ConfigError
 from agentrt.schema.walk import Schema
@@ -24,14 +24,30 @@ def _is_multiple(value: Any, step: Any) -> bool:
         return not value % step
 
 
+class Constraint(NamedTuple):
+    """One thing that `Annotated` says about a value."""
+
+    name: str
+    """Its name in `annotated_types`, such as `ge` or `max_length`; or `pattern` or `description`."""
+    value: Any
+    """The number, date or text that was given for it."""
+
+
+class _Rule(NamedTuple):
+    keyword: str
+    """The keyword in JSON Schema. For a length it is only the start, and `_LENGTH_UNITS` has the rest."""
+    holds: Callable[[Any, Any], bool]
+    wording: str
+
+
 _BOUNDS = {
-    "ge": ("minimum", operator.ge, "at least"),
-    "gt": ("exclusiveMinimum", operator.gt, "more than"),
-    "le": ("maximum", operator.le, "at most"),
-    "lt": ("exclusiveMaximum", operator.lt, "less than"),
-    "multiple_of": ("multipleOf", _is_multiple, "a multiple of"),
+    "ge": _Rule("minimum", operator.ge, "at least"),
+    "gt": _Rule("exclusiveMinimum", operator.gt, "more than"),
+    "le": _Rule("maximum", operator.le, "at most"),
+    "lt": _Rule("exclusiveMaximum", operator.lt, "less than"),
+    "multiple_of": _Rule("multipleOf", _is_multiple, "a multiple of"),
 }
-_LENGTHS = {"min_length": ("min", operator.ge, "at least"), "max_length": ("max", operator.le, "at most")}
+_LENGTHS = {"min_length": _Rule("min", operator.ge, "at least"), "max_length": _Rule("max", operator.le, "at most")}
 _LENGTH_UNITS = {"string": "Length", "array": "Items", "object": "Properties"}
 _TEXTS = ("pattern", "description")
 _COMPARABLE = (Number, dt.date, dt.time, dt.timedelta)
@@ -40,25 +56,32 @@ _UNSUPPORTED_KINDS = ("Predicate", "Timezone")
 _UNSUPPORTED_OPTIONS = ("max_digits", "decimal_places", "strip_whitespace", "to_upper", "to_lower")
 
 
-def constraints_in(notes: Iterable[Any]) -> list[tuple[str, Any]]:
-    """Each one's name and value. Raises `ConfigError` for one that would not be enforced."""
-    found: list[tuple[str, Any]] = []
+def constraints_in(notes: Iterable[Any]) -> list[Constraint]:
+    """The constraints among the extra arguments of `Annotated`. Raises `ConfigError` for one that is not enforced."""
+    found: list[Constraint] = []
     for note in notes:
         if isinstance(note, str):
-            found.append(("description", note))
+            found.append(Constraint("description", note))
             continue
         if what := _unsupported(note):
             raise ConfigError(f"{what} is not enforced in Annotated; put it in a Pydantic model, or check it yourself")
-        if isinstance(step := getattr(note, "multiple_of", None), int | float) and not 0 < step < math.inf:
+        step = getattr(note, "multiple_of", None)
+        if isinstance(step, int | float) and not 0 < step < math.inf:
             raise ConfigError(f"multiple_of must be a positive number, not {step}")
-        if isinstance(inner := getattr(note, "metadata", None), list | tuple):
+        inner = getattr(note, "metadata", None)  # Pydantic's `Field` keeps its constraints here.
+        if isinstance(inner, list | tuple):
             found += constraints_in(inner)
-        found += [(name, value) for name in (*_BOUNDS, *_LENGTHS) if (value := getattr(note, name, None)) is not None]
-        found += [(name, value) for name in _TEXTS if isinstance(value := getattr(note, name, None), str)]
+        for name in (*_BOUNDS, *_LENGTHS):
+            if (value := getattr(note, name, None)) is not None:
+                found.append(Constraint(name, value))
+        for name in _TEXTS:
+            if isinstance(value := getattr(note, name, None), str):
+                found.append(Constraint(name, value))
     return found
 
 
 def _unsupported(note: Any) -> str | None:
+    """What to call `note` in an error, if it asks for a check that would not be made. Otherwise `None`."""
     kind = note if isinstance(note, type) else type(note)
     if not any(base.__module__.startswith(("pydantic", "annotated_types")) for base in kind.__mro__):
         return None
@@ -70,22 +93,26 @@ def _unsupported(note: Any) -> str | None:
         return "a compiled pattern"
     if any(isinstance(getattr(note, name, None), str) for name in _BOUNDS):
         return "a bound given as text"
-    options = ((name, getattr(note, name, None)) for name in _UNSUPPORTED_OPTIONS)
-    return next((name for name, value in options if value is not None and value is not False), None)
+    for name in _UNSUPPORTED_OPTIONS:
+        value = getattr(note, name, None)
+        if value is not None and value is not False:
+            return name
+    return None
 
 
 def constrained(schema: Schema, notes: Iterable[Any]) -> Schema:
+    """Add the constraints among `notes` to `schema`, in place, and return it. Raises `ConfigError`."""
     for name, value in constraints_in(notes):
         if name in _LENGTHS:
             for member in schema.get("anyOf", [schema]):
                 if unit := _LENGTH_UNITS.get(str(member.get("type"))):
-                    _require(member, _LENGTHS[name][0] + unit, value)
+                    _require(member, _LENGTHS[name].keyword + unit, value)
         elif name == "description":
             schema[name] = value
         elif name == "pattern":
             _require(schema, name, value)
         elif isinstance(value, int | float) and abs(value) != math.inf:
-            _require(schema, _BOUNDS[name][0], value)
+            _require(schema, _BOUNDS[name].keyword, value)
     return schema
 
 
@@ -95,32 +122,52 @@ def _require(schema: Schema, keyword: str, value: Any) -> None:
         return
     if keyword in ("pattern", "multipleOf"):
         schema.setdefault("allOf", []).append({keyword: value})
+    elif keyword.startswith(("min", "exclusiveMin")):
+        schema[keyword] = max(schema[keyword], value)
     else:
-        schema[keyword] = (max if keyword.startswith(("min", "exclusiveMin")) else min)(schema[keyword], value)
+        schema[keyword] = min(schema[keyword], value)
 
 
-def check(value: Any, constraints: Iterable[tuple[str, Any]]) -> None:
-    """Raises `ValueError`. A bound passes over a union's members that it cannot be about."""
-    for name, limit in constraints:
-        if name in _LENGTHS and isinstance(value, Sized) and not _LENGTHS[name][1](len(value), limit):
-            raise ValueError(f"its length must be {_LENGTHS[name][2]} {limit}")
-        if name in _BOUNDS and _is_bounded(value, limit) and not _BOUNDS[name][1](*_comparable(value, limit)):
-            raise ValueError(f"it must be {_BOUNDS[name][2]} {limit}")
+def check(value: Any, constraints: Iterable[Constraint]) -> None:
+    """Raise `ValueError` if the value breaks a constraint.
+
+    A constraint on a union applies only to the members that it suits: a minimum says nothing about `None`.
+    """
+    for name, bound in constraints:
+        if name in _LENGTHS and isinstance(value, Sized):
+            rule = _LENGTHS[name]
+            if not rule.holds(len(value), bound):
+                raise ValueError(f"its length must be {rule.wording} {bound}")
+        elif name in _BOUNDS and _is_bounded(value, bound):
+            rule = _BOUNDS[name]
+            if not rule.holds(*_comparable(value, bound)):
+                raise ValueError(f"it must be {rule.wording} {bound}")
 
 
-def _is_bounded(value: Any, limit: Any) -> bool:
-    schema_checked_it = isinstance(value, int | float) and isinstance(limit, int | float)
+def _is_bounded(value: Any, bound: Any) -> bool:
+    """Whether the bound suits this value, and the schema has not already checked it."""
+    schema_checked_it = isinstance(value, int | float) and isinstance(bound, int | float)
     if schema_checked_it or isinstance(value, bool):
         return False
-    return any(isinstance(value, kind) and isinstance(limit, kind) for kind in (*_COMPARABLE, type(limit)))
+    return any(isinstance(value, kind) and isinstance(bound, kind) for kind in (*_COMPARABLE, type(bound)))
 
 
 def _comparable(*pair: Any) -> Iterable[Any]:
-    """A float counts as it is written, a date as its midnight, and a UTC offset only if both have one."""
+    """The two values in forms that can be compared.
+
+    Beside a datetime, a date counts as its midnight. UTC offsets count only if both sides have one. A float counts as
+    the decimal number that it prints as.
+    """
     from decimal import Decimal
 
     if any(isinstance(side, dt.datetime) for side in pair):
-        pair = tuple(dt.datetime.combine(side, dt.time()) if type(side) is dt.date else side for side in pair)
+        pair = tuple(map(_midnight_if_date, pair))
     if all(isinstance(side, dt.datetime | dt.time) for side in pair) and not all(side.tzinfo for side in pair):
         return (side.replace(tzinfo=None) for side in pair)
     return (Decimal(str(side)) if isinstance(side, float) else side for side in pair)
+
+
+def _midnight_if_date(value: Any) -> Any:
+    if type(value) is dt.date:
+        return dt.datetime.combine(value, dt.time())
+    return value

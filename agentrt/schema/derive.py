@@ -30,41 +30,55 @@ ARRAYS: dict[Any, type] = {
     **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
     **{kind: kind for kind in (frozenset, deque, tuple)},
 }
+"""The types that are arrays in JSON, each with the class that its value is built as."""
 MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+"""The types that are JSON objects with keys of any name."""
 
 
 def schema_of(hint: Any) -> Schema:
+    """The schema of a type. Raises `ConfigError` if JSON cannot carry it."""
     deriver = _Deriver()
     return deriver.with_definitions(deriver.schema(hint))
 
 
 def object_schema(fields: Iterable[Field]) -> Schema:
+    """The schema of an object with these fields and no others. Raises a `ConfigError` that names a bad field."""
     deriver = _Deriver()
     return deriver.with_definitions(deriver.object(fields))
 
 
 def is_fixed_tuple(hint: Any) -> bool:
+    """Whether the hint gives a type for each position, as `tuple[int, str]` does and `tuple[int, ...]` does not."""
     return get_origin(hint) is tuple and bool(get_args(hint)) and get_args(hint)[-1] is not ...
 
 
 class _Deriver:
+    """Derives one schema, and collects the `$defs` that it needs."""
+
     def __init__(self) -> None:
         self._definitions: dict[str, Schema] = {}
         self._names: dict[Any, str] = {}
+        """The name in `$defs` of each type that refers to itself, and the prefix of each Pydantic model."""
         self._open: list[Any] = []
+        """The classes and aliases that are being derived now. To meet one of them again is to find a cycle."""
 
     def with_definitions(self, schema: Schema) -> Schema:
         if "$ref" in schema:  # Hosts want a type at the root.
-            schema = self._definitions[schema["$ref"].rpartition("/")[2]]
-        return {**schema, "$defs": self._definitions} if self._definitions else schema
+            name = schema["$ref"].rpartition("/")[2]
+            schema = self._definitions[name]
+        if not self._definitions:
+            return schema
+        return {**schema, "$defs": self._definitions}
 
     def object(self, fields: Iterable[Field]) -> Schema:
-        properties, required = {}, []
+        properties = {}
+        required = []
         for field in fields:
             try:
-                schema = properties[field.name] = self.schema(field.hint)
+                schema = self.schema(field.hint)
             except ConfigError as error:
                 raise ConfigError(f"{field.name}: {error}") from None
+            properties[field.name] = schema
             if field.description:
                 schema["description"] = field.description
             if field.required:
@@ -74,8 +88,10 @@ class _Deriver:
         return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
     def schema(self, hint: Any) -> Schema:
-        hint = type(None) if hint is None else hint
-        origin, arguments = get_origin(hint) or hint, get_args(hint)
+        if hint is None:
+            hint = type(None)
+        origin = get_origin(hint) or hint
+        arguments = get_args(hint)
         if hint is Any or hint is object:
             return {}
         if origin is Annotated:
@@ -100,36 +116,51 @@ class _Deriver:
         if hints.is_pydantic(hint):
             return self._pydantic(hint)
         if is_fixed_tuple(hint):
-            items = [self.schema(item) for item in arguments]
-            kinds = [item for position, item in enumerate(items) if item not in items[:position]]
-            shape = {"items": kinds[0]} if len(kinds) == 1 else {"prefixItems": items, "items": {"anyOf": kinds}}
-            return {"type": "array", **shape, "minItems": len(items), "maxItems": len(items)}
+            return self._fixed_tuple(arguments)
         if origin in ARRAYS:
-            return {"type": "array", "items": self.schema(arguments[0]) if arguments else {}}
+            items = self.schema(arguments[0]) if arguments else {}
+            return {"type": "array", "items": items}
         if origin in MAPPINGS:
             return self._mapping(*arguments) if arguments else {"type": "object"}
-        if (name := f"{origin.__module__.partition('.')[0]}.{origin.__name__}") in _BY_NAME:
+        package = origin.__module__.partition(".")[0]
+        name = f"{package}.{origin.__name__}"
+        if name in _BY_NAME:
             return dict(_BY_NAME[name])
         raise ConfigError(f"{origin.__name__} is not a type that JSON can carry")
+
+    def _fixed_tuple(self, arguments: tuple[Any, ...]) -> Schema:
+        items = [self.schema(item) for item in arguments]
+        distinct = [item for position, item in enumerate(items) if item not in items[:position]]
+        shape: Schema
+        if len(distinct) == 1:
+            shape = {"items": distinct[0]}
+        else:
+            shape = {"prefixItems": items, "items": {"anyOf": distinct}}
+        return {"type": "array", **shape, "minItems": len(items), "maxItems": len(items)}
 
     def _mapping(self, key: Any, value: Any) -> Schema:
         schema: Schema = {"type": "object", "additionalProperties": self.schema(value)}
         keys = self.schema(key)
         if keys == {"type": "integer"}:
             schema["propertyNames"] = {"pattern": "^-?[0-9]+$"}
-        elif keys.get("type", "string" if not keys else None) != "string":
+        elif keys and keys.get("type") != "string":
             raise ConfigError(f"the keys of a mapping must be strings or integers, not {key!r}")
         elif keys.keys() & {"enum", "pattern", "minLength", "maxLength"}:
             schema["propertyNames"] = keys
         return schema
 
     def _named(self, hint: Any) -> Schema:
+        """The schema of a class or an alias: in place, or as a `$ref` if it turns out to refer to itself."""
         kind = get_origin(hint) or hint
         if hint in self._open:
-            self._names.setdefault(hint, f"{kind.__name__}{len(self._names) or ''}")
+            suffix = str(len(self._names)) if self._names else ""  # Two classes may have one name.
+            self._names.setdefault(hint, kind.__name__ + suffix)
         elif hint not in self._names:
             self._open.append(hint)
-            schema = self.schema(hints.unwrap(hint)) if hints.is_alias(hint) else self._record(hint, kind)
+            if hints.is_alias(hint):
+                schema = self.schema(hints.unwrap(hint))
+            else:
+                schema = self._record(hint, kind)
             self._open.pop()
             if hint not in self._names:
                 return schema
@@ -137,9 +168,11 @@ class _Deriver:
         return {"$ref": f"#/$defs/{self._names[hint]}"}
 
     def _record(self, hint: Any, kind: type) -> Schema:
-        docstring = own if isinstance(own := vars(kind).get("__doc__"), str) else ""
-        is_generated = docstring.startswith(f"{kind.__name__}(")
-        summary, described = describe("" if is_generated else docstring)
+        docstring = vars(kind).get("__doc__")
+        # A dataclass or NamedTuple that has no docstring is given its signature as one.
+        if not isinstance(docstring, str) or docstring.startswith(f"{kind.__name__}("):
+            docstring = ""
+        summary, described = describe(docstring)
         schema = self.object(field._replace(description=described.get(field.name)) for field in hints.fields_of(hint))
         return {**schema, "description": summary} if summary else schema
 
@@ -158,4 +191,6 @@ class _Deriver:
 def _one_of(choices: Iterable[Any]) -> Schema:
     values = [to_plain(choice) for choice in choices]
     kinds = {_JSON_TYPES.get(type(value)) for value in values}
-    return {"type": kinds.pop(), "enum": values} if len(kinds) == 1 and None not in kinds else {"enum": values}
+    if len(kinds) == 1 and None not in kinds:
+        return {"type": kinds.pop(), "enum": values}
+    return {"enum": values}

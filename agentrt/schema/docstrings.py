@@ -24,4 +24,6 @@ def describe(docstring: str) -> tuple[str, dict[str, str]]:
         for name in parameter.arg_name.split(",")
     }
     cautions += [f"{meta.args[0].title()}: {meta.description}" for meta in parsed.meta if meta.args[0] in _CAUTIONS]
-    return "\n\n".join([(parsed.description or "").strip(), *cautions]).strip(), described
+    summary = (parsed.description or "").strip()
+    description = "\n\n".join([summary, *cautions]).strip()
+    return description, described

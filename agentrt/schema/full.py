@@ -9,18 +9,37 @@ from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentrt.core.errors import ConfigError
 from agentrt.schema.walk import Schema, subschemas
 
-Explain = Callable[[Any, int], list[tuple[str, str]]]
-"""Gives the path and the reason of at most so many faults in a value."""
 
-_verdicts: ContextVar[dict[tuple[int, int], Any]] = ContextVar("verdicts")
+class Fault(NamedTuple):
+    """One way in which a value fails its schema."""
+
+    path: str
+    """Where in the value, such as `.items[0]`. It is empty for the value itself."""
+    reason: str
+    """What is wrong there, in words for a model."""
+
+
+class _Failure(NamedTuple):
+    """Why a value failed the schema behind a `$ref`."""
+
+    message: str
+    path: tuple[str | int, ...]
+
+
+Explain = Callable[[Any, int], list[Fault]]
+"""Takes a value and a number, and gives at most that many faults. It gives none if the value passes."""
+
+_checked: ContextVar[dict[tuple[int, int], _Failure | None]] = ContextVar("checked")
+"""What each `$ref` has found during one validation, by the ids of its schema and the value. `None` is a pass."""
 
 
 def full_validator(schema: Schema) -> Explain:
+    """A function that finds a value's faults. Raises `ConfigError` if the schema is invalid or not self-contained."""
     try:
         return _from_json(json.dumps(schema))
     except (RecursionError, TypeError, ValueError, AttributeError) as error:
@@ -49,7 +68,8 @@ def _from_json(text: str) -> Explain:
         raise ConfigError(f"the schema is invalid at {error.json_path}: {error.message}") from None
     except Unresolvable as error:
         raise ConfigError(f"the schema refers to {error.ref!r}, which is not inside it; nothing is fetched") from None
-    schema.pop("$schema", None)  # It would switch back to the class without `_reference_once`.
+    # If `$schema` stayed, a `$ref` to the root would switch jsonschema back to its own class, without these keywords.
+    schema.pop("$schema", None)
     extend: Any = jsonschema.validators.extend
     keywords = {
         "$ref": _reference_once(kind.VALIDATORS["$ref"]),
@@ -58,13 +78,13 @@ def _from_json(text: str) -> Explain:
     }
     validator = extend(kind, keywords)(schema, registry=registry)
 
-    def explain(value: Any, most: int) -> list[tuple[str, str]]:
-        token = _verdicts.set({})
+    def explain(value: Any, most: int) -> list[Fault]:
+        token = _checked.set({})
         try:
             errors = [_deepest(error) for error in islice(validator.iter_errors(value), most)]
         finally:
-            _verdicts.reset(token)
-        return [(error.json_path[1:], error.message) for error in errors]
+            _checked.reset(token)
+        return [Fault(error.json_path.removeprefix("$"), error.message) for error in errors]
 
     return explain
 
@@ -74,18 +94,23 @@ def _reference_once(follow: Callable[..., Iterator[Any]]) -> Callable[..., Itera
     from jsonschema import ValidationError
 
     def reference(validator: Any, target: str, value: Any, schema: Schema) -> Iterator[Any]:
-        verdicts, key = _verdicts.get(), (id(schema), id(value))
-        if key not in verdicts:
+        checked = _checked.get()
+        key = (id(schema), id(value))
+        if key not in checked:
             error = next(follow(validator, target, value, schema), None)
-            verdicts[key] = None if error is None else (_deepest(error).message, tuple(_deepest(error).absolute_path))
-        if verdicts[key] is not None:
-            yield ValidationError(verdicts[key][0], path=verdicts[key][1])
+            if error is None:
+                checked[key] = None
+            else:
+                deepest = _deepest(error)
+                checked[key] = _Failure(deepest.message, tuple(deepest.absolute_path))
+        if (failure := checked[key]) is not None:
+            yield ValidationError(failure.message, path=failure.path)
 
     return reference
 
 
 def _multiple_of(validator: Any, step: float, value: Any, _schema: Schema) -> Iterator[Any]:
-    """jsonschema's own divides floats, so it finds that 19.99 is no multiple of 0.01."""
+    """`multipleOf`, in exact arithmetic. jsonschema's own divides floats, so to it 19.99 is no multiple of 0.01."""
     from fractions import Fraction
 
     from jsonschema import ValidationError
@@ -95,7 +120,7 @@ def _multiple_of(validator: Any, step: float, value: Any, _schema: Schema) -> It
 
 
 def _unique_items(_validator: Any, wanted: bool, value: Any, _schema: Schema) -> Iterator[Any]:
-    """jsonschema's own compares every pair of objects."""
+    """`uniqueItems`, in linear time. jsonschema's own compares every pair of objects."""
     from jsonschema import ValidationError
 
     if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
@@ -107,13 +132,18 @@ def _hashable(value: Any) -> Hashable:
         return frozenset((key, _hashable(item)) for key, item in value.items())
     if isinstance(value, list):
         return tuple(map(_hashable, value))
-    plain: Hashable = str(value).encode() if isinstance(value, bool) else value  # In JSON, true is not 1.
+    if isinstance(value, bool):
+        return str(value).encode()  # Python takes True for 1, and JSON does not.
+    plain: Hashable = value
     return plain
 
 
 def _deepest(error: Any) -> Any:
     """Of a union's failed members, the one that got furthest is most likely the one that was meant."""
-    while error.context and (inner := max(error.context, key=lambda cause: len(cause.path))).path:
+    while error.context:
+        inner = max(error.context, key=lambda cause: len(cause.path))
+        if not inner.path:
+            break
         error = inner
     return error
 
@@ -141,7 +171,10 @@ def _with_python_patterns(schema: Schema) -> Schema:
 
 
 def _python_pattern(pattern: str) -> str:
-    """Schemas use JavaScript's patterns, where `re` lacks `\\p{L}` and `(?<name>`, and lets `$` pass a newline."""
+    """A schema's pattern, which is JavaScript's, as one for `re`.
+
+    `re` lacks `\\p{L}` and `(?<name>`, and its `$` also matches before a final newline.
+    """
     in_class = False
 
     def translate(match: re.Match[str]) -> str:
@@ -149,14 +182,20 @@ def _python_pattern(pattern: str) -> str:
         token = match[0]
         if token[:3] in ("\\p{", "\\P{"):
             return _ranges(token) if in_class else f"[{_ranges(token)}]"
-        in_class = token == "[" or (in_class and token != "]")
-        return token if in_class else {"(?<": "(?P<", "$": r"\Z"}.get(token, token)
+        if token == "[":
+            in_class = True
+        elif token == "]":
+            in_class = False
+        if in_class:
+            return token
+        return {"(?<": "(?P<", "$": r"\Z"}.get(token, token)
 
     return re.sub(r"\\[pP]\{[^}]*\}|\\.|\[|\]|\$|\(\?<(?=\w)", translate, pattern)
 
 
 @cache
 def _ranges(unicode_property: str) -> str:
+    """The code points that have a Unicode property, as ranges for a character class."""
     import regex
 
     try:

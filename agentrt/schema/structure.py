@@ -20,26 +20,36 @@ from agentrt.schema.validate import Invalid, Validator
 from agentrt.schema.values import to_plain
 
 Hook = Callable[[Any, Any], Any]
+"""What cattrs calls with a JSON value and a hint, to get the Python value."""
 
 _converter = cattrs.Converter(detailed_validation=False)
 
 
 def structure(value: Any, hint: Any, name: str) -> Any:
-    """Raises `Invalid` if the type itself rejects the value, as a bad date or a class's own check does."""
+    """The value as an instance of `hint`. An error calls it `name`.
+
+    Raises `Invalid` if the type itself rejects the value, as a bad date or a class's own check does.
+    """
     try:
         return _converter.structure(value, hint)
     except Exception as error:
         # A class speaks to the model through ValueError. Any other exception's text may hold secrets.
-        reason = clip(str(error), 1000) if isinstance(error, ValueError) else type(error).__name__
-        raise Invalid(f"{name}.{reason}" if isinstance(error, Invalid) else f"{name}: {reason}") from None
+        if not isinstance(error, ValueError):
+            raise Invalid(f"{name}: {type(error).__name__}") from None
+        reason = clip(str(error), 1000)
+        if isinstance(error, Invalid):  # It starts with the name of a field inside this value.
+            raise Invalid(f"{name}.{reason}") from None
+        raise Invalid(f"{name}: {reason}") from None
 
 
 def structure_fields(values: Mapping[str, Any], field_hints: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value as the type that `field_hints` has under its name. Raises `Invalid`."""
     return {name: structure(value, field_hints[name], name) for name, value in values.items()}
 
 
 def _record_hook(hint: Any) -> Hook:
-    kind, field_hints = get_origin(hint) or hint, {field.name: field.hint for field in hints.fields_of(hint)}
+    kind = get_origin(hint) or hint
+    field_hints = {field.name: field.hint for field in hints.fields_of(hint)}
     return lambda value, _: kind(**structure_fields(value, field_hints))
 
 
@@ -68,7 +78,9 @@ def _choice_hook(hint: Any) -> Hook:
 
 
 def _array(value: Any, hint: Any) -> Any:
-    kind, item = ARRAYS[get_origin(hint) or hint], (*get_args(hint), Any)[0]
+    kind = ARRAYS[get_origin(hint) or hint]
+    arguments = get_args(hint)
+    item = arguments[0] if arguments else Any
     return kind([_converter.structure(element, item) for element in value])
 
 
@@ -79,7 +91,8 @@ def _pydantic_hook(hint: Any) -> Hook:
 
 def _decimal(value: Any, _: Any) -> decimal.Decimal:
     try:
-        if (number := decimal.Decimal(str(value))).is_finite():
+        number = decimal.Decimal(str(value))
+        if number.is_finite():
             return number
     except decimal.InvalidOperation:
         pass
@@ -87,11 +100,14 @@ def _decimal(value: Any, _: Any) -> decimal.Decimal:
 
 
 def _unwrapping_hook(hint: Any) -> Hook:
-    inner = cache(lambda: hints.unwrap(hint))  # Late, since an alias may refer to itself.
-    limits = constraints.constraints_in(get_args(hint)[1:]) if get_origin(hint) is Annotated else []
+    inner = cache(lambda: hints.unwrap(hint))  # Put off until first use, since an alias may refer to itself.
+    required: list[constraints.Constraint] = []
+    if get_origin(hint) is Annotated:
+        required = constraints.constraints_in(get_args(hint)[1:])
 
     def hook(value: Any, _: Any) -> Any:
-        constraints.check(structured := _converter.structure(value, inner()), limits)
+        structured = _converter.structure(value, inner())
+        constraints.check(structured, required)
         return structured
 
     return hook

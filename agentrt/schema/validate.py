@@ -24,14 +24,21 @@ _PLAIN = _NOTES | {
 _HARMLESS_NAME = re.compile(r"[A-Za-z0-9_ .-]+")
 _PLAIN_REFERENCE = re.compile(r"#/\$defs/\w+", re.ASCII)
 _LONGEST_MESSAGE = 600
+_MOST_FAULTS = 5
 
 
 class Invalid(ValueError):
-    """The message says which part of the value is wrong and why, in words for a model."""
+    """A model's answer or arguments do not fit their schema or type. `ResponseFormat.parse` raises it.
+
+    The message says which part of the value is wrong and why, in words that can be sent back to the model.
+    """
 
 
 class Validator:
-    """Compiled on first use. Whatever could be wrong with the schema itself is checked at once."""
+    """Checks values against one schema. It is compiled on first use, but a bad schema raises `ConfigError` at once.
+
+    `derived` says that agentrt made the schema from type hints. Then it needs no check, unless it has a user's pattern.
+    """
 
     def __init__(self, schema: Schema, *, derived: bool = False) -> None:
         self._schema = schema
@@ -40,6 +47,7 @@ class Validator:
         self._full = None if trusted else full_validator(schema)
 
     def accepts(self, value: Any) -> bool:
+        """Whether the value passes. One that is too deep or too large to check does not."""
         if self._fast is None:
             self._fast = self._compile()
         try:
@@ -52,31 +60,36 @@ class Validator:
         if self.accepts(value):
             return
         try:
-            reasons = [
-                f"{name}{path}: {clip(reason, _LONGEST_MESSAGE)}" for path, reason in self._explainer()(value, 5)
-            ]
+            explain = self._explainer()
+            faults = explain(value, _MOST_FAULTS)
         except (RecursionError, ArithmeticError):
             raise Invalid(f"{name}: nested too deeply, or holds a number that is too large") from None
+        reasons = [f"{name}{fault.path}: {clip(fault.reason, _LONGEST_MESSAGE)}" for fault in faults]
         raise Invalid("; ".join(reasons) or f"{name}: does not match the schema")
 
     def _explainer(self) -> Explain:
-        self._full = self._full or full_validator(self._schema)
+        if self._full is None:
+            self._full = full_validator(self._schema)
         return self._full
 
     def _compile(self) -> Callable[[Any], bool]:
         parts = list(subschemas(self._schema))
         # fastjsonschema takes exponential time on a union that refers to itself.
-        nests = any("$ref" in part for part in subschemas(list(self._schema.get("$defs", {}).values())))
-        if not all(map(_is_plain, parts)) or (nests and any(map(_is_choice, parts))):
+        definitions = list(self._schema.get("$defs", {}).values())
+        may_recur = any("$ref" in part for part in subschemas(definitions))
+        if not all(map(_is_plain, parts)) or (may_recur and any(map(_is_choice, parts))):
             explain = self._explainer()
             return lambda value: not explain(value, 1)
+        return self._compile_plain()
+
+    def _compile_plain(self) -> Callable[[Any], bool]:
         import fastjsonschema
 
         schema = copy.deepcopy(self._schema)
         for part in subschemas(schema):
             for note in _NOTES - {"$defs"}:
                 part.pop(note, None)
-            if "const" in part:  # It cannot compile one without detailed exceptions.
+            if "const" in part:  # fastjsonschema cannot compile `const` when detailed exceptions are off.
                 part["allOf"] = [{"enum": [part.pop("const")]}]
         validate = fastjsonschema.compile(schema, use_default=False, use_formats=False, detailed_exceptions=False)
 
@@ -91,6 +104,7 @@ class Validator:
 
 
 def _is_plain(schema: Schema) -> bool:
+    """Whether fastjsonschema can be trusted with this schema. The schemas inside it are not looked at."""
     if not schema.keys() <= _PLAIN:
         return False
     if "$ref" in schema:
@@ -99,10 +113,14 @@ def _is_plain(schema: Schema) -> bool:
         return False
     if schema.get("additionalProperties") is False and {*schema.get("required", ())} - {*schema.get("properties", ())}:
         return False  # Nothing can pass it, and fastjsonschema refuses to compile it.
-    choices = [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())]
-    names = [*schema.get("properties", ()), *schema.get("required", ()), *choices]
+    names = [*schema.get("properties", ()), *schema.get("required", ()), *schema.get("enum", ())]
+    if "const" in schema:
+        names.append(schema["const"])
     return all(isinstance(name, str) and _HARMLESS_NAME.fullmatch(name) for name in names)
 
 
 def _is_choice(schema: Schema) -> bool:
-    return sum(not isinstance(member, dict) or member.get("type") != "null" for member in schema.get("anyOf", ())) > 1
+    """Whether it is a union with two or more members other than null."""
+    members = schema.get("anyOf", ())
+    not_null = [member for member in members if not isinstance(member, dict) or member.get("type") != "null"]
+    return len(not_null) > 1

@@ -16,6 +16,7 @@ from agentrt.core.media import Media
 
 _LONGEST_INT_BITS = 14_000  # Python will not print an int of more than 4,300 digits.
 _COMPOUND = object()
+"""What `_simple` gives for a value that it cannot convert."""
 _SCALARS = frozenset({str, bool, type(None)})
 _NUMBERS = frozenset({int, float})
 _LARGE = 2**63
@@ -38,7 +39,11 @@ def to_text(value: object, media: list[Media] | None = None) -> str:
 
 
 def to_plain(value: Any, media: list[Media] | None = None, parents: list[int] | None = None) -> Any:
-    """What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string. Only a tool's result has `media`."""
+    """The value as JSON data. What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string.
+
+    Pass `media` only for a tool's result: it collects the images and PDFs, and an iterator then raises `ConfigError`.
+    `parents` is for the recursion, and holds the ids of the containers round `value`.
+    """
     kind = type(value)
     if kind is not dict and kind is not list:
         if kind in _SCALARS or (kind in _NUMBERS and -_LARGE < value < _LARGE):
@@ -61,6 +66,7 @@ def to_plain(value: Any, media: list[Media] | None = None, parents: list[int] | 
 
 
 def _simple(value: object, media: list[Media] | None) -> Any:
+    """The plain form of an enum member, a number or a piece of media. For anything else, `_COMPOUND`."""
     if type(value) not in (int, float) and isinstance(value, enum.Enum):
         return to_plain(value.value)
     if isinstance(value, int):
@@ -70,24 +76,35 @@ def _simple(value: object, media: list[Media] | None) -> Any:
 
         return format(Decimal(value), "f")
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value).replace("nan", "NaN").replace("inf", "Infinity")
+        if math.isfinite(value):
+            return float(value)
+        return str(value).replace("nan", "NaN").replace("inf", "Infinity")
     if isinstance(value, Media):
-        (media := [] if media is None else media).append(value)
+        if media is None:
+            media = []
+        media.append(value)
         return f"<attachment {len(media)}>"
     return _COMPOUND
 
 
 def _open(value: Any, media: list[Media] | None, parents: list[int]) -> Any:
+    """The plain form of a container or an object. Lists and dicts are the most common, so they come first."""
     if type(value) is list:
         items = []
         for item in value:
-            items.append(item if type(item) in _SCALARS else to_plain(item, media, parents))
+            if type(item) in _SCALARS:
+                items.append(item)
+            else:
+                items.append(to_plain(item, media, parents))
         return items
     if type(value) is dict or isinstance(value, Mapping):
         fields = {}
         for key, item in value.items():
-            plain = item if type(item) in _SCALARS else to_plain(item, media, parents)
-            fields[key if type(key) is str else to_text(key)] = plain
+            if type(item) not in _SCALARS:
+                item = to_plain(item, media, parents)
+            if type(key) is not str:
+                key = to_text(key)
+            fields[key] = item
         return fields
     return _open_object(value, media, parents)
 

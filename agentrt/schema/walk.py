@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 Schema = dict[str, Any]
+"""A JSON Schema, as parsed JSON."""
 
 _SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _SCHEMA_VALUES = (
