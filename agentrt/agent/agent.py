@@ -49,6 +49,53 @@ _RUN_KEYWORDS = (*RunOptions.__annotations__, "output_type")
 
 
 class Agent(Generic[Deps, Output]):
+    """A model with its tools and settings. It holds no run state, so one instance serves any number of runs at once.
+
+    ```python
+    from agentrt import Agent
+    from agentrt.testing import ScriptedModel, call
+
+    def add(a: int, b: int) -> int:
+        "Add two numbers."
+        return a + b
+
+    model = ScriptedModel([call("add", a=2, b=3), "It is 5."])  # Or the name of a real one, as "host:model".
+    async with Agent(model, tools=[add], instructions="Be brief.") as agent:
+        result = await agent.run("What is 2 + 3?")
+    assert result.output == "It is 5."
+    ```
+
+    The type parameters are those of a run's `deps` and of its output.
+
+    Args:
+        model: A name of the form `"host:model"`, or a `Model`.
+        tools: What the model may call: functions with type hints, `Tool`s and `Toolset`s.
+        config: The system prompt, the ceilings and the model's settings. By default `AgentConfig()`.
+        policy: The limits, and the rules for failures, caching and capture. By default `RunPolicy()`.
+        instructions: Text, or a sync or async function of the run's context that gives text or `None`. It is
+            evaluated once a run, and follows `config.system_prompt`.
+        output_type: The type of `result.output`, which may be any that a tool can take. Without it the answer
+            follows `policy.default_response_format`, or is text.
+        output_validator: A sync or async `fn(value, ctx)` that checks the answer. It rejects one by raising
+            `ValueError` or returning `False`, and the model then tries again. It may return a replacement.
+        middleware: Layers round each model call, outermost first: `async def layer(request, ctx, call_next)`.
+        tool_middleware: The same round each tool call: `async def layer(call, ctx, call_next)`.
+        stack: A function that gets all the layers, built-in ones too, outermost first, and returns those to use.
+        guards: Functions of the run's context that are asked before each turn. Each returns `None`, a `Note` for
+            the model, a `WrapUp` or a `Stop`.
+        meters: Objects that every attempt (`Meter`) or tool call (`ToolCallMeter`) must reserve from.
+        subscribers: Sync or async functions that get every event but deltas. One that raises is logged, and the
+            run goes on.
+        observers: Sync functions that get the same events inline, in the task of the work, for spans and metrics.
+        cache: Where replies are kept, so that a repeated request need not reach the model. By default none are.
+        clock: A function that gives an aware `datetime`, from which the model is told the date. `None` leaves the
+            date out.
+        name: The agent's name in events, and the name of its tool after `as_tool`.
+
+    Raises:
+        ConfigError: An argument cannot be used, alone or with the others. No model is called to find that out.
+    """
+
     def __init__(
         self,
         model: Model | str,
@@ -74,7 +121,8 @@ class Agent(Generic[Deps, Output]):
             _function("instructions", instructions, 1)
         layers = assembly.layers(_functions("middleware", middleware, 3), cache)
         if stack is not None:
-            layers = _functions("stack", _function("stack", stack, 1)(layers), 3)
+            rearrange = _function("stack", stack, 1)
+            layers = _functions("stack", rearrange(layers), 3)
         self._clock: Clock | None = _function("clock", clock, 0)
         self._models = Models()
         given_meters = _meters(meters)
@@ -100,29 +148,41 @@ class Agent(Generic[Deps, Output]):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **keywords: Any) -> Agent[Any, Any]:
-        """An agent from a file's `model`, `name`, `[config]` and `[policy]`, with other keywords such as `tools`."""
-        keywords = agent_keywords(Path(checked("path", instance(str | os.PathLike, "a path"), path)), keywords)
+        """An agent from a file's `model`, `name`, `[config]` and `[policy]`. Raises `ConfigError` for a bad file.
+
+        Args:
+            path: A TOML file, or a JSON file if its name ends in `.json`.
+            **keywords: Those of `Agent`, such as `tools`. Each replaces the file's value, except that a mapping for
+                `config` or `policy` is merged into it.
+        """
+        file = Path(checked("path", instance(str | os.PathLike, "a path"), path))
+        keywords = agent_keywords(file, keywords)
         with naming(path):
             return cls(**keywords)
 
     @property
     def name(self) -> str | None:
+        """What events and `as_tool` call this agent. `None` if it was given no name."""
         return self._blueprint.name
 
     @property
     def model(self) -> Model:
+        """The model of a run that names no other. It is an object even if it was given by name."""
         return self._blueprint.model
 
     @property
     def tools(self) -> tuple[Tool, ...]:
+        """The tools that every run has, each function as its `Tool`. Those of toolsets are not among them."""
         return self._blueprint.tools
 
     @property
     def config(self) -> AgentConfig:
+        """The `AgentConfig` that a run has before its own `config=` is merged in."""
         return self._blueprint.config
 
     @property
     def policy(self) -> RunPolicy:
+        """The `RunPolicy` that a run has before its own `policy=` is merged in."""
         return self._blueprint.policy
 
     @overload
@@ -132,8 +192,36 @@ class Agent(Generic[Deps, Output]):
     @overload
     async def run(self, prompt: Prompt, **options: Unpack[StartOptions[Deps]]) -> RunResult[Output]: ...
     async def run(self, prompt: Prompt, **options: Any) -> RunResult[Any]:
-        """Run to the end and return the result."""
-        async with self._handle(UserMessage.of(prompt), options.pop("conversation", None), options) as run:
+        """Ask the model and run its calls until it answers, or the run stops for another reason.
+
+        ```python
+        first = await agent.run("Where is my order?", config={"max_turns": 5})
+        second = await agent.run("Thanks", conversation=first.conversation)
+        print(second.stop_cause, second.output)
+        ```
+
+        Cancelling the task that awaits this cancels the run.
+
+        Args:
+            prompt: The user's message: text, or a list of text and media.
+            conversation: The conversation to go on with. Without it the run starts a new one, in memory.
+            deps: Any object, for tools, layers and `instructions` to read as `ctx.deps`. It is never stored.
+            tenant: Whose run this is. By default the conversation's tenant; a different one is a `ConfigError`.
+            config: A mapping of the `AgentConfig` fields to change for this run, merged at every depth.
+            policy: The same for `RunPolicy`.
+            model: Another model for this run.
+            tools: Tools and toolsets to add to the agent's.
+            output_type: The type of this run's output, in place of the agent's. `str` asks for plain text.
+
+        Returns:
+            The result. Its `stop_cause` says why the run stopped, and its `output` raises if there is no answer.
+
+        Raises:
+            ConfigError: A keyword cannot be used.
+            AgentError: The run failed. The error's `partial` is the result so far, and `resume` goes on from there.
+        """
+        conversation = options.pop("conversation", None)
+        async with self._handle(UserMessage.of(prompt), conversation, options) as run:
             return await run.result()
 
     @overload
@@ -143,8 +231,32 @@ class Agent(Generic[Deps, Output]):
     @overload
     def stream(self, prompt: Prompt, **options: Unpack[StreamOptions[Deps]]) -> RunHandle[Output]: ...
     def stream(self, prompt: Prompt, **options: Any) -> RunHandle[Any]:
-        """Use as `async with agent.stream(...) as run`. Leaving the block cancels a run that has not ended."""
-        return self._handle(UserMessage.of(prompt), options.pop("conversation", None), options, streamed=True)
+        """`run`, as a handle that gives the run's events as they happen. The run starts when the block is entered.
+
+        ```python
+        from agentrt.events import AttemptDiscarded, TextDelta
+
+        shown: dict[int, str] = {}
+        async with agent.stream("Where is my order?") as run:
+            async for event in run:
+                if isinstance(event, TextDelta):
+                    shown[event.attempt] = shown.get(event.attempt, "") + event.text
+                elif isinstance(event, AttemptDiscarded):  # Deltas are provisional.
+                    shown.pop(event.attempt, None)
+            result = await run.result()
+        ```
+
+        Leaving the block cancels a run that has not ended. Iteration never raises the run's error; `result()` does.
+
+        Args:
+            prompt: The user's message: text, or a list of text and media.
+            capture: Which payloads this reader sees in events, in place of `policy.capture`. It always sees the text.
+            children: Whether the reader also gets the events of sub-agents. By default it does not.
+            **options: Those of `run`: `conversation`, `deps`, `tenant`, `config`, `policy`, `model`, `tools` and
+                `output_type`.
+        """
+        conversation = options.pop("conversation", None)
+        return self._handle(UserMessage.of(prompt), conversation, options, streamed=True)
 
     @overload
     async def resume(
@@ -153,7 +265,32 @@ class Agent(Generic[Deps, Output]):
     @overload
     async def resume(self, conversation: Conversation, **options: Unpack[ResumeOptions[Deps]]) -> RunResult[Output]: ...
     async def resume(self, conversation: Conversation, **options: Any) -> RunResult[Any]:
-        """Go on with the conversation's last run: the same id, overrides and totals."""
+        """Go on with the conversation's last run, under the same id and with the same overrides and totals.
+
+        ```python
+        from agentrt import Approve
+
+        result = await agent.run("Refund order 7.")
+        decisions = {call.id: Approve(by="supervisor") for call in result.pending}
+        result = await agent.resume(result.conversation, approvals=decisions)
+        ```
+
+        Use it after an error, a cancellation, a crash or a pause for approval. A finished call never runs again, and
+        an interrupted one does only if its tool is `idempotent`. A run that has a whole answer just returns it. A
+        message that was appended after the run ended is answered by a new run.
+
+        Args:
+            conversation: The conversation that holds the run.
+            approvals: An `Approve`, `Deny` or `Answer` for some or all of the pending calls, by id. The run pauses
+                again while any is left.
+            deps: Needed again if the run had it, since it is never stored.
+            **options: `tenant`, `config`, `policy`, `model`, `tools` and `output_type`, as for `run`, on top of those
+                that the run had. If the conversation was read from JSON, pass again any that JSON cannot hold.
+
+        Raises:
+            ConfigError: There is nothing to resume, a keyword is missing, or an id in `approvals` is not pending.
+            AgentError: The run failed. The error's `partial` is the result so far.
+        """
         async with self._handle(None, conversation, options) as run:
             return await run.result()
 
@@ -166,7 +303,7 @@ class Agent(Generic[Deps, Output]):
         self, conversation: Conversation, **options: Unpack[StreamResumeOptions[Deps]]
     ) -> RunHandle[Output]: ...
     def stream_resume(self, conversation: Conversation, **options: Any) -> RunHandle[Any]:
-        """`resume`, with the events of `stream`."""
+        """`resume`, as a handle with events. It takes the keywords of `resume`, and `capture` and `children`."""
         return self._handle(None, conversation, options, streamed=True)
 
     @overload
@@ -176,7 +313,7 @@ class Agent(Generic[Deps, Output]):
     @overload
     def run_sync(self, prompt: Prompt, **options: Unpack[StartOptions[Deps]]) -> RunResult[Output]: ...
     def run_sync(self, prompt: Prompt, **options: Any) -> RunResult[Any]:
-        """`run`, for a script with no event loop."""
+        """`run`, with the same keywords, for a script with no event loop. Inside one it raises `ConfigError`."""
         if _has_running_loop():
             raise ConfigError("run_sync cannot be used inside an event loop; use `await agent.run(...)`")
 
@@ -190,13 +327,36 @@ class Agent(Generic[Deps, Output]):
         return result
 
     def as_tool(self, **options: Unpack[ToolOptions]) -> Tool:
-        """This agent as a tool that takes a `task`. Give it a `description`; the other options are those of `tool`."""
+        """This agent as a tool for another agent. It takes one argument, `task`, and its result is this agent's output.
+
+        ```python
+        researcher = Agent(model, name="researcher")
+        lead = Agent(model, tools=[researcher.as_tool(description="Looks facts up.")])
+        ```
+
+        The sub-agent sees only its task. It gets its parent's `deps` and tenant, and spends from its parent's limits
+        and budgets as well as its own. Resuming the parent resumes it.
+
+        Args:
+            description: What the agent is for, in words for the parent's model. It is required.
+            name: The tool's name. By default the agent's.
+            **options: `timeout_s`, `sequential`, `verifies` and `needs_approval`, as for `tool`.
+
+        Raises:
+            ConfigError: There is no description or no name, or `idempotent` is false: a sub-agent is always resumed.
+        """
         if not options.get("description"):
             raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
         return Delegate(self._blueprint, self._clock, self.aclose).as_tool(dict(options))
 
     def subscribe(self, *, capture: Capture = None) -> Subscription:
-        """Use as `async with agent.subscribe() as events`, for the events of every run but their deltas."""
+        """The events of all this agent's runs, except deltas. Use as `async with agent.subscribe() as events`.
+
+        A subscription never slows a run. Past 4,096 unread events it drops the oldest, and `EventsDropped` says so.
+
+        Args:
+            capture: Which payloads this subscription sees, in place of each run's `policy.capture`.
+        """
         return Subscription(self._blueprint.bus, _capture(capture))
 
     async def __aenter__(self) -> Self:
@@ -221,9 +381,13 @@ class Agent(Generic[Deps, Output]):
         *,
         streamed: bool = False,
     ) -> RunHandle[Any]:
-        capture = options.pop("capture", None) if streamed else None
-        children = checked("children", flag, options.pop("children", False)) if streamed else False
-        keywords = (*_RUN_KEYWORDS, "conversation" if prompt else "approvals")
+        capture = None
+        children = False
+        if streamed:
+            capture = options.pop("capture", None)
+            children = checked("children", flag, options.pop("children", False))
+        own_keyword = "conversation" if prompt else "approvals"
+        keywords = (*_RUN_KEYWORDS, own_keyword)
         check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
         if conversation is None and prompt is not None:
             conversation = Conversation()
@@ -257,6 +421,7 @@ def _function(name: str, fn: Any, arguments: int) -> Any:
 
 
 def _functions(name: str, items: Any, arguments: int) -> list[Any]:
+    """`items` as a list. Raises `ConfigError` unless each can be called with this many positional arguments."""
     functions = _list(name, items)
     for fn in functions:
         try:

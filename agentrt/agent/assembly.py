@@ -38,39 +38,62 @@ from agentrt.tools import plan
 from agentrt.tools.toolset import as_sources, fixed_tools
 
 Instructions: TypeAlias = str | Callable[[RunContext], str | None] | Callable[[RunContext], Awaitable[str | None]]
+"""What follows the system prompt: text, or a sync or async function of the run's context that gives it."""
 
 _PLAN = evolve(plan)
 """The `plan` tool that `step_escalation` adds. It is a copy, so that it can be told from one that the user gave."""
 
 
 def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
-    """Outermost first. The built-in layers read each run's own settings, so one stack serves every run."""
+    """The stack, outermost first. The built-in layers read each run's own settings, so it serves every run."""
     caching = [] if cache is None else [Cache(cache)]
     recoveries: list[Layer] = [BadCallRecovery(), EmptyReplyRecovery(), RefusalRecovery(), Retry()]
     return [Compaction(), *middleware, OutputValidation(), Fallback(), *caching, *recoveries]
 
 
 def guards(extra: list[Guard], clock: Clock | None) -> list[Guard]:
-    """Those that end a run come first, so that no note is added to a run that is over."""
+    """All guards, in order. Those that end a run come first, so that no note is added to a run that is over."""
     dates: list[Guard] = [] if clock is None else [partial(date_change, clock)]
     return [budget_cut, turn_ceiling, loop_guard, *extra, boredom, step_review, *dates]
 
 
 def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprint:
-    """Add what the settings imply, and check what only all of them together can show, before any model is called."""
-    config = blueprint.config
-    sources = [source for source in blueprint.tool_sources if source is not _PLAN]
-    if config.step_escalation and not any(tool.fn is plan.fn for tool in fixed_tools(sources)):
-        sources.append(_PLAN)
-    blueprint = evolve(blueprint, tool_sources=as_sources(sources))
-    tools = blueprint.tools
-    names = [tool.name for tool in tools]
-    rule = blueprint.policy.unknown_tool
-    if isinstance(rule, Rewrite) and rule.name not in names and not blueprint.has_toolsets:
-        known = ", ".join(nearest_first(rule.name, names)) or "none"
-        raise ConfigError(f"unknown_tool rewrites to {rule.name!r}, which is not a tool; the tools are {known}")
+    """Add what the settings imply, and raise `ConfigError` for settings that do not work together.
+
+    `earlier` is the agent's own blueprint, when `blueprint` is a copy with one run's overrides.
+    """
+    blueprint = _with_plan_tool(blueprint)
+    _check_rewrite(blueprint)
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
         raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
+    _check_models(blueprint)
+    prompt_file = blueprint.config.system_prompt_file
+    if earlier is not None and prompt_file is not None and prompt_file == earlier.config.system_prompt_file:
+        return blueprint  # The file was read when the agent was built.
+    return evolve(blueprint, system_prompt=blueprint.config.resolve_system_prompt() or "")
+
+
+def _with_plan_tool(blueprint: Blueprint) -> Blueprint:
+    """Add the `plan` tool if `step_escalation` needs it, and take it away again if a run turns that off."""
+    sources = [source for source in blueprint.tool_sources if source is not _PLAN]
+    if blueprint.config.step_escalation and not any(tool.fn is plan.fn for tool in fixed_tools(sources)):
+        sources.append(_PLAN)
+    return evolve(blueprint, tool_sources=as_sources(sources))
+
+
+def _check_rewrite(blueprint: Blueprint) -> None:
+    rule = blueprint.policy.unknown_tool
+    if not isinstance(rule, Rewrite) or blueprint.has_toolsets:  # A toolset may yet give the tool.
+        return
+    names = [tool.name for tool in blueprint.tools]
+    if rule.name not in names:
+        known = ", ".join(nearest_first(rule.name, names)) or "none"
+        raise ConfigError(f"unknown_tool rewrites to {rule.name!r}, which is not a tool; the tools are {known}")
+
+
+def _check_models(blueprint: Blueprint) -> None:
+    config = blueprint.config
+    tools = blueprint.tools
     for model in _chain(blueprint):
         model.check(
             Request(model, tools=tools, max_tokens=config.max_tokens, effort=config.effort, thinking=config.thinking)
@@ -78,15 +101,13 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
     for model in _models_of(blueprint):
         if config.max_cost_usd is not None and model.prices is None:
             raise unpriced(model.name)
-    if earlier is not None and config.system_prompt_file == earlier.config.system_prompt_file is not None:
-        return blueprint  # The file was read when the agent was built.
-    return evolve(blueprint, system_prompt=config.resolve_system_prompt() or "")
 
 
 def _chain(blueprint: Blueprint) -> Iterator[Model]:
     """The models that may get a run's turns."""
     fallback = blueprint.policy.fallback
-    return map(blueprint.resolve_model, (blueprint.model, *(fallback.models if fallback else ())))
+    others = fallback.models if fallback else ()
+    return map(blueprint.resolve_model, (blueprint.model, *others))
 
 
 def _models_of(blueprint: Blueprint) -> Iterator[Model]:
@@ -100,7 +121,10 @@ def _models_of(blueprint: Blueprint) -> Iterator[Model]:
 
 
 async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:
-    added: object = await awaited(instructions(ctx)) if callable(instructions) else instructions
+    """The text of `instructions` for this run. Raises `ConfigError` if a function gives anything else."""
+    added: object = instructions
+    if callable(instructions):
+        added = await awaited(instructions(ctx))
     if not isinstance(added, str | None):
         raise ConfigError(f"instructions must give text or None, not {type(added).__name__}")
     return added

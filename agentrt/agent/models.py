@@ -20,12 +20,14 @@ class Models:
         self._used: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
 
     def resolve(self, model: Any) -> Model:
+        """The object for a `"host:model"` or a `Model`, which `aclose` will close. Raises `ConfigError`."""
         if isinstance(model, str):
             if model not in self._named:
                 from agentrt import providers
 
                 if len(self._named) >= _MOST_NAMES:
-                    del self._named[next(iter(self._named))]
+                    oldest = next(iter(self._named))
+                    del self._named[oldest]
                 self._named[model] = providers.model(model)
             model = self._named[model]
         if id(model) not in self._used:
@@ -39,5 +41,6 @@ class Models:
         return resolved
 
     async def aclose(self) -> None:
+        """Release the connections of every model that has been resolved and still exists."""
         for model in list(self._used.values()):
             await model.aclose()

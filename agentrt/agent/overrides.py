@@ -19,22 +19,31 @@ from agentrt.settings.merge import merged
 from agentrt.tools.toolset import ToolSource, as_sources
 
 KEYWORDS = ("config", "policy", "model", "tools", "output_type")
+"""The keywords of a run that change the agent's blueprint."""
 _SETTINGS = ("config", "policy")
 _STORED_KINDS = {"config": dict, "policy": dict, "model": str, "output_type": str}
 
 
 def apply(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
-    changes = {key: getattr(blueprint, key).merged(overrides[key]) for key in _SETTINGS if key in overrides}
+    """The blueprint with these overrides, checked again. With none it is the same object."""
+    changes: dict[str, Any] = {}
+    if "config" in overrides:
+        changes["config"] = blueprint.config.merged(overrides["config"])
+    if "policy" in overrides:
+        changes["policy"] = blueprint.policy.merged(overrides["policy"])
     if "model" in overrides:
         changes["model"] = blueprint.resolve_model(overrides["model"])
     if "tools" in overrides:
         changes["tool_sources"] = as_sources((*blueprint.tool_sources, *overrides["tools"]))
     if "output_type" in overrides:
         changes["output_format"] = format_for(overrides["output_type"])
-    return assembly.complete(attrs.evolve(blueprint, **changes), blueprint) if changes else blueprint
+    if not changes:
+        return blueprint
+    return assembly.complete(attrs.evolve(blueprint, **changes), blueprint)
 
 
 def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The overrides among a run's keywords, checked. One that is `None` counts as not given."""
     overrides = {key: keywords[key] for key in KEYWORDS if keywords.get(key) is not None}
     for key in overrides.keys() & _SETTINGS:
         if not isinstance(overrides[key], Mapping):
@@ -48,6 +57,7 @@ def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_store(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The overrides as JSON data. One that JSON cannot hold becomes `None`, so that `resume` asks for it again."""
     stored: dict[str, Any] = {}
     for key, value in overrides.items():
         try:
@@ -59,7 +69,8 @@ def to_store(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 def resumed(start: RunStart, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The overrides that the run had, with the new ones on top."""
-    earlier = dict(start.overrides if start.live is None else start.live)
+    stored_or_live = start.overrides if start.live is None else start.live
+    earlier = dict(stored_or_live)
     for key, value in earlier.items():
         if value is None and key not in overrides:
             raise ConfigError(f"the run was started with a {key}= that cannot be stored; pass it again to resume")
@@ -78,6 +89,7 @@ def _name_of(source: ToolSource) -> str | None:
 
 
 def _as_json(value: Any) -> Any:
+    """Raises `TypeError` for a value that JSON cannot hold."""
     if isinstance(value, Checked):
         value = field_values(value)
     if isinstance(value, Mapping):

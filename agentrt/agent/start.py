@@ -23,7 +23,7 @@ from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.life import Life, recorded_result
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run
-from agentrt.tools.approval import check_answerable, decisions_for
+from agentrt.tools.approval import check_decisions, decisions_for
 
 
 @frozen(repr=False)
@@ -31,15 +31,23 @@ class Start:
     """What `run`, `stream` or `resume` was called with."""
 
     blueprint: Blueprint
+    """The agent's own, before this run's overrides."""
     clock: Clock | None
+    """Gives the date for the model. With `None` it is told none."""
     prompt: UserMessage | None
     """`None` to resume."""
     conversation: Conversation
+    """Where the run is, or will be."""
     options: Mapping[str, Any]
+    """The run's other keywords, as the caller gave them."""
     streamed: bool
+    """Whether the run gets a reader."""
     capture: PayloadCapture | None
+    """Which payloads the reader sees. `None` leaves that to the run's policy."""
     parent: Run | None = None
+    """The run that called this one, if it is a sub-agent's."""
     children: bool = False
+    """Whether the reader also gets the events of sub-agents."""
 
     async def prepare(self) -> Life | RunResult[Any]:
         """Take the conversation, and check every keyword. For a run that has ended, give its result."""
@@ -47,7 +55,10 @@ class Start:
         owner = self.conversation.tenant
         writer = await self.conversation._open(checked("tenant", optional(text), self.options.get("tenant")))
         try:
-            prepared = await (self._resumed(writer, own) if self.prompt is None else self._prompted(writer, own))
+            if self.prompt is None:
+                prepared = await self._resumed(writer, own)
+            else:
+                prepared = self._new_run(writer, overrides.apply(self.blueprint, own), own)
         except BaseException:
             self.conversation.tenant = owner  # A run that was refused makes no claim to the conversation.
             await writer.close()
@@ -55,9 +66,6 @@ class Start:
         if not isinstance(prepared, Life):
             await writer.close()
         return prepared
-
-    async def _prompted(self, writer: Writer, own: dict[str, Any]) -> Life:
-        return self._new_run(writer, overrides.apply(self.blueprint, own), own)
 
     async def _resumed(self, writer: Writer, own: dict[str, Any]) -> Life | RunResult[Any]:
         transcript = writer.transcript
@@ -81,7 +89,7 @@ class Start:
         run = self._run(blueprint, writer, start)
         if has_open_calls:
             await run.toolbox.resolve(run)
-            check_answerable(transcript.open_calls, decisions, run.toolbox.offer)
+            check_decisions(transcript.open_calls, decisions, run.toolbox.offer)
         return Life(run, self.conversation, start, decisions)
 
     def _new_run(self, writer: Writer, blueprint: Blueprint, own: dict[str, Any]) -> Life:
@@ -113,5 +121,7 @@ class Start:
         )
 
     def _run(self, blueprint: Blueprint, writer: Writer, start: RunStart) -> Run:
-        reader = Reader(self.capture or blueprint.policy.capture, self.children) if self.streamed else None
+        reader = None
+        if self.streamed:
+            reader = Reader(self.capture or blueprint.policy.capture, self.children)
         return Run(blueprint, self.conversation.id, writer, start, self.options.get("deps"), reader, self.parent)

@@ -31,9 +31,12 @@ from agentrt.tools.approval import request
 from agentrt.tools.function import tool
 
 Task = Annotated[str, "The whole task. The agent sees nothing else of this conversation."]
+"""A sub-agent's one argument, with the description that the parent's model reads."""
 
 
 class _ChildWriter(Writer):
+    """Writes each of the child's entries into the parent's transcript too, under the call."""
+
     def __init__(self, transcript: Transcript, parent: Run, call_id: str) -> None:
         super().__init__(transcript)
         self._parent = parent
@@ -54,6 +57,8 @@ class _ChildWriter(Writer):
 
 
 class _ChildConversation(Conversation):
+    """The child's conversation, built from the entries under the parent's call."""
+
     def __init__(self, parent: Run, call: OpenCall) -> None:
         super().__init__(parent.conversation_id, tenant=parent.tenant)
         self._transcript = Transcript(call.child_entries)
@@ -64,10 +69,15 @@ class _ChildConversation(Conversation):
 
 
 class Delegate(AgentFunction):
+    """The function of a sub-agent's tool. A call of it starts the child's run, or resumes it."""
+
     def __init__(self, blueprint: Blueprint, clock: Clock | None, aclose: Callable[[], Awaitable[None]]) -> None:
-        self.blueprint, self._clock, self.aclose = blueprint, clock, aclose
+        self.blueprint = blueprint
+        self._clock = clock
+        self.aclose = aclose
 
     def as_tool(self, options: dict[str, Any]) -> Tool:
+        """The tool that calls this function. Raises `ConfigError` for options that a sub-agent cannot have."""
         if not options.setdefault("name", self.blueprint.name):
             raise ConfigError("a sub-agent needs a name: use Agent(..., name=...)")
         if not options.setdefault("idempotent", True):
@@ -82,16 +92,21 @@ class Delegate(AgentFunction):
             raise ToolError("The task is empty.")
         call = next(state for state in parent.transcript.open_calls if state.call.id == ctx.call_id)
         conversation = _ChildConversation(parent, call)
-        prompt, keywords = None if call.child_entries else UserMessage.of(task), {"deps": parent.deps}
-        if call.child_entries:
-            keywords["approvals"] = _answers(call, await conversation.pending())
-        start = Start(self.blueprint, self._clock, prompt, conversation, keywords, False, None, parent)
+        keywords = {"deps": parent.deps}
+        if call.child_entries:  # The child has run before, so it is resumed.
+            prompt = None
+            keywords["approvals"] = _decisions(call, await conversation.pending())
+        else:
+            prompt = UserMessage.of(task)
+        start = Start(
+            self.blueprint, self._clock, prompt, conversation, keywords, streamed=False, capture=None, parent=parent
+        )
         try:
             async with RunHandle[Any](conversation, start.prepare) as run:
                 result = await run.result()
         except AgentError as error:
             if isinstance(error, ConfigError) and (pending := await conversation.pending()):
-                # This process cannot serve the answers, so the calls wait for one that can.
+                # This process cannot act on the decisions, so the calls wait for one that can.
                 await _ask_parent(parent, call, pending)
                 raise ConfigError(str(error)) from None
             if parent.is_ended_by(error) or never_began(error):
@@ -101,12 +116,14 @@ class Delegate(AgentFunction):
 
 
 def _work_done(call: OpenCall) -> str:
-    """So that the parent does not simply delegate again, and have the same effects twice."""
+    """A sentence that names the tools that the child used, so that the parent does not repeat their effects."""
     calls = {
         made.id: made.name for entry in call.child_entries if isinstance(entry, Response) for made in entry.tool_calls
     }
     names = dict.fromkeys(calls[entry.call_id] for entry in call.child_entries if isinstance(entry, ToolStart))
-    return f" It had already used these tools, whose effects may stand: {', '.join(names)}." if names else ""
+    if not names:
+        return ""
+    return f" It had already used these tools, whose effects may stand: {', '.join(names)}."
 
 
 def _check_depth(parent: Run) -> None:
@@ -115,13 +132,13 @@ def _check_depth(parent: Run) -> None:
             raise LimitExceeded("max_depth", ancestor.policy.limits.max_depth, ancestor.run_id)
 
 
-def _answers(call: OpenCall, pending: tuple[PendingCall, ...]) -> dict[str, Approval]:
-    """What the parent has been told about the child's pending calls, by the child's own ids."""
-    answers = {}
+def _decisions(call: OpenCall, pending: tuple[PendingCall, ...]) -> dict[str, Approval]:
+    """The decisions that the parent has had on the child's pending calls, by the child's own ids."""
+    decisions = {}
     for asked in pending:
         if (decision := call.decisions.get(_parents_id(call, asked))) is not None:
-            answers[asked.id] = put_together(decision.decision, decision.by, decision.text)
-    return answers
+            decisions[asked.id] = put_together(decision.decision, decision.by, decision.text)
+    return decisions
 
 
 def _parents_id(call: OpenCall, asked: PendingCall) -> str:
@@ -129,7 +146,7 @@ def _parents_id(call: OpenCall, asked: PendingCall) -> str:
 
 
 async def _ask_parent(parent: Run, call: OpenCall, pending: tuple[PendingCall, ...]) -> None:
-    """Make each of the child's pending calls wait in the parent too. An answer that it could not use is void."""
+    """Make each of the child's pending calls wait in the parent too. One whose decision went unused waits again."""
     waiting = {asked.id for asked in call.pending}
     for asked in pending:
         if (approval_id := _parents_id(call, asked)) not in waiting:
@@ -137,6 +154,7 @@ async def _ask_parent(parent: Run, call: OpenCall, pending: tuple[PendingCall, .
 
 
 async def _outcome(result: RunResult[Any], parent: Run, call: OpenCall) -> Any:
+    """The child's output. Raises `ToolError` if it stopped short, and `Stop` if it waits for an approval."""
     if result.stop_cause is StopCause.COMPLETED:
         return result.output
     if result.stop_cause is not StopCause.AWAITING_APPROVAL:

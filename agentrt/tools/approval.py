@@ -1,4 +1,4 @@
-"""Holding a call until a person has answered. An answer binds to the arguments that were shown."""
+"""Holding a call until a person has decided. A decision holds only for the arguments that were shown."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from agentrt.tools.offer import Offer
 
 
 def decisions_for(approvals: object, transcript: Transcript) -> list[ApprovalDecision]:
-    """The entries for these answers. Every answer is checked before any is recorded."""
+    """The entries for the decisions in `approvals`. If any is wrong it raises `ConfigError`, so none is recorded."""
     if not isinstance(approvals, Mapping):
         raise ConfigError("approvals maps the id of each pending call to Approve, Deny or Answer")
     pending = [call.id for call in transcript.pending]
@@ -44,31 +44,34 @@ def decisions_for(approvals: object, transcript: Transcript) -> list[ApprovalDec
 
 def _decision(call_id: str, approval: object) -> ApprovalDecision:
     decision, by, detail = taken_apart(call_id, approval)
-    return ApprovalDecision(call_id, decision, by, time.time(), to_content(detail) if decision == "answer" else detail)
+    if decision == "answer":
+        detail = to_content(detail)
+    return ApprovalDecision(call_id, decision, by, time.time(), detail)
 
 
-def check_answerable(calls: Iterable[OpenCall], decisions: Iterable[ApprovalDecision], offer: Offer) -> None:
+def check_decisions(calls: Iterable[OpenCall], decisions: Iterable[ApprovalDecision], offer: Offer) -> None:
     """Raise `ConfigError` unless each waiting call whose tool has gone or changed is denied or left alone.
 
     The approval then goes on waiting, for a process that has the tool.
     """
-    answers = {decision.id: decision.decision for decision in decisions}
+    by_id = {decision.id: decision.decision for decision in decisions}
     for call in calls:
-        given = [answers.get(asked.id) for asked in call.pending]
+        given = [by_id.get(asked.id) for asked in call.pending]
         name = offer.target(call)
-        if name not in offer.by_name and any(answer != "deny" for answer in given):
+        if name not in offer.by_name and any(decision != "deny" for decision in given):
             raise ConfigError(
                 f"a call of {name} is pending, and this agent has no tool {name}; here it can only be denied"
             )
-        if offer.has_changed(call) and any(answer in ("approve", "answer") for answer in given):
+        if offer.has_changed(call) and any(decision in ("approve", "answer") for decision in given):
             raise ConfigError(
                 f"the tool {name} is not the one that the pending call was made for, so the call can only be denied"
             )
 
 
 async def request(ctx: RunContext, call_id: str, call: PendingCall, fingerprint: str | None = None) -> None:
-    """Record that the open call `call_id` waits for an answer to `call`."""
-    ctx.emit(ApprovalRequested, call.id, call_id, call.name, to_plain(call.arguments))  # First, to share the commit.
+    """Record that the open call `call_id` waits for a decision on `call`."""
+    # The event comes first, so that a store keeps it in the same commit as the entry.
+    ctx.emit(ApprovalRequested, call.id, call_id, call.name, to_plain(call.arguments))
     await ctx.append(ApprovalRequest(call_id, call, time.time(), fingerprint))
 
 
@@ -85,25 +88,30 @@ async def gate(
     ctx: RunContext,
     context: Callable[[], ToolContext],
 ) -> ToolResult | None:
-    """`None` if the tool may run, or the result to give in its place. Raises `Stop` while an answer is awaited."""
+    """`None` if the tool may run, or the result to give in its place. Raises `Stop` while a decision is awaited."""
+    # The call's own requests have its id, then `id#2` and so on. Any others are a sub-agent's.
     own = [asked for asked in state.requests if state.call.id in (asked.id, asked.id.rpartition("#")[0])]
     if not own and not await _needs_approval(arguments, tool, context):
         return None
     shown = to_plain(call.arguments)
-    decision = state.decisions.get(own[-1].id) if own else None
-    if own and decision is None:
-        raise Stop(StopCause.AWAITING_APPROVAL)
+    decision = None
+    if own:
+        decision = state.decisions.get(own[-1].id)
+        if decision is None:
+            raise Stop(StopCause.AWAITING_APPROVAL)
     if decision is None or (decision.decision == "approve" and not _is_as_asked(state, own[-1], tool, shown)):
         approval_id = f"{state.call.id}#{len(own) + 1}" if own else state.call.id
         await request(ctx, state.call.id, PendingCall(approval_id, call.name, shown), tool.fingerprint)
         raise Stop(StopCause.AWAITING_APPROVAL)
     if decision.decision == "deny":
         return denial(call, decision)
-    return ToolResult(call.id, call.name, decision.text or "") if decision.decision == "answer" else None
+    if decision.decision == "answer":
+        return ToolResult(call.id, call.name, decision.text or "")
+    return None
 
 
 def _is_as_asked(state: OpenCall, asked: PendingCall, tool: Tool, arguments: dict[str, Any]) -> bool:
-    """Tool middleware may have changed the call, or the tool that it sends the call to, since the approval."""
+    """Whether the tool and the arguments are still those that were approved. Tool middleware may change either."""
     is_same_tool = asked.name == tool.name and state.request_fingerprints[asked.id] in (None, tool.fingerprint)
     return is_same_tool and asked.arguments == arguments
 
@@ -111,5 +119,6 @@ def _is_as_asked(state: OpenCall, asked: PendingCall, tool: Tool, arguments: dic
 async def _needs_approval(arguments: dict[str, Any], tool: Tool, context: Callable[[], ToolContext]) -> bool:
     if not callable(rule := tool.needs_approval):
         return rule
-    needed = rule(to_plain(binding_of(tool).with_defaults(arguments)), context())
+    complete = binding_of(tool).with_defaults(arguments)
+    needed = rule(to_plain(complete), context())
     return bool(await awaited(needed))

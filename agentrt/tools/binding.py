@@ -20,16 +20,18 @@ from agentrt.schema.validate import Invalid, Validator
 from agentrt.tools.function import hint_of, is_async, is_context, parameters_of, source_of, tool
 
 MAX_THREADS = 64
+"""How many sync tools can run at once for one event loop."""
 
 # A thread cannot be interrupted. An executor counts it until it really ends, so timeouts cannot pile threads up.
 _executors: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = weakref.WeakKeyDictionary()
 
 
 class Binding:
-    """All that is worked out once for a tool."""
+    """How to check a tool's arguments and call its function. It is worked out once for each tool."""
 
     def __init__(self, spec: Tool) -> None:
-        self._fn, self._hints = spec.fn, spec.hints
+        self._fn = spec.fn
+        self._hints = spec.hints
         if callable(spec.needs_approval):
             try:
                 inspect.signature(spec.needs_approval).bind({}, None)
@@ -39,11 +41,14 @@ class Binding:
         if "validator" not in spec.memo:
             spec.memo["validator"] = Validator(spec.schema, derived=spec.hints is not None)
         self.validator: Validator = spec.memo["validator"]
+        """Checks arguments against the tool's schema."""
         parameters = parameters_of(spec.fn)
         self._positional = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
-        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._contexts: list[str] = []
+        """The parameters that get the `ToolContext`."""
         self._accepted: set[str] | None = None
+        """For a hand-written schema, the keywords that the function takes. `None` if it takes any."""
         for parameter in parameters:
             with suppress(ConfigError):  # A raw tool's other hints need not resolve.
                 if parameter.name not in (spec.hints or ()) and is_context(hint_of(spec.fn, parameter)):
@@ -54,9 +59,9 @@ class Binding:
             raise ConfigError("it is a method; take it from an instance, not from the class")
 
     def _check_signature(self, spec: Tool, parameters: list[inspect.Parameter]) -> None:
-        named = [
-            p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self._contexts
-        ]
+        """Raise `ConfigError` unless the function can be called with the properties of a hand-written schema."""
+        variadic = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+        named = [each for each in parameters if each.kind not in variadic and each.name not in self._contexts]
         properties = spec.schema.get("properties", {})
         self._needed = {parameter.name for parameter in named if parameter.default is parameter.empty}
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
@@ -69,7 +74,7 @@ class Binding:
             )
 
     async def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The function's arguments. Raises `Invalid`."""
+        """The model's JSON arguments, checked and made the values that the function takes. Raises `Invalid`."""
         structure = await imports.load("agentrt.schema.structure")
         self.validator.check(given, "arguments")
         if self._hints is not None:
@@ -83,9 +88,12 @@ class Binding:
         return given
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return {**{name: value for name, value in self._defaults.items() if name not in self._contexts}, **arguments}
+        """The arguments, and the function's default for each one that the model left out."""
+        defaults = {name: value for name, value in self._defaults.items() if name not in self._contexts}
+        return {**defaults, **arguments}
 
     async def call(self, arguments: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
+        """Call the function, in a thread if it is sync. It changes `arguments`, so pass a dict of its own."""
         for name in self._contexts:
             arguments[name] = context()
         positional = [arguments.pop(parameter.name, parameter.default) for parameter in self._positional]
@@ -101,12 +109,12 @@ class Binding:
     def _call_sync(self, positional: list[Any], arguments: dict[str, Any]) -> Any:
         try:
             return self._fn(*positional, **arguments)
-        except StopIteration as error:  # A future cannot carry one.
+        except StopIteration as error:  # asyncio refuses to set this exception on a future.
             raise RuntimeError("the tool raised StopIteration") from error
 
 
 def binding_of(spec: Tool) -> Binding:
-    """Raises `ConfigError` if the tool's schema or function cannot be used."""
+    """The tool's binding, made on first use. Raises `ConfigError` if its schema or function cannot be used."""
     if "binding" not in spec.fn_memo:
         try:
             spec.fn_memo["binding"] = Binding(spec)
@@ -126,7 +134,7 @@ def as_tool(item: Tool | Callable[..., Any], before_check: Callable[[Tool], None
 
 
 def listed(given: Any, what: str) -> Iterable[Any]:
-    """`given`, if it can stand for a list of tools."""
+    """`given`, if it can stand for a list of tools. Otherwise raises a `ConfigError` that calls it `what`."""
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise ConfigError(f"{what} must be a list, not {type(given).__name__}")
     return given

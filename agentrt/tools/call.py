@@ -49,8 +49,10 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
         result = execution.without_running() or await handler(execution.call)
     except BaseException as error:
         if execution.began is not None:
-            paused = is_pause(error)
-            execution.announce_end("paused" if paused else "unknown", None if paused else error, None)
+            if is_pause(error):
+                execution.announce_end("paused", None, None)
+            else:
+                execution.announce_end("unknown", error, None)
         raise
     execution.announce_end(result.outcome, result.exception, result.text)
     if result.exception is not None or result.call_id != state.call.id or result.name != state.call.name:
@@ -61,6 +63,7 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
 
 
 def is_pause(error: BaseException) -> bool:
+    """Whether `error` only says that a call waits for an approval."""
     return isinstance(error, Stop) and error.cause is StopCause.AWAITING_APPROVAL
 
 
@@ -72,6 +75,8 @@ async def _through(layer: ToolLayer, ctx: RunContext, call_next: CallTool, call:
 
 
 class _Execution:
+    """One open call, across however many times the tool middleware passes it on."""
+
     def __init__(self, state: OpenCall, ctx: RunContext, offer: Offer) -> None:
         self._state = state
         self._ctx = ctx
@@ -85,7 +90,9 @@ class _Execution:
             self.call = repaired(self.call, tool)
         self._result: ToolResult | None = None
         self.began: float | None = None
+        """When `ToolStarted` was emitted, on the monotonic clock. `None` until then."""
         self.failure: Exception | None = None
+        """The error that the policy wants the run to fail with, once the result is on record."""
 
     def without_running(self) -> ToolResult | None:
         """The result of a call that must not run: its tool has changed, or an earlier try may have had its effect."""
@@ -100,9 +107,12 @@ class _Execution:
         if not has_changed:
             return None
         denied = next((decision for decision in state.decisions.values() if decision.decision == "deny"), None)
-        return ToolResult.rejected(self.call, _CHANGED) if denied is None else denial(self.call, denied)
+        if denied is not None:
+            return denial(self.call, denied)
+        return ToolResult.rejected(self.call, _CHANGED)
 
     async def run(self, call: ToolCall) -> ToolResult:
+        """The innermost handler: check the call, see to its approval, record its start and run the tool."""
         self.call = call
         if self._state.cut:
             return ToolResult.rejected(call, _CUT)
@@ -111,15 +121,16 @@ class _Execution:
         try:
             if call.malformed is not None:
                 raise Invalid(f"they are not a JSON object: {clip(call.malformed, 400)}")
-            arguments = await binding_of(tool).arguments(call.detached().arguments)  # Events hold the original.
+            # The tool gets a copy that it may change, since events hold the original.
+            arguments = await binding_of(tool).arguments(call.detached().arguments)
         except Invalid as error:
             if self._ctx.policy.invalid_args is InvalidArgsPolicy.FAIL:
                 self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")
             return ToolResult.rejected(call, f"Invalid arguments for {tool.name}: {error}")
-        if (tool.needs_approval or self._state.requests) and (
-            instead := await gate(self._state, call, arguments, tool, self._ctx, self._context)
-        ):
-            return instead
+        if tool.needs_approval or self._state.requests:
+            instead = await gate(self._state, call, arguments, tool, self._ctx, self._context)
+            if instead is not None:
+                return instead
         if self._state.requests and self._result is not None and not tool.idempotent:
             return self._result  # Middleware is trying again, and an approval is for one run of the tool.
         self._ctx.check_deadline()
@@ -130,6 +141,7 @@ class _Execution:
         return self._result
 
     def _tool(self) -> Tool | None:
+        """The tool to run. There is none if the model named one that it was not offered."""
         hidden = not self._state.offered and self.call.name == self._state.call.name
         return None if hidden else self._tools.get(self.call.name)
 
@@ -141,7 +153,8 @@ class _Execution:
         return ToolResult.rejected(self.call, f"There is no tool named {self.call.name[:100]!r}. {hint}")
 
     async def _invoke(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
-        call, timeout = self.call, None
+        call = self.call
+        timeout = None
         try:
             if tool.timeout_s is None:
                 value = await binding_of(tool).call(arguments, self._context)
@@ -163,15 +176,17 @@ class _Execution:
                 return evolve(ToolResult.unknown(call, f"timed out after {tool.timeout_s:g} s"), exception=error)
             ids = {"run_id": self._ctx.run_id, "call_id": call.id, "tool": tool.name}
             log.warn("tool_failed", error, capture=self._ctx.policy.capture.tool_io, **ids)
-            # Only the class, since the text may hold secrets.
+            # The model is told only the class, since the exception's text may hold secrets.
             return ToolResult(
                 call.id, call.name, f"The tool failed with {type(error).__name__}.", "error", exception=error
             )
         return ToolResult(call.id, call.name, content)
 
     def _context(self) -> ToolContext:
-        ctx, call_id = self._ctx, self._state.call.id
-        loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        ctx = self._ctx
+        call_id = self._state.call.id
+        loop = asyncio.get_running_loop()
+        loop_thread = threading.get_ident()
 
         def emit(name: str, data: Any) -> None:
             if threading.get_ident() == loop_thread:
@@ -183,14 +198,19 @@ class _Execution:
 
     def _announce_start(self) -> None:
         if self.began is None:
-            self.began, call = time.monotonic(), self.call
+            self.began = time.monotonic()
+            call = self.call
             self._ctx.emit(ToolStarted, self._state.call.id, self._known_name(), call.arguments, self._state.call.name)
 
     def announce_end(self, outcome: Outcome, error: BaseException | None, text: str | None) -> None:
+        """Emit `ToolCompleted`, and `ToolStarted` before it if the tool never ran, so that they come in pairs."""
         self._announce_start()
-        duration, kind = time.monotonic() - (self.began or 0), None if error is None else type(error).__name__
-        name, arguments = self._known_name(), self.call.arguments
+        duration = time.monotonic() - (self.began or 0)
+        kind = None if error is None else type(error).__name__
+        name = self._known_name()
+        arguments = self.call.arguments
         self._ctx.emit(ToolCompleted, self._state.call.id, name, outcome, duration, kind, arguments, text)
 
     def _known_name(self) -> str | None:
+        """The name for events. It is `None` if no tool has it, since the model could have written anything."""
         return self.call.name if self.call.name in self._tools else None

@@ -23,7 +23,7 @@ async def dispatch(calls: list[OpenCall], layers: Sequence[ToolLayer], ctx: RunC
 
 
 def _batches(calls: list[OpenCall], offer: Offer) -> Iterator[list[OpenCall]]:
-    """A sequential call is a batch of its own."""
+    """The calls in order, in groups that may run together. A sequential call is a group of its own."""
     batch: list[OpenCall] = []
     for call in calls:
         if (tool := offer.by_name.get(offer.target(call))) is not None and tool.sequential:
@@ -51,10 +51,15 @@ async def _run_together(batch: list[OpenCall], layers: Sequence[ToolLayer], ctx:
                 except (Exception, asyncio.CancelledError) as error:
                     if is_cancellation(error):
                         raise
-                    (pauses if is_pause(error) else failures).append(error)
+                    if is_pause(error):
+                        pauses.append(error)
+                    else:
+                        failures.append(error)
 
     async with asyncio.TaskGroup() as group:
         for call in batch:
             group.create_task(run_one(call))
-    if failures or pauses:
-        raise (failures + pauses)[0]
+    if failures:
+        raise failures[0]
+    if pauses:
+        raise pauses[0]

@@ -20,13 +20,22 @@ from agentrt.schema.docstrings import describe
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keywords of `tool` and `Agent.as_tool`."""
+
     name: str
+    """What the model calls the tool. By default the function's name."""
     description: str
+    """What the model reads about the tool. By default it comes from the docstring."""
     timeout_s: float | None
+    """Seconds after which the model is told that the outcome is unknown. By default there is no timeout."""
     sequential: bool
+    """Whether a call runs alone, in its place in the order. By default a reply's calls run together."""
     idempotent: bool
+    """Whether `resume` may run an interrupted call again."""
     verifies: bool
+    """Whether a call counts as a check of the work in step review."""
     needs_approval: bool | Callable[[dict[str, Any], ToolContext], object]
+    """Whether a call waits for a person: `True`, or a sync or async function of its arguments and context."""
 
 
 @overload
@@ -34,7 +43,37 @@ def tool(fn: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function a tool, with options. The result can still be called like the function."""
+    """Make a sync or async function a `Tool`, as `@tool`, `@tool(...)` or `tool(fn, ...)`.
+
+    ```python
+    from agentrt import ToolContext, ToolError, tool
+
+    @tool(timeout_s=5, idempotent=True)
+    async def in_stock(ctx: ToolContext, item: str) -> int:
+        "Count how many of an item are in stock."
+        if item not in ctx.deps:
+            raise ToolError(f"We do not sell {item}.")
+        return ctx.deps[item]
+    ```
+
+    The schema comes from the type hints, and the descriptions from a Google, NumPy or Sphinx docstring. A `ToolContext`
+    parameter is hidden from the model. The tool can still be called like the function. A function that needs no
+    options can go in `tools=` as it is.
+
+    Args:
+        fn: A function, method, callable object or `functools.partial`. For a `Tool`, the result is a changed copy.
+        name: What the model calls the tool. By default the function's name.
+        description: What the model reads about the tool. By default it comes from the docstring.
+        timeout_s: Seconds after which the model is told that the outcome is unknown. By default there is no timeout.
+        sequential: Whether a call runs alone, in its place in the order. By default a reply's calls run together.
+        idempotent: Whether `resume` may run an interrupted call again. By default it may not.
+        verifies: Whether a call counts as a check of the work in step review. By default it does not.
+        needs_approval: Whether a call waits for a person's decision: `True`, or a sync or async function of the
+            validated arguments and the `ToolContext`. By default no call waits.
+
+    Raises:
+        ConfigError: An option is wrong, or a parameter has no hint or has a type that JSON cannot carry.
+    """
     check_keys("tool", options, ToolOptions.__annotations__)
     if fn is None:
         return functools.partial(tool, **options)
@@ -42,7 +81,8 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         return evolve(fn, **options)
     if not callable(fn):
         raise ConfigError(f"a tool is a function or a Tool, not {type(fn).__name__}")
-    name = options.pop("name", None) or getattr(source_of(fn), "__name__", type(source_of(fn)).__name__)
+    source = source_of(fn)
+    name = options.pop("name", None) or getattr(source, "__name__", type(source).__name__)
     if name == "<lambda>":
         raise ConfigError("a lambda needs a name to be a tool: use tool(fn, name=...)")
     summary, described = describe(_docstring(fn))
@@ -56,11 +96,14 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 
 def source_of(fn: Any) -> Any:
-    """What lies under any `functools.partial`."""
-    return source_of(fn.func) if isinstance(fn, functools.partial) and not hasattr(fn, "__name__") else fn
+    """The callable under any `functools.partial`. A partial that was given a name stands for itself."""
+    while isinstance(fn, functools.partial) and not hasattr(fn, "__name__"):
+        fn = fn.func
+    return fn
 
 
 def is_async(fn: Any) -> bool:
+    """Whether `fn` is an async function, a partial of one, or an object with an async `__call__`."""
     fn = source_of(fn)
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
@@ -78,30 +121,36 @@ def parameters_of(fn: Any) -> list[inspect.Parameter]:
 
 
 def hint_of(fn: Any, parameter: inspect.Parameter) -> Any:
+    """The type of one of `fn`'s parameters, with any string evaluated in `fn`'s module. Raises `ConfigError`."""
     function = inspect.unwrap(_code_owner(fn))
     return hints.resolve(parameter.annotation, getattr(function, "__globals__", {}))
 
 
 def is_context(hint: Any) -> bool:
+    """Whether the hint is `ToolContext`, alone or in a union."""
     members: Iterable[Any] = get_args(hint) if hints.is_union(hint) else (hint,)
     return any((get_origin(member) or member) is ToolContext for member in members)
 
 
 def _code_owner(fn: Any) -> Any:
+    """The function whose code runs when `fn` is called."""
     fn = inspect.unwrap(source_of(fn))
     if isinstance(fn, functools.partial):
         return _code_owner(fn.func)
-    return (
-        fn if inspect.isroutine(fn) else inspect.getattr_static(fn, "__init__" if isinstance(fn, type) else "__call__")
-    )
+    if inspect.isroutine(fn):
+        return fn
+    method = "__init__" if isinstance(fn, type) else "__call__"
+    return inspect.getattr_static(fn, method)
 
 
 def _docstring(fn: Any) -> str:
     source = source_of(fn)
     if inspect.isroutine(source) or isinstance(source, type):
         return source.__doc__ or ""
-    own = type(source).__call__.__doc__ if inspect.isfunction(type(source).__call__) else None
-    return own or source.__doc__ or ""
+    method = type(source).__call__
+    if inspect.isfunction(method) and method.__doc__:
+        return method.__doc__
+    return source.__doc__ or ""
 
 
 def _fields(fn: Any) -> Iterable[hints.Field]:

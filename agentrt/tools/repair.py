@@ -22,17 +22,23 @@ def repaired(call: ToolCall, tool: Tool) -> ToolCall:
     validator = binding_of(tool).validator
     if call.malformed is None and validator.accepts(call.arguments):
         return call
-    arguments = call.arguments if call.malformed is None else _parsed(_parsed(call.malformed))
+    arguments = call.arguments
+    if call.malformed is not None:
+        arguments = _parsed(_parsed(call.malformed))  # Twice, since the JSON may stand inside a JSON string.
     candidates = [arguments]
     if isinstance(arguments, dict) and len(arguments) == 1 and not arguments.keys() & tool.schema.get("properties", ()):
-        candidates.append(_parsed(*arguments.values()))
+        (wrapped,) = arguments.values()  # The real arguments may stand under one key that the schema does not have.
+        candidates.append(_parsed(wrapped))
     for candidate in candidates:
-        if isinstance(candidate, dict) and validator.accepts(fitted := _fitted(candidate, [tool.schema], tool.schema)):
-            return ToolCall(call.id, call.name, fitted)
+        if isinstance(candidate, dict):
+            fitted = _fitted(candidate, [tool.schema], tool.schema)
+            if validator.accepts(fitted):
+                return ToolCall(call.id, call.name, fitted)
     return call
 
 
 def _parsed(value: Any) -> Any:
+    """The value of JSON text, which may be in a code fence. Anything else comes back as it is."""
     if isinstance(value, str):
         with suppress(ValueError):
             return loads_exact(without_fence(value))
@@ -40,32 +46,40 @@ def _parsed(value: Any) -> Any:
 
 
 def _fitted(value: Any, schemas: list[Any], root: Schema) -> Any:
+    """The value, with each part converted to a type that one of `schemas` allows there, where that can be done."""
     members = list(_members(schemas, root))
     allowed = {kind for member in members for kind in _types_of(member)}
     if allowed and _TYPES.get(type(value), "null") not in allowed:
         value = _converted(value, allowed)
     if isinstance(value, dict):
-        return {
-            key: _fitted(item, [m.get("properties", {}).get(key, m.get("additionalProperties")) for m in members], root)
-            for key, item in value.items()
-        }
+        return {key: _fitted(item, _schemas_of_key(key, members), root) for key, item in value.items()}
     if isinstance(value, list):
         return [_fitted(item, [member.get("items") for member in members], root) for item in value]
     return value
 
 
+def _schemas_of_key(key: str, members: list[Schema]) -> list[Any]:
+    return [member.get("properties", {}).get(key, member.get("additionalProperties")) for member in members]
+
+
 def _converted(value: Any, allowed: set[str]) -> Any:
+    """The value as one of the `allowed` JSON types if that loses nothing, and otherwise as it is."""
     if type(value) is int and "string" in allowed:
         return str(value)
     parsed = _parsed(value)
-    if type(parsed) is float and repr(parsed) != re.sub(r"(\.\d+?)0+$", r"\1", str(value).strip()):
-        return value  # A float cannot hold all of those digits.
-    return parsed if parsed is not None and _TYPES[type(parsed)] in allowed else value
+    if type(parsed) is float:
+        without_trailing_zeros = re.sub(r"(\.\d+?)0+$", r"\1", str(value).strip())
+        if repr(parsed) != without_trailing_zeros:
+            return value  # A float cannot hold all of those digits.
+    if parsed is not None and _TYPES[type(parsed)] in allowed:
+        return parsed
+    return value
 
 
 def _types_of(schema: Schema) -> list[str]:
     kinds = schema.get("type") or [_TYPES.get(type(choice), "null") for choice in schema.get("enum", ())]
-    kinds = [kinds] if isinstance(kinds, str) else kinds
+    if isinstance(kinds, str):
+        kinds = [kinds]
     return [*kinds, "integer"] if "number" in kinds else kinds
 
 
@@ -73,9 +87,11 @@ def _members(schemas: list[Any], root: Schema) -> Iterator[Schema]:
     """These schemas, and those that they refer to or choose between."""
     seen: set[int] = set()
     while schemas and len(seen) < _MOST_MEMBERS:
-        if isinstance(schema := schemas.pop(), dict) and id(schema) not in seen:
+        schema = schemas.pop()
+        if isinstance(schema, dict) and id(schema) not in seen:
             seen.add(id(schema))
             yield schema
             schemas += [member for keyword in ("anyOf", "oneOf", "allOf") for member in schema.get(keyword, ())]
             if reference := re.fullmatch(r"#/(\$defs|definitions)/(.+)", schema.get("$ref", "")):
-                schemas.append(root.get(reference[1], {}).get(reference[2]))
+                section, name = reference.groups()
+                schemas.append(root.get(section, {}).get(name))

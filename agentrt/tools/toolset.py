@@ -65,14 +65,14 @@ class Toolset(Generic[Deps]):
         return tool
 
     def _share_memo(self, tool: Tool) -> None:
-        """A tool that was built anew, and is declared as one before it was, takes over that one's encoded forms."""
+        """Let a newly built tool reuse the validator and encoded forms of an earlier one with the same declaration."""
         key = tool.fingerprint, tool.hints is None
         if (memo := self._memos.get(key)) is not tool.memo:
             tool.memo.update(memo or {})
             _remember(self._memos, key, tool.memo)
 
     def _in_first_order(self, tools: list[Tool]) -> list[Tool]:
-        """The same names in another order would break the provider's prompt cache."""
+        """The tools in the order that these names first came in. Another order would break the prompt cache."""
         by_name = {tool.name: tool for tool in tools}
         key = frozenset(by_name)
         if (order := self._orders.get(key)) is None:
@@ -88,6 +88,7 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
 
 
 ToolSource: TypeAlias = Tool | Toolset[Any]
+"""An item of `tools=` once it has been checked: a tool, or a toolset that gives some for each run."""
 
 
 def as_sources(given: Iterable[ToolLike | Toolset[Any]]) -> tuple[ToolSource, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from itertools import islice
 
 from agentrt._util.jsonio import dumps
 from agentrt.context.tool import ToolContext
@@ -14,7 +13,9 @@ from agentrt.tools.function import tool
 _MOST_MATCHES = 6
 _MOST_WORDS = 12
 _AROUND = 120
+"""How many characters an excerpt has on each side of the start of its match."""
 _PAGE = 2000
+"""How many characters of a message one call reads."""
 
 
 @tool(idempotent=True)
@@ -27,29 +28,45 @@ async def recall(ctx: ToolContext, query: str = "", message: int | None = None, 
         return _search(hidden, query)
     if not 1 <= message <= len(hidden):
         raise ToolError(f"The messages are numbered from 1 to {len(hidden)}.")
-    text, start = _text(hidden[message - 1]), max(0, offset)
-    more = f"\n[It goes on at offset {start + _PAGE}.]" if len(text) > start + _PAGE else ""
-    return f"Message {message} ({hidden[message - 1].role}): {text[start : start + _PAGE]}{more}"
+    chosen = hidden[message - 1]
+    text = _text(chosen)
+    start = max(0, offset)
+    end = start + _PAGE
+    page = f"Message {message} ({chosen.role}): {text[start:end]}"
+    if len(text) > end:
+        page += f"\n[It goes on at offset {end}.]"
+    return page
 
 
 def _text(message: Message) -> str:
     calls = message.tool_calls if isinstance(message, Response) else ()
-    return "\n".join([message.text, *(f"{call.name} {dumps(call.arguments).decode()}" for call in calls)]).strip()
+    call_lines = [f"{call.name} {dumps(call.arguments).decode()}" for call in calls]
+    return "\n".join([message.text, *call_lines]).strip()
 
 
 def _search(hidden: list[Message], query: str) -> str:
-    """Messages with the whole query come first, then those with the rarest of its words."""
-    terms = [
-        re.compile(re.escape(term), re.IGNORECASE)
-        for term in dict.fromkeys([query.strip(), *query.split()[:_MOST_WORDS]])
-    ]
-    texts = {number: _text(m) for number, m in enumerate(hidden, 1) if not (m.role == "tool" and m.name == "recall")}
-    found = [{number: hit.start() for number, text in texts.items() if (hit := term.search(text))} for term in terms]
-    found[1:] = sorted(found[1:], key=len)
+    """Excerpts of the best matches. The phrase and each of its words add to a message's score, a rare one more."""
+    texts = {number: _text(message) for number, message in enumerate(hidden, 1) if not _is_own_result(message)}
+    phrase, *words = dict.fromkeys([query.strip(), *query.split()[:_MOST_WORDS]])
+    rarest_first = sorted((_positions(word, texts) for word in words), key=len)
+    found = [_positions(phrase, texts), *rarest_first]
     scores = {number: sum(1 / len(hits) for hits in found if number in hits) for number in texts}
+    matches = [number for number in texts if scores[number]]
+    matches.sort(key=lambda number: (scores[number], number), reverse=True)
     lines = []
-    for number in islice(sorted(filter(scores.get, scores), key=lambda n: (-scores[n], -n)), _MOST_MATCHES):
-        start = max(0, next(hits[number] for hits in found if number in hits) - _AROUND)
+    for number in matches[:_MOST_MATCHES]:
+        position = next(hits[number] for hits in found if number in hits)
+        start = max(0, position - _AROUND)
         excerpt = texts[number][start : start + 2 * _AROUND]
         lines.append(f"Message {number} ({hidden[number - 1].role}), offset {start}: {excerpt}")
     return "\n".join(lines) or f"No match. The messages are numbered from 1 to {len(hidden)}."
+
+
+def _is_own_result(message: Message) -> bool:
+    return message.role == "tool" and message.name == "recall"
+
+
+def _positions(term: str, texts: dict[int, str]) -> dict[int, int]:
+    """Where `term` first stands in each text that has it, by the message's number."""
+    pattern = re.compile(re.escape(term), re.IGNORECASE)
+    return {number: hit.start() for number, text in texts.items() if (hit := pattern.search(text))}
