@@ -30,6 +30,7 @@ _SMALLEST_WINDOW = 500
 
 
 async def attempt(run: Run, request: Request) -> Response:
+    """Send one request to its model. Each meter that it reserved from is settled, however the attempt ends."""
     request = _with_shared_part(request, run)
     await run.checkpoint()
     run.check_deadline()
@@ -37,7 +38,8 @@ async def attempt(run: Run, request: Request) -> Response:
     await run.writer.flush()
     claim = Claim(request, run, request.max_tokens)
     reserved: list[Meter] = []
-    sending, task = None, asyncio.current_task()
+    sending = None
+    task = asyncio.current_task()
     run.attempting.append(task)
     try:
         for meter in run.meters.of_attempts:
@@ -48,7 +50,8 @@ async def attempt(run: Run, request: Request) -> Response:
     finally:
         try:
             if reserved:
-                await _uninterrupted(_settle(reserved, claim, None if sending is None else sending.spend))
+                spend = None if sending is None else sending.spend
+                await _uninterrupted(_settle(reserved, claim, spend))
         finally:
             run.attempting.remove(task)
 
@@ -60,17 +63,18 @@ def charge_lost_attempt(run: Run, request: Request) -> None:
     emitter = run.emitter
     number = max(emitter.attempts, run.transcript.run.totals.last_attempt + 1)
     emitter.attempts = number
-    # It is dated at the start before, so that the time since the crash does not count as working time.
+    # It is dated at the run's previous start, so that the time since the crash is not counted as work.
     when = run.transcript.run.start.time
     run.writer.stage(Spend(number, model.name, TURN, usage, when, emitter.seq, True, cost_of(model.prices, usage)))
 
 
 def _was_refused(error: BaseException) -> bool:
-    """Whether the host answered with an error, for which it bills nothing."""
+    """Whether the host refused the request with an error, for which it bills nothing."""
     return isinstance(error, ModelError) and ((error.status or 0) >= 300 or error.prompt_refused)
 
 
 def _with_shared_part(request: Request, run: Run) -> Request:
+    """The request, with `stable_system` corrected if a layer has edited the system prompt."""
     length = len(run.blueprint.system_prompt)
     if request.system is run.system or request.stable_system != length or not (request.system and run.system):
         return request
@@ -84,7 +88,8 @@ def _check_window(run: Run, request: Request) -> None:
         overflow = ContextOverflow(
             f"the prompt is about {size:,} tokens, and the window of {request.model.name} is {window:,}."
         )
-        overflow.context_window, overflow.prompt_refused = window, _newest_is_too_long(request, overflow)
+        overflow.context_window = window
+        overflow.prompt_refused = _newest_is_too_long(request, overflow)
         raise overflow
 
 
@@ -118,19 +123,25 @@ async def _settle(meters: list[Meter], claim: Claim, spend: Spend | None) -> Non
 
 
 class _Sending:
+    """An attempt that the meters have let through, from `ModelStarted` to `ModelCompleted`."""
+
     def __init__(self, run: Run, claim: Claim) -> None:
         request = claim.request
-        self._request = (
-            request if claim.max_tokens == request.max_tokens else evolve(request, max_tokens=claim.max_tokens)
-        )
+        self._request = request
+        if claim.max_tokens != request.max_tokens:  # A meter has changed the cap.
+            self._request = evolve(request, max_tokens=claim.max_tokens)
         self._claim = claim
-        self._run, self._began = run, time.monotonic()
+        self._run = run
+        self._began = time.monotonic()
         self._sink: AttemptSink = run.deltas.open(request)
         self._number = self._sink.attempt
         self.spend: Spend | None = None
+        """What the attempt used, once it has ended."""
 
     async def send(self) -> Response:
-        run, request, sink = self._run, self._request, self._sink
+        run = self._run
+        request = self._request
+        sink = self._sink
         model = request.model
         run.emit(
             ModelStarted,
@@ -149,16 +160,20 @@ class _Sending:
         except BaseException as error:
             self._failed(error)
             raise
-        return self._answered(response)
+        return self._replied(response)
 
-    def _answered(self, response: Response) -> Response:
-        request, reported, cap = self._request, response.usage, self._request.max_tokens
+    def _replied(self, response: Response) -> Response:
+        """Fill in or correct the reply's usage and finish, and record what was spent."""
+        request = self._request
+        cap = request.max_tokens
+        reported = response.usage
         usage = reported
-        if reported is NO_USAGE or (
-            self._run.meters.of_attempts and not (reported.input_tokens and reported.output_tokens)
-        ):
+        lacks_a_count = not reported.input_tokens or not reported.output_tokens
+        if reported is NO_USAGE or (lacks_a_count and self._run.meters.of_attempts):
             usage = self._estimated(reported, reported.output_tokens or reply_tokens(response))
-        finish = "tool_calls" if response.finish == "stop" and response.tool_calls else response.finish
+        finish = response.finish
+        if finish == "stop" and response.tool_calls:
+            finish = "tool_calls"
         if cap is not None and reported.output_tokens >= cap and finish != "content_filter":
             finish = "length"  # Some hosts report a cut reply as complete.
         if usage is not reported or finish != response.finish or not response.model:
@@ -181,11 +196,15 @@ class _Sending:
         return response
 
     def _failed(self, error: BaseException) -> None:
-        run, sink = self._run, self._sink
+        """Record what the attempt probably cost, and withdraw its deltas unless it was cancelled."""
+        run = self._run
+        sink = self._sink
         sink.close(None)
-        reported, status = NO_USAGE, None
+        reported = NO_USAGE
+        status = None
         if isinstance(error, ModelError):
-            reported, status = error.usage or NO_USAGE, error.status
+            reported = error.usage or NO_USAGE
+            status = error.status
         usage = reported
         if reported.output_tokens <= 1 and (produced := sink.tokens()):  # A stream may open with a count of 1.
             usage = self._estimated(reported, produced)
@@ -197,7 +216,8 @@ class _Sending:
             error.prompt_refused = False  # It was not the conversation's prompt.
         if isinstance(error, ContextOverflow):
             error.context_window = self._request.model.context_window or error.context_window
-            error.prompt_refused = error.prompt_refused and _newest_is_too_long(self._request, error)
+            if error.prompt_refused:
+                error.prompt_refused = _newest_is_too_long(self._request, error)
         self._record(usage, usage != reported, None, error=type(error).__name__, status=status, message=str(error))
         if isinstance(error, Exception):  # Text that a cancellation cut short may yet be kept.
             run.deltas.discard(sink)
@@ -217,13 +237,20 @@ class _Sending:
         )
 
     def _record(self, usage: Usage, estimated: bool, billed: float | None, **outcome: Any) -> None:
-        run, request, number = self._run, self._request, self._number
-        name, duration = request.model.name, time.monotonic() - self._began
+        """Stage the `Spend` and emit `ModelCompleted`. `billed` is the cost that the host reported, in dollars."""
+        run = self._run
+        request = self._request
+        number = self._number
+        name = request.model.name
+        duration = time.monotonic() - self._began
         cost = None
         try:
             # A gateway reports 0 for a model that it has no price for, so a zero counts only where we have none either.
             prices = request.model.prices
-            cost = billed if billed or prices is None else cost_of(prices, usage)
+            if billed or prices is None:
+                cost = billed
+            else:
+                cost = cost_of(prices, usage)
         finally:  # The tokens were spent, even if the user's prices function fails.
             self.spend = Spend(number, name, request.purpose, usage, time.time(), run.emitter.seq + 1, estimated, cost)
             run.writer.stage(self.spend)

@@ -27,39 +27,57 @@ class Blueprint:
     """An agent's keywords, checked and assembled. A run with keywords of its own gets a changed copy."""
 
     name: str | None
+    """The agent's name in events, if it has one."""
     model: Model
+    """The model that each turn asks, unless a layer chooses another."""
     tool_sources: tuple[ToolSource, ...]
+    """The tools and toolsets, in the order in which the model is shown them."""
     config: AgentConfig
+    """The agent's, with a run's `config=` merged in."""
     policy: RunPolicy
+    """The agent's, with a run's `policy=` merged in."""
     output_format: ResponseFormat | None
-    """From `output_type`."""
+    """The format of `output_type`, if one was given."""
     output_validator: OutputValidator | None
+    """The user's check of the answer, which the `OutputValidation` layer calls."""
     layers: tuple[Layer, ...]
+    """The built-in layers and the user's, outermost first."""
     tool_layers: tuple[ToolLayer, ...]
+    """The tool middleware, outermost first."""
     guards: tuple[Guard, ...]
+    """The built-in guards and the user's, in the order in which they are asked."""
     meters: tuple[Meter, ...]
+    """The user's meters of attempts. Each run adds those of its own limits and budgets."""
     tool_call_meters: tuple[ToolCallMeter, ...]
+    """The user's meters of tool calls."""
     system_prompt: str
+    """The part of the system prompt that every run shares. If it is in a file, that has been read."""
     instructions: Callable[[RunContext], Awaitable[str | None]]
+    """Gives the part of the system prompt that is a run's own."""
     resolve_model: Callable[[Any], Model]
+    """Gives the object for a `"host:model"`, and notes each model so that the agent can close it."""
     bus: Bus
+    """The agent's subscribers and observers."""
 
     @cached_property
     def tools(self) -> tuple[Tool, ...]:
-        """Those that do not come from a toolset."""
+        """The tools that do not come from a toolset."""
         return fixed_tools(self.tool_sources)
 
     @cached_property
     def ceilings(self) -> Ceilings:
+        """The settings that make a run wrap up. `resume` compares them with those that the run had."""
         config = self.config
         return Ceilings(config.max_turns, config.max_output_tokens, config.max_cost_usd, config.loop_guard)
 
     @property
     def has_toolsets(self) -> bool:
+        """Whether the tools must be resolved again before each turn."""
         return len(self.tools) < len(self.tool_sources)
 
     @property
     def response_format(self) -> ResponseFormat | None:
+        """The form that the answer must take: that of `output_type`, or else the policy's default."""
         return self.output_format or self.policy.default_response_format
 
 
@@ -67,5 +85,6 @@ class AgentFunction(ABC):
     """A tool's function that runs another agent."""
 
     blueprint: Blueprint
+    """That agent's keywords, so that its parent can check them with its own."""
     aclose: Callable[[], Awaitable[None]]
     """Releases that agent's connections."""

@@ -13,20 +13,28 @@ from agentrt.runtime.emitter import Emitter
 
 
 class AttemptSink:
-    """The `Sink` of one attempt."""
+    """The `Sink` of one attempt. It hands deltas to the reader, and keeps them to know what was shown."""
 
     def __init__(self, emitter: Emitter, attempt: int, wanted: bool) -> None:
-        self._emitter, self.attempt = emitter, attempt
+        self._emitter = emitter
+        self.attempt = attempt
+        """The number that its deltas carry. It changes if the model discards them and starts again."""
         self._reader = emitter.reader if wanted else None
         self.wanted = self._reader is not None
+        """Whether a reader gets these deltas."""
         self._text: list[str] = []
         self._other: list[str] = []
+        """The pieces of reasoning and of tool calls, for the estimate of tokens."""
         self._showed_other = False
         self.sent = True
+        """Whether the request may have reached the host. The model clears it if it knows better."""
         self.closed = False
+        """The attempt has ended or was withdrawn, so no more deltas are shown."""
         self.response: Response | None = None
+        """The attempt's reply, once it has one."""
 
     def text(self, piece: str) -> None:
+        """Take a piece of the reply's text."""
         if piece and not self.closed:
             self._text.append(piece)
             if (reader := self._reader) is not None:
@@ -35,16 +43,19 @@ class AttemptSink:
                 reader.push(TextDelta(emitter.run_id, emitter.parent_run_id, emitter.seq, time(), self.attempt, piece))
 
     def reasoning(self, piece: str) -> None:
+        """Take a piece of reasoning. The reader sees it only if it captures `model_io`."""
         self._other.append(piece)
         if piece and self._reader is not None and self._reader.capture.model_io:
             self._show(ReasoningDelta, piece)
 
     def tool_call(self, index: int, name: str, piece: str) -> None:
+        """Take a piece of the arguments of call number `index`. The reader sees it only if it captures `tool_io`."""
         self._other.append(piece or name)
         if self._reader is not None and self._reader.capture.tool_io:
             self._show(ToolCallDelta, index, name, piece)
 
     def discard(self) -> None:
+        """Withdraw the deltas so far. Later ones come under a new number."""
         if self.shown and not self.closed:
             emitter = self._emitter
             emitter.emit(AttemptDiscarded, self.attempt)
@@ -53,34 +64,43 @@ class AttemptSink:
         self._showed_other = False
 
     async def drain(self) -> None:
+        """Wait while the reader's buffer is full."""
         if self._reader is not None:
             await self._reader.room()
 
     def _show(self, kind: type[ReasoningDelta | ToolCallDelta], *fields: object) -> None:
         if not self.closed and (reader := self._reader) is not None:
-            emitter, self._showed_other = self._emitter, True
+            self._showed_other = True
+            emitter = self._emitter
             emitter.seq += 1
             reader.push(kind(emitter.run_id, emitter.parent_run_id, emitter.seq, time(), self.attempt, *fields))  # type: ignore[arg-type]
 
     def close(self, response: Response | None) -> None:
-        self.closed, self.response = True, response
+        """End the attempt with its reply, or with `None` if it failed."""
+        self.closed = True
+        self.response = response
 
     @property
     def shown(self) -> bool:
+        """Whether the reader was sent any delta under the present number."""
         return self.wanted and bool(self._text or self._showed_other)
 
     def shown_text(self) -> str:
+        """The text that the reader was sent under the present number."""
         return "".join(self._text) if self.wanted else ""
 
     def tokens(self) -> int:
+        """An estimate of the output so far, for an attempt that fails before it reports its usage."""
         return text_tokens("".join(self._text + self._other))
 
     def produced(self, reply: Response) -> bool:
+        """Whether `reply` has the same text, reasoning and calls as this attempt's."""
         own = self.response
-        return own is reply or (
-            own is not None
-            and (own.text, own.reasoning, own.tool_calls) == (reply.text, reply.reasoning, reply.tool_calls)
-        )
+        if own is reply:
+            return True
+        if own is None:
+            return False
+        return own.text == reply.text and own.reasoning == reply.reasoning and own.tool_calls == reply.tool_calls
 
 
 class Deltas:
@@ -91,7 +111,9 @@ class Deltas:
         self._sinks: list[AttemptSink] = []
 
     def open(self, request: Request) -> AttemptSink:
-        emitter, is_turn = self._emitter, request.purpose == TURN
+        """A sink for a new attempt. If it is for the turn, the turn's attempts that have ended are withdrawn."""
+        emitter = self._emitter
+        is_turn = request.purpose == TURN
         sink = AttemptSink(emitter, emitter.next_attempt(), is_turn and not request.hold_deltas)
         if is_turn and emitter.reader is not None:
             for earlier in [earlier for earlier in self._sinks if earlier.closed]:
@@ -100,9 +122,11 @@ class Deltas:
         return sink
 
     def shown(self) -> list[int]:
+        """The numbers of the attempts whose deltas the reader has, and may yet have to drop."""
         return [sink.attempt for sink in self._sinks if sink.shown]
 
     def discard(self, sink: AttemptSink) -> None:
+        """Withdraw an attempt. `AttemptDiscarded` is emitted only if the reader was sent any of it."""
         if sink in self._sinks:
             self._sinks.remove(sink)
             sink.closed = True
@@ -110,6 +134,7 @@ class Deltas:
                 self._emitter.emit(AttemptDiscarded, sink.attempt)
 
     def discard_all(self, keep: AttemptSink | None = None) -> None:
+        """End the turn, and withdraw each of its attempts but `keep`."""
         for sink in [sink for sink in self._sinks if sink is not keep]:
             self.discard(sink)
         self._sinks.clear()
@@ -128,11 +153,12 @@ class Deltas:
             number = emitter.next_attempt()
         else:
             number = source.attempt
-        replay = AttemptSink(emitter, number, True)
+        replay = AttemptSink(emitter, number, wanted=True)
         replay.reasoning(reply.reasoning)
         replay.text(reply.text)
-        for index, call in enumerate(reply.tool_calls if emitter.reader.capture.tool_io else ()):
-            replay.tool_call(index, call.name, call.malformed or dumps(call.arguments).decode())
+        if emitter.reader.capture.tool_io:
+            for index, call in enumerate(reply.tool_calls):
+                replay.tool_call(index, call.name, call.malformed or dumps(call.arguments).decode())
 
     def interrupted(self) -> str:
         """After a cancellation: the text of the unfinished turn that the reader has had, or can still read."""
@@ -141,5 +167,7 @@ class Deltas:
         self.discard_all(keep=kept)
         if kept is None or reader is None:
             return ""
-        kept.closed, text = True, kept.shown_text()
-        return text[: len(text) - reader.abandoned_text(self._emitter.run_id, kept.attempt)]
+        kept.closed = True
+        text = kept.shown_text()
+        unread = reader.abandoned_text(self._emitter.run_id, kept.attempt)
+        return text[: len(text) - unread]

@@ -48,7 +48,8 @@ class RunHandle(Generic[Output]):
         self._entered: Life | RunResult[Any] | None = None
 
     async def __aenter__(self) -> Self:
-        prepare, self._prepare = self._prepare, None
+        prepare = self._prepare
+        self._prepare = None
         if prepare is None:
             raise ConfigError("a run can be entered only once")
         prepared = await prepare()
@@ -66,7 +67,9 @@ class RunHandle(Generic[Output]):
 
     def __aiter__(self) -> AsyncIterator[Event]:
         run = self._run()
-        return aiter(run.reader) if isinstance(run, Life) and run.reader is not None else self
+        if isinstance(run, Life) and run.reader is not None:
+            return aiter(run.reader)
+        return self
 
     async def __anext__(self) -> Event:
         if (events := self.__aiter__()) is self:

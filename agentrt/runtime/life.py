@@ -51,6 +51,7 @@ from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.validate import Invalid
 
 CLEAN_UP_TIMEOUT_S = 10
+"""How many seconds a run that is ending waits for its tools, its attempts or its store to clean up."""
 
 
 class _Stage(enum.Enum):
@@ -63,7 +64,7 @@ class Life:
     """Starts and ends one run. To a store, it is the `LiveRun`."""
 
     def __init__(self, run: Run, conversation: Conversation, start: RunStart, opening: Sequence[Entry]) -> None:
-        """`opening` follows the start in the transcript: a prompt, a note or the answers to approvals."""
+        """`opening` follows the start in the transcript: a prompt, a note or the decisions on pending calls."""
         self.run = run
         self.reader: Reader | None = run.emitter.reader if run.parent is None else None
         """The run's own. A sub-agent only borrows its parent's."""
@@ -115,7 +116,8 @@ class Life:
     def _announce_start(self) -> None:
         run = self.run
         run.emit(RunStarted, run.blueprint.name, run.conversation_id, run.tenant, self._start.resumed)
-        lost, self._lost_attempts = self._lost_attempts, ()
+        lost = self._lost_attempts
+        self._lost_attempts = ()
         for number in lost:
             run.emit(AttemptDiscarded, number)
         if (withheld := run.transcript.withheld) is not None:

@@ -57,12 +57,12 @@ async def _step(run: Run) -> StopCause | None:
 
 async def _ask_guards(run: Run) -> None:
     for guard in run.blueprint.guards:
-        answer: object = guard(run)
-        if inspect.isawaitable(answer):
-            answer = await answer
-        if isinstance(answer, Verdict):
-            raise answer
-        if isinstance(answer, Note):
-            await run.append(answer)
-        elif answer is not None:
-            raise ConfigError(f"guard {guard!r} returned {type(answer).__name__}, not a Note, WrapUp, Stop or None")
+        returned: object = guard(run)
+        if inspect.isawaitable(returned):
+            returned = await returned
+        if isinstance(returned, Verdict):
+            raise returned
+        if isinstance(returned, Note):
+            await run.append(returned)
+        elif returned is not None:
+            raise ConfigError(f"guard {guard!r} returned {type(returned).__name__}, not a Note, WrapUp, Stop or None")

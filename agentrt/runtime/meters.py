@@ -18,7 +18,7 @@ M = TypeVar("M")
 
 
 class ModelCallLimit:
-    """`max_model_calls`."""
+    """The meter of `max_model_calls`. It counts each attempt that is sent, and raises `LimitExceeded`."""
 
     def __init__(self, run_id: str, most: int, used: int) -> None:
         self._run_id = run_id
@@ -36,7 +36,7 @@ class ModelCallLimit:
 
 
 class ToolCallLimit:
-    """`max_tool_calls`."""
+    """The meter of `max_tool_calls`. It allows as many calls as are left, and then raises `LimitExceeded`."""
 
     def __init__(self, run_id: str, most: int, used: int) -> None:
         self._run_id = run_id
@@ -106,6 +106,7 @@ class Meters:
             own = _once_each([*parent.of_attempts, *own])
             own_of_calls = _once_each([*parent._of_tool_calls, *own_of_calls])
         self.of_attempts: list[Meter] = _shared_last(own) if own else own
+        """What each attempt reserves from, in order."""
         self._of_tool_calls: list[ToolCallMeter] = own_of_calls
 
     async def allowed_calls(self, wanted: int) -> int:

@@ -9,23 +9,36 @@ from agentrt.core.capture import PayloadCapture
 from agentrt.core.events import Custom, Event, TextDelta, redacted
 
 BUFFER_EVENTS = 1024
+"""How many unread events make the run wait."""
 
 
 class Reader:
+    """One run's unread events, as an async iterator."""
+
     def __init__(self, capture: PayloadCapture, children: bool) -> None:
-        self.capture, self.children = capture, children
+        self.capture = capture
+        """Which payloads the reader sees."""
+        self.children = children
+        """Whether it also gets the events of sub-agents."""
         self._events: deque[Event] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._room = asyncio.Event()
-        self._finished = self._abandoned = self._draining = self._iterated = False
+        self._finished = False
+        self._abandoned = False
+        self._draining = False
+        self._iterated = False
 
     def push(self, event: Event) -> None:
+        """Add an event. This never waits; the run does that in `room`."""
         self._events.append(event)
         if self._waiter is not None:
             self._wake()
 
     def visible(self, event: Event) -> Event:
-        return event if type(event) is Custom else redacted(event, self.capture)
+        """The event without the payloads that this reader may not see. It always sees a `Custom` event's data."""
+        if type(event) is Custom:
+            return event
+        return redacted(event, self.capture)
 
     def take(self) -> list[Event]:
         """Everything in the buffer, at once."""
@@ -36,6 +49,7 @@ class Reader:
         return events
 
     async def room(self) -> None:
+        """Wait while the buffer is full. If only the result is wanted, a full buffer is emptied instead."""
         while len(self._events) >= BUFFER_EVENTS and not (self._abandoned or self._draining):
             self._room.clear()
             await self._room.wait()
@@ -50,6 +64,7 @@ class Reader:
         self._room.set()
 
     def finish(self) -> None:
+        """The run is over, so iteration ends once the buffer is empty."""
         self._finished = True
         self._wake()
 
@@ -59,11 +74,15 @@ class Reader:
         self._room.set()
 
     def abandoned_text(self, run_id: str, attempt: int) -> int:
-        unread = self._events if self._abandoned else ()
-        return sum(len(e.text) for e in unread if type(e) is TextDelta and (e.run_id, e.attempt) == (run_id, attempt))
+        """How many characters of this attempt's text were unread when the reader left. 0 if it has not left."""
+        if not self._abandoned:
+            return 0
+        deltas = [event for event in self._events if type(event) is TextDelta]
+        return sum(len(delta.text) for delta in deltas if delta.run_id == run_id and delta.attempt == attempt)
 
     def _wake(self) -> None:
-        waiter, self._waiter = self._waiter, None
+        waiter = self._waiter
+        self._waiter = None
         if waiter is not None and not waiter.done():
             waiter.set_result(None)
 

@@ -56,14 +56,15 @@ class Run(RunContext):
         self.blueprint = blueprint
         self.writer = writer
         self.parent = parent
-        self.emitter: Emitter = Emitter(
-            self.run_id, reader, blueprint.bus, self.policy.capture, parent.emitter if parent else None
-        )
+        parent_emitter = parent.emitter if parent else None
+        self.emitter: Emitter = Emitter(self.run_id, reader, blueprint.bus, self.policy.capture, parent_emitter)
         self.deltas = Deltas(self.emitter)
         self.toolbox = Toolbox(blueprint)
-        self.meters: Meters = Meters(self, blueprint, totals, parent.meters if parent else None)
+        parent_meters = parent.meters if parent else None
+        self.meters: Meters = Meters(self, blueprint, totals, parent_meters)
+        parent_stopwatch = parent.stopwatch if parent else None
         self.stopwatch: Stopwatch = Stopwatch(
-            self.run_id, self.policy.limits.max_wall_clock_s, totals.elapsed_s, parent.stopwatch if parent else None
+            self.run_id, self.policy.limits.max_wall_clock_s, totals.elapsed_s, parent_stopwatch
         )
         self.deadline = self.stopwatch.deadline
 

@@ -16,6 +16,7 @@ class Stopwatch:
         self._limit_s = limit_s
         self._began = asyncio.get_running_loop().time() - elapsed_s
         self.own_deadline = None if limit_s is None else self._began + limit_s
+        """When this run's own limit runs out, or `None` if it has none."""
         self.deadline: float | None = self.own_deadline
         """The earliest of this run's and its ancestors'."""
         self._earlier: Stopwatch | None = None
@@ -26,6 +27,7 @@ class Stopwatch:
 
     @property
     def elapsed_s(self) -> float:
+        """The seconds that the run has worked, across its resumptions."""
         return asyncio.get_running_loop().time() - self._began
 
     def check(self) -> None:

@@ -23,7 +23,7 @@ class Toolbox:
         self._made: Made = {}
         self._own = blueprint.tools
         self._innermost = blueprint.tools
-        self._answered: list[tuple[tuple[ToolCall, ...], Offer]] = []
+        self._replies: list[tuple[tuple[ToolCall, ...], Offer]] = []
         """For each attempt of this turn that made calls: those calls, and what it was offered."""
         self._offer: Offer | None = None
 
@@ -35,10 +35,11 @@ class Toolbox:
     async def resolve(self, ctx: RunContext) -> None:
         """Ask the toolsets, and put the run's tools in `ctx.tools`."""
         if self._blueprint.has_toolsets:
-            ctx.tools = self._own = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
+            self._own = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
+            ctx.tools = self._own
 
     def note_request(self, request: Request) -> None:
-        """Call it as a request passes each layer, since one may answer in the model's place."""
+        """Call it as a request passes each layer, since one may reply in the model's place."""
         if request.purpose == TURN:
             self._innermost = _usable(request)
 
@@ -48,16 +49,18 @@ class Toolbox:
             return ()
         offer = self._offer_of(_usable(request))
         if request.purpose == TURN:
-            self._answered.append((reply.tool_calls, offer))
+            self._replies.append((reply.tool_calls, offer))
         return _not_offered(reply.tool_calls, offer)
 
     def bind(self, reply: Response, taken_ids: set[str]) -> Response:
         """The turn's reply with each call bound to its tool, under an id that no other call has."""
-        answered, self._answered = self._answered, []
+        replies = self._replies
+        self._replies = []
         if not reply.tool_calls:
             return reply
-        attempts_offer = next((offer for calls, offer in reversed(answered) if calls == reply.tool_calls), None)
-        offer = self._offer = attempts_offer or self._offer_of(self._innermost)
+        attempts_offer = next((offer for calls, offer in reversed(replies) if calls == reply.tool_calls), None)
+        offer = attempts_offer or self._offer_of(self._innermost)
+        self._offer = offer
         calls: dict[str, ToolCall] = {}
         fingerprints = {}
         for call in reply.tool_calls:
@@ -71,7 +74,7 @@ class Toolbox:
         return evolve(reply, tool_calls=bound, not_offered=_not_offered(bound, offer), fingerprints=fingerprints)
 
     def _offer_of(self, tools: tuple[Tool, ...]) -> Offer:
-        for offer in (self._offer, *(offer for _, offer in self._answered[-1:])):
+        for offer in (self._offer, *(offer for _, offer in self._replies[-1:])):
             if offer is not None and offer.tools is tools and offer.own is self._own:
                 return offer
         return Offer(tools, self._own, self._blueprint.policy)
