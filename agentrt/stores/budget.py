@@ -1,7 +1,7 @@
 """A cap for each tenant and period, shared by every process on the store.
 
-An attempt reserves in one conditional write, which fails if anyone has used more since it looked. Amounts are whole
-billionths of a dollar, or tokens, so sums never drift.
+An attempt reserves in one conditional write, which fails if anyone has used more since it looked. Amounts are stored
+as integers, of tokens or of billionths of a dollar, so sums never drift.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from agentrt.stores.database import key_of
 from agentrt.stores.keeper import Keeper
 
 Period: TypeAlias = Literal["hour", "day", "month"] | float
+"""How often a budget starts again: each hour, day or month in UTC, or after this many seconds."""
 
 _CALENDAR = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m"}
 _TOKENS = Unit(
@@ -55,7 +56,8 @@ _SETTLE = (
     "UPDATE agentrt_budgets SET reserved = reserved - :amount, spent = spent + :cost WHERE key = :key AND {guarded}",
 )
 _EXPIRED = "SELECT id, amount, input FROM agentrt_reservations WHERE budget = :key AND amount > 0 AND expires < {now}"
-# Its estimated input is charged. The row stays, at nothing, so that a run which was only frozen can correct that.
+# An expired reservation is charged its estimated input. Its row stays with an amount of 0, so that a process which
+# was only frozen can still correct the charge.
 _LAPSE = (
     "UPDATE agentrt_reservations SET amount = 0 WHERE id = :id AND amount = :amount AND expires < {now} RETURNING 1",
     "UPDATE agentrt_budgets SET reserved = reserved - :amount, spent = spent + :input WHERE key = :key AND {guarded}",
@@ -71,23 +73,47 @@ class _Reservation(NamedTuple):
 
 
 class TenantBudget(SharedMeter):
-    """Made by `Store.budget`."""
+    """A meter that caps what each tenant spends in a period, across processes. `Store.budget` makes one.
+
+    ```python
+    async with SQLiteStore("agents.db") as store:
+        daily = store.budget(tokens=100_000, period="day")
+        await Agent(model, meters=[daily]).run("Hi", tenant="acme")
+        print(await daily.spent("acme"))
+    ```
+
+    A run that reaches the cap stops with `COST_BUDGET`, or `OUTPUT_TOKEN_BUDGET` for a cap in tokens. An attempt that
+    only others' reservations block waits for them, so set `max_tokens` to let more run at once. Runs with no tenant
+    share one count.
+    """
 
     def __init__(self, keeper: Keeper, usd: Any, tokens: Any, period: Period, name: str) -> None:
         if (usd is None) == (tokens is None):
             raise ConfigError("a tenant budget takes either usd= or tokens=")
-        self._what, self._cap, self._unit, self._scale = (
-            ("usd", usd, DOLLARS, 10**9) if tokens is None else ("tokens", tokens, _TOKENS, 1)
-        )
-        if not callable(self._cap):
-            checked(self._what, number(0), self._cap)
+        if tokens is None:
+            cap = usd
+            self._keyword = "usd"
+            self._unit = DOLLARS
+            self._scale = 10**9
+        else:
+            cap = tokens
+            self._keyword = "tokens"
+            self._unit = _TOKENS
+            self._scale = 1
+        if not callable(cap):
+            checked(self._keyword, number(0), cap)
         if not isinstance(period, str) or period not in _CALENDAR:
             checked('period, unless it is "hour", "day" or "month",', positive, period)
-        self._keeper, self._database, self._period, self._name = keeper, keeper.database, period, name
+        self._keeper = keeper
+        self._database = keeper.database
+        self._period = period
+        self._name = name
         self._open: dict[Claim, _Reservation] = {}
         self._expired_since: dict[str, dict[str, float]] = {}
-        self._caps: tuple[Any, ...] = (self._cap,)
-        self.count = key_of(None, name, self._what, self._period_name, self._database.address)
+        """By a count's key and a reservation's id, when this process first saw that reservation expired."""
+        self._caps: tuple[Any, ...] = (cap,)
+        self.count = key_of(None, name, self._keyword, self._period_name, self._database.address)
+        """Names what is counted. It is equal for budgets with one database, name, unit and period."""
         self._queues = weakref.WeakValueDictionary[str | None, asyncio.Lock]()
 
     async def spent(self, tenant: str | None) -> float:
@@ -104,28 +130,37 @@ class TenantBudget(SharedMeter):
         return both
 
     async def reserve(self, claim: Claim) -> None:
+        """Hold the most that the attempt could use, lowering its `max_tokens` to fit. Stops the run at the cap."""
         tenant = claim.ctx.tenant
         total = min([await self._total(cap, tenant) for cap in self._caps])
         async with self._queues.setdefault(tenant, asyncio.Lock()):  # One claim in each process asks the store.
-            while not await self._try(claim, self._key(tenant), total):  # noqa: ASYNC110  Other processes cannot wake it.
+            # It polls, since other processes cannot wake it.
+            while not await self._try(claim, self._key(tenant), total):  # noqa: ASYNC110
                 await asyncio.sleep(random.uniform(0, 2 * _WAIT_S))
 
     async def settle(self, claim: Claim, spend: Spend | None) -> None:
-        await self._settle(self._open.pop(claim), 0 if spend is None else self._whole(self._unit.used(spend)))
+        """Free the claim's reservation, and charge the tenant for `spend`, or nothing if that is `None`."""
+        reservation = self._open.pop(claim)
+        cost = 0 if spend is None else self._as_stored(self._unit.used(spend))
+        await self._settle(reservation, cost)
 
     async def _total(self, cap: Any, tenant: str | None) -> float:
         amount = await awaited(cap(tenant)) if callable(cap) else cap
-        total: float = checked(f"{self._what} for the tenant {tenant!r}", number(0), amount)
+        total: float = checked(f"{self._keyword} for the tenant {tenant!r}", number(0), amount)
         return total
 
     async def _try(self, claim: Claim, key: str, total: float) -> bool:
+        """Reserve for the claim. False if it must try again, since others hold the rest or got in first."""
         spent, reserved = await self._read(key)
-        before = claim.max_tokens, claim.limited_by, claim.implicit_cap
+        max_tokens = claim.max_tokens
+        limited_by = claim.limited_by
+        implicit_cap = claim.implicit_cap
         amount = fit(claim, self._unit, total, spent / self._scale, reserved / self._scale, claim.ctx)
         if amount is None:
             await self._lapse_expired(key)
             return False
-        reservation = _Reservation(key, new_id(), self._whole(amount), self._whole(min(amount, self._input(claim))))
+        estimated_input = min(amount, self._input(claim))
+        reservation = _Reservation(key, new_id(), self._as_stored(amount), self._as_stored(estimated_input))
         parameters = {**reservation._asdict(), "used": spent + reserved, "lease_s": self._keeper.lease_s}
         try:
             taken = await self._database.write(_RESERVE, parameters)
@@ -137,14 +172,21 @@ class TenantBudget(SharedMeter):
             self._open[claim] = reservation
             self._keeper.reservations.add(reservation.id)
             return True
-        claim.max_tokens, claim.limited_by, claim.implicit_cap = before
+        # Undo what `fit` did to the claim, since the next try may find a different amount left.
+        claim.max_tokens = max_tokens
+        claim.limited_by = limited_by
+        claim.implicit_cap = implicit_cap
         return False
 
     async def _lapse_expired(self, key: str) -> None:
-        """After an outage every reservation looks expired, so its owner first gets time to renew it."""
-        rows, now = await self._database.read(_EXPIRED, {"key": key}), time.monotonic()
-        since = {name: self._expired_since.get(key, {}).get(name, now) for name, *_ in rows}
-        self._expired_since.pop(key, None)
+        """Free the reservations of processes that have died.
+
+        After an outage every reservation looks expired, so its owner first gets half a lease to renew it.
+        """
+        rows = await self._database.read(_EXPIRED, {"key": key})
+        now = time.monotonic()
+        seen_before = self._expired_since.pop(key, {})
+        since = {name: seen_before.get(name, now) for name, *_ in rows}
         for name, held, estimate in rows:
             if now - since[name] < self._keeper.lease_s / 2 or name in self._keeper.reservations:
                 self._expired_since[key] = since
@@ -166,16 +208,22 @@ class TenantBudget(SharedMeter):
         return usage.input_tokens
 
     async def _read(self, key: str) -> tuple[int, int]:
+        """What is spent and what is reserved, as stored."""
         rows = await self._database.read(_READ, {"key": key})
         return (rows[0][0], rows[0][1]) if rows else (0, 0)
 
-    def _whole(self, amount: float) -> int:
+    def _as_stored(self, amount: float) -> int:
+        """Dollars or tokens as the integer that is stored. It is rounded up, once float noise is removed."""
         return math.ceil(round(amount * self._scale, 3))
 
     def _key(self, tenant: str | None) -> str:
-        period = self._period
-        now = time.strftime(_CALENDAR[period], time.gmtime()) if isinstance(period, str) else int(time.time() // period)
-        return key_of(tenant, self._name, self._what, self._period_name, now)
+        """The key of the tenant's count for the current period."""
+        now: str | int
+        if isinstance(self._period, str):
+            now = time.strftime(_CALENDAR[self._period], time.gmtime())
+        else:
+            now = int(time.time() // self._period)
+        return key_of(tenant, self._name, self._keyword, self._period_name, now)
 
     @property
     def _period_name(self) -> str | float:

@@ -14,14 +14,18 @@ _SET = """INSERT INTO agentrt_cache VALUES (:key, :value, {now} + :ttl_s)
 
 
 class StoredCache:
+    """The `ResponseCache` that `Store.cache` gives."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def get(self, key: str) -> bytes | None:
+        """The value under `key`, or `None` if there is none or it has expired."""
         rows = await self._database.read(_GET, {"key": key})
         return base64.b64decode(rows[0][0]) if rows else None
 
     async def set(self, key: str, value: bytes, ttl_s: float | None = None) -> None:
+        """Keep `value` for `ttl_s` seconds, or by default for 30 days."""
         parameters: Parameters = {
             "key": key,
             "value": base64.b64encode(value).decode(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
@@ -20,6 +20,7 @@ from agentrt.stores.runs import StoredRun
 from agentrt.stores.writer import StoredWriter
 
 State: TypeAlias = Literal["idle", "live", "waiting", "interrupted"]
+"""What a stored conversation is doing. `ConversationInfo.state` gives the meanings."""
 
 STATES = {
     "idle": "state = 'idle'",
@@ -27,7 +28,9 @@ STATES = {
     "waiting": "state <> 'idle' AND state = 'waiting'",  # The first test lets the partial index serve.
     "interrupted": "state <> 'idle' AND state = 'running' AND lease_until <= {now}",
 }
+"""The SQL condition for each state."""
 INFO = "SELECT id, tenant, state, lease_until > {now}, run_id, updated FROM agentrt_conversations"
+"""The query whose rows `ConversationInfo.of` reads."""
 
 _HEAD = (
     "SELECT entries, fence, progress, lease_until > {now}, lease_until > 0 FROM agentrt_conversations WHERE key = :key"
@@ -41,17 +44,35 @@ _DELETE = (
 _LARGEST_INLINE_LOAD = 100_000  # Characters. More is decoded in a thread, so that other runs go on.
 
 
+class _Head(NamedTuple):
+    """A row of `_HEAD`. The defaults are those of a conversation that is not stored yet."""
+
+    entries: int = 0
+    fence: str | None = None
+    progress: str = "[0, 0, []]"
+    is_leased: bool = False
+    was_never_released: bool = False
+
+
 @frozen
 class ConversationInfo:
+    """A stored conversation in brief, as `Store.conversations` and `StoredConversation.info` give it."""
+
     id: str
+    """What `Store.conversation` takes. It is unique within its tenant."""
     tenant: str | None
+    """Whose it is, or `None` if it has no tenant."""
     state: State
+    """`"live"` while a process runs it, `"waiting"` for an approval, `"interrupted"` if its process left the run
+    unfinished, and otherwise `"idle"`."""
     run_id: str | None
-    """Of the newest run."""
+    """The id of its newest run, or `None` if it has had none."""
     updated: float
+    """When it was last written to, in seconds since the epoch."""
 
     @classmethod
     def of(cls, row: Row) -> ConversationInfo:
+        """Read a row of the store's own query. Applications have no need of it."""
         name, tenant, state, leased, run_id, updated = row
         if state == "running":
             state = "live" if leased else "interrupted"
@@ -59,26 +80,47 @@ class ConversationInfo:
 
 
 class StoredConversation(Conversation):
+    """A `Conversation` that is kept in a store, so any process can go on with it. `Store.conversation` gives one.
+
+    ```python
+    async with SQLiteStore("agents.db") as store:
+        conversation = store.conversation("support-17", tenant="acme")
+        await agent.run("Hi", conversation=conversation)
+        question, answer = await conversation.messages()
+        await conversation.delete()
+    ```
+
+    It has one writer at a time. A second gets `ConversationBusy`, before any model or tool is called.
+    """
+
     def __init__(self, keeper: Keeper, conversation_id: str, tenant: str | None) -> None:
-        self.id, self.tenant = conversation_id, tenant
-        self._keeper, self._database, self._key = keeper, keeper.database, key_of(tenant, conversation_id)
+        self.id = conversation_id
+        """What `Store.conversation` takes to find it again. It is unique within its tenant."""
+        self.tenant = tenant
+        """Whose it is, or `None` if it has no tenant."""
+        self._keeper = keeper
+        self._database = keeper.database
+        self._key = key_of(tenant, conversation_id)
         self._last_writer: StoredWriter | None = None
 
     async def transcript(self) -> Transcript:
-        head = await self._database.read(_HEAD, {"key": self._key})
-        return await self._load(head[0][0] if head else 0)
+        """Every entry that is committed, read from the store. Raises `StoreError` if they are damaged."""
+        head = await self._head()
+        return await self._load(head.entries)
 
     async def info(self) -> ConversationInfo | None:
-        """`None` if nothing has been stored under this id."""
+        """Its state, newest run and time of last change, or `None` if nothing has been stored under this id."""
         rows = await self._database.read(f"{INFO} WHERE key = :key", {"key": self._key})
         return ConversationInfo.of(rows[0]) if rows else None
 
     async def delete(self) -> None:
         """Remove the transcript and its runs' events. Raises `ConversationBusy` while a run is live."""
-        if not await self._database.write(_DELETE, {"key": self._key}) and await self.info() is not None:
+        deleted = await self._database.write(_DELETE, {"key": self._key})
+        if not deleted and await self.info() is not None:
             raise self._busy()
 
     def to_json(self) -> str:
+        """Raises `ConfigError`, since reading a store is async. Use `(await conversation.snapshot()).to_json()`."""
         raise ConfigError(
             "a stored conversation is read from its store: use `(await conversation.snapshot()).to_json()`"
         )
@@ -105,24 +147,34 @@ class StoredConversation(Conversation):
         self._check_tenant(tenant)
         if self._keeper.closing:
             raise StoreError("the store is closed, and takes no new run")
-        head = await self._database.read(_HEAD, {"key": self._key})
-        count, fence, progress, leased, never_released = head[0] if head else (0, None, "[0, 0, []]", False, False)
-        if leased:
+        head = await self._head()
+        if head.is_leased:
             raise self._busy()
-        last, self._last_writer = self._last_writer, None
-        unchanged = last is not None and last.closed_cleanly and last.fence == fence
-        transcript = last.transcript if last and unchanged else await self._load(count)
+        last = self._last_writer
+        self._last_writer = None
+        if last is not None and last.closed_cleanly and last.fence == head.fence:
+            transcript = last.transcript  # Nobody has written since, so it need not be read again.
+        else:
+            transcript = await self._load(head.entries)
         try:
-            seq, attempts, shown = json.loads(progress)
+            seq, attempts, shown = json.loads(head.progress)
         except (ValueError, TypeError):
             raise StoreError(f"conversation {self.id!r} is damaged, and was left untouched") from None
-        writer = self._last_writer = StoredWriter(self._keeper, self, self._key, transcript, fence)
+        writer = StoredWriter(self._keeper, self, self._key, transcript, head.fence)
         writer.progress = Progress(seq, attempts, tuple(shown))
-        writer.after_crash = bool(never_released)
+        writer.after_crash = bool(head.was_never_released)
+        self._last_writer = writer
         return writer
 
+    async def _head(self) -> _Head:
+        rows = await self._database.read(_HEAD, {"key": self._key})
+        return _Head(*rows[0]) if rows else _Head()
+
     async def _load(self, count: int) -> Transcript:
-        rows = await self._database.read(_ENTRIES, {"key": self._key, "count": count}) if count else ()
+        """The first `count` entries."""
+        rows: Sequence[Row] = ()
+        if count:
+            rows = await self._database.read(_ENTRIES, {"key": self._key, "count": count})
         if sum(len(data) for (data,) in rows) > _LARGEST_INLINE_LOAD:
             return await asyncio.to_thread(self._decode, rows, count)
         return self._decode(rows, count)

@@ -9,29 +9,63 @@ A write may be sent twice after a lost connection, so each one is safe to repeat
 
 from __future__ import annotations
 
+import enum
 import json
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, Protocol
 
+from agentrt.core.errors import StoreError
+
 Row = Sequence[Any]
+"""One row that a statement gave, by column position."""
 Parameters = Mapping[str, str | int | float]
+"""The values of a statement's `:name` parameters."""
+
+
+class Access(enum.Enum):
+    """What opening a store may do to its database."""
+
+    CREATE = enum.auto()
+    """Create the store if there is none, and migrate an older one."""
+    EXISTING = enum.auto()
+    """Migrate an older store, but create none."""
+    READ_ONLY = enum.auto()
+    """Neither create nor migrate."""
 
 
 class Database(Protocol):
+    """The driver for one kind of database. A method that fails raises `StoreError`."""
+
     @property
     def address(self) -> str:
         """The same for two objects on one database. It may hold a password, so it is never shown."""
 
-    async def open(self) -> None:
-        """Connect, and bring the schema up to date."""
+    async def open(self, access: Access) -> None:
+        """Connect, and run the statements that `schema.upgrade` gives in one transaction."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Disconnect. It does nothing if the database is not open."""
 
-    async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]: ...
+    async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
+        """The rows of one query."""
 
     async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
         """Commit atomically, and give the first statement's rows. The rest run only if it returns any."""
+
+
+class ReadOnly:
+    """A database that refuses every write."""
+
+    def __init__(self, database: Database) -> None:
+        self.address = database.address
+        self.open = database.open
+        self.close = database.close
+        self.read = database.read
+
+    async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
+        """Raise `StoreError`."""
+        raise StoreError("the store was opened with read_only=True, so nothing can be written")
 
 
 def quoted(text: str | None) -> str:
@@ -40,5 +74,5 @@ def quoted(text: str | None) -> str:
 
 
 def key_of(tenant: str | None, *names: object) -> str:
-    """Rows are found by keys that hold the tenant, so no query can reach another tenant's."""
+    """The key of a row. It is a hash of the tenant and the names, so no query can reach another tenant's rows."""
     return sha256(json.dumps([tenant, *names]).encode()).hexdigest()[:32]

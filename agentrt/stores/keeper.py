@@ -13,6 +13,7 @@ from agentrt.history.writer import LiveRun
 from agentrt.stores.database import Database
 
 POLL_S = 0.2
+"""The longest pause, in seconds, between two looks for what another process has written."""
 _SWEEP_EVERY_S = 300
 _SUSPEND_TIMEOUT_S = 10
 
@@ -21,7 +22,7 @@ _RENEW_LEASES = """UPDATE agentrt_conversations
     WHERE key IN {each:keys} AND fence IN {each:fences} RETURNING fence"""
 _RENEW_RESERVATIONS = "UPDATE agentrt_reservations SET expires = {now} + :lease_s WHERE id IN {each:ids} RETURNING 1"
 _SIGNALS = "SELECT id, fence, data FROM agentrt_signals WHERE state = 'sent'"
-_ANSWER = "UPDATE agentrt_signals SET state = :state WHERE id = :id RETURNING 1"
+_ACKNOWLEDGE = "UPDATE agentrt_signals SET state = :state WHERE id = :id RETURNING 1"
 _SWEEPS = (
     "DELETE FROM agentrt_events WHERE expires < {now}",
     "DELETE FROM agentrt_cache WHERE expires < {now}",
@@ -34,10 +35,15 @@ class Lease(Protocol):
     """A writer's hold on a conversation, as the keeper sees it."""
 
     key: str
+    """The conversation's key."""
     fence: str
+    """The fencing token, which is this writer's alone."""
     renewed: float
+    """When the last successful renewal was sent, by `time.monotonic`; 0 until the lease is taken."""
     releasing: bool
+    """Whether the writer has begun to let the lease go."""
     live: LiveRun | None
+    """The run that is writing, if it is a run."""
 
     def lose(self) -> AgentError:
         """The lease was taken, so the run must stop."""
@@ -47,22 +53,33 @@ class Lease(Protocol):
 
 
 class Keeper:
+    """What the conversations, runs and budgets of one store share, and the upkeep of what they hold."""
+
     def __init__(self, database: Database, lease_s: float, retention_s: float) -> None:
-        self.database, self.lease_s, self.retention_s = database, lease_s, retention_s
+        self.database = database
+        self.lease_s = lease_s
+        self.retention_s = retention_s
         self.writers: dict[str, Lease] = {}
-        """By fencing token."""
+        """The leases that this process holds, by fencing token."""
         self.reservations: set[str] = set()
+        """The ids of the budget reservations that this process holds."""
         self.closing = False
-        self._answers: dict[str, bool] = {}
+        """Whether the store has stopped taking new runs."""
+        self._unacknowledged: dict[str, bool] = {}
+        """By a signal's id, whether the run took it, until that has been written for its sender."""
 
     async def keep(self) -> None:
-        renewed, swept = time.monotonic(), -float("inf")
+        """Do the upkeep until cancelled. A failure of the database is logged, and the work goes on."""
+        renewed = time.monotonic()
+        swept = -float("inf")
         while True:
             try:
-                if (now := time.monotonic()) - renewed >= self.lease_s / 4:
-                    await self._renew(now)
+                now = time.monotonic()
+                if now - renewed >= self.lease_s / 4:
+                    await self._renew_leases(now)
+                    await self._renew_reservations()
                     renewed = now
-                if self.writers or self._answers:
+                if self.writers or self._unacknowledged:
                     await self._deliver_signals()
                 if now - swept >= min(_SWEEP_EVERY_S, self.retention_s):
                     swept = now
@@ -73,32 +90,39 @@ class Keeper:
             await asyncio.sleep(min(POLL_S, self.lease_s / 8))
 
     async def drain(self, seconds: float) -> None:
+        """Take no new run, give the live ones `seconds` to end, and leave the rest interrupted."""
         self.closing = True
-        if live := [writer.live for writer in self.writers.values() if writer.live is not None]:
-            ended = asyncio.gather(*(run.ended() for run in live))
-            try:
-                await asyncio.wait([ended], timeout=seconds)
-            finally:
-                for run in live:
-                    run.suspend()
-                await asyncio.wait([ended], timeout=_SUSPEND_TIMEOUT_S)
-                ended.cancel()
-                await asyncio.wait([ended])
+        live = [writer.live for writer in self.writers.values() if writer.live is not None]
+        if not live:
+            return
+        ended = asyncio.gather(*(run.ended() for run in live))
+        try:
+            await asyncio.wait([ended], timeout=seconds)
+        finally:
+            for run in live:
+                run.suspend()
+            await asyncio.wait([ended], timeout=_SUSPEND_TIMEOUT_S)
+            ended.cancel()
+            await asyncio.wait([ended])
 
-    async def _renew(self, now: float) -> None:
-        if due := [
+    async def _renew_leases(self, now: float) -> None:
+        """Every commit renews its lease too, so only writers that have been quiet are due."""
+        due = [
             writer for writer in self.writers.values() if writer.renewed and now - writer.renewed >= self.lease_s / 8
-        ]:
-            keys, fences = json.dumps([w.key for w in due]), json.dumps([w.fence for w in due])
-            rows = await self.database.write(
-                (_RENEW_LEASES,), {"keys": keys, "fences": fences, "lease_s": self.lease_s}
-            )
-            held = {fence for (fence,) in rows}
-            for writer in due:
-                if writer.fence in held:
-                    writer.renewed = max(writer.renewed, now)
-                elif writer.fence in self.writers and not writer.releasing:
-                    writer.lose()
+        ]
+        if not due:
+            return
+        keys = json.dumps([writer.key for writer in due])
+        fences = json.dumps([writer.fence for writer in due])
+        rows = await self.database.write((_RENEW_LEASES,), {"keys": keys, "fences": fences, "lease_s": self.lease_s})
+        held = {fence for (fence,) in rows}
+        for writer in due:
+            if writer.fence in held:
+                writer.renewed = max(writer.renewed, now)
+            elif writer.fence in self.writers and not writer.releasing:
+                writer.lose()
+
+    async def _renew_reservations(self) -> None:
         if self.reservations:
             await self.database.write(
                 (_RENEW_RESERVATIONS,), {"ids": json.dumps([*self.reservations]), "lease_s": self.lease_s}
@@ -106,8 +130,10 @@ class Keeper:
 
     async def _deliver_signals(self) -> None:
         for signal_id, fence, data in await self.database.read(_SIGNALS, {}):
-            if signal_id not in self._answers and (writer := self.writers.get(fence)) is not None:
-                self._answers[signal_id] = writer.signal(json.loads(data))
-        for signal_id, taken in list(self._answers.items()):
-            await self.database.write((_ANSWER,), {"id": signal_id, "state": "taken" if taken else "refused"})
-            del self._answers[signal_id]
+            writer = self.writers.get(fence)
+            if writer is not None and signal_id not in self._unacknowledged:
+                self._unacknowledged[signal_id] = writer.signal(json.loads(data))
+        for signal_id, taken in list(self._unacknowledged.items()):
+            state = "taken" if taken else "refused"
+            await self.database.write((_ACKNOWLEDGE,), {"id": signal_id, "state": state})
+            del self._unacknowledged[signal_id]

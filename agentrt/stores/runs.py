@@ -18,6 +18,7 @@ from agentrt.stores.keeper import POLL_S, Keeper
 
 _QUICKEST_POLL_S = 0.025
 _PAGE = 64
+_LARGEST_SEQ = 2**62  # It fits a database's integer.
 
 _EVENTS = f"""SELECT data FROM agentrt_events WHERE run = :run AND last_seq > :after AND expires > {{now}}
     ORDER BY last_seq LIMIT {_PAGE}"""
@@ -27,23 +28,30 @@ _LAST = "SELECT data FROM agentrt_events WHERE run = :run AND expires > {now} OR
 _SIGNAL = f"""INSERT INTO agentrt_signals SELECT :id, fence, :data, 'sent', {{now}} + 3600
     {_OF_RUN} AND lease_until > {{now}}
     ON CONFLICT (id) DO UPDATE SET data = :data RETURNING fence"""
-_ANSWER = f"""SELECT state, EXISTS (SELECT 1 {_OF_RUN} AND fence = :fence AND lease_until > {{now}})
+_ACKNOWLEDGEMENT = f"""SELECT state, EXISTS (SELECT 1 {_OF_RUN} AND fence = :fence AND lease_until > {{now}})
     FROM agentrt_signals WHERE id = :id"""
 _FORGET = "DELETE FROM agentrt_signals WHERE id = :id RETURNING state"
 
 
 class StoredRun:
+    """The `DetachedRun` that `Store.run` gives. It polls the store, so the run may be in any process."""
+
     def __init__(self, keeper: Keeper, run_id: str, tenant: str | None) -> None:
-        self.id, self._keeper, self._database = run_id, keeper, keeper.database
+        self.id = run_id
+        self._database = keeper.database
         self._key = key_of(tenant, run_id)
-        self._which = {"run_id": quoted(run_id)[1:-1], "tenant": quoted(tenant)}
+        stored_id = quoted(run_id)[1:-1]  # The `run_id` column has no quotation marks.
+        self._which = {"run_id": stored_id, "tenant": quoted(tenant)}
 
     def __repr__(self) -> str:
         return f"DetachedRun(id={self.id!r})"
 
     async def follow(self, after: int = 0, *, wait_s: float = 30) -> AsyncGenerator[Event, None]:
-        after, pause, last_alive = min(checked("after", integer(0), after), 2**62), _QUICKEST_POLL_S, time.monotonic()
-        skipped = 0
+        """The events whose `seq` is above `after`, until the run has stopped. See `DetachedRun.follow`."""
+        after = min(checked("after", integer(0), after), _LARGEST_SEQ)
+        pause = _QUICKEST_POLL_S
+        last_alive = time.monotonic()
+        skipped = 0  # The last event that was passed over in the search for a `RunStarted`.
         while True:
             # The status is read first: a run lets its lease go in the commit that holds its last event.
             status = await self._database.read(_STATUS, self._which)
@@ -62,7 +70,10 @@ class StoredRun:
                     yield event
             if len(rows) == _PAGE:
                 continue
-            state, leased, progress = status[0] if status else ("idle", False, None)
+            if not status:
+                await self._check_complete(after, None)
+                return
+            state, leased, progress = status[0]
             if state != "running":
                 await self._check_complete(after, progress)
                 return
@@ -74,9 +85,11 @@ class StoredRun:
             await asyncio.sleep(pause)
 
     async def cancel(self) -> bool:
+        """End the run with `CANCELLED`. False if it was not running."""
         return await self._signal(None)
 
     async def steer(self, text: str) -> bool:
+        """Add a user message to the next turn. False if the run was not running, and did not get it."""
         return await self._signal(UserMessage.of(checked("text", _text, text)).text)
 
     def _decoded(self, rows: Sequence[Row]) -> list[Event]:
@@ -88,13 +101,20 @@ class StoredRun:
             raise StoreError(f"the events of run {self.id} are damaged: {error}") from None
 
     async def _check_complete(self, after: int, progress: str | None) -> None:
-        """The follower must have had a terminal event, and it must be the run's last."""
+        """Raise `EventsUnavailable` unless the event `after` is the run's terminal event.
+
+        `progress` is the conversation's column, or `None` if this is not the newest run of any conversation.
+        """
         last = self._decoded(await self._database.read(_LAST, {"run": self._key}))[-1:]
         if progress is None and not last:
             raise EventsUnavailable(f"this tenant has no run {self.id!r}, or its events have expired")
         if progress is None and not isinstance(last[0], RunCompleted | RunFailed):
             raise EventsUnavailable(f"run {self.id} was interrupted, and a newer run has replaced it")
-        end = last[0].seq if progress is None else json.loads(progress)[0] + 1
+        if progress is None:
+            end = last[0].seq
+        else:
+            seq_before_end, *_ = json.loads(progress)
+            end = seq_before_end + 1
         if after > max([end, *(event.seq for event in last)]):
             raise EventsUnavailable(f"run {self.id} has no event {after}")
         if after < end:
@@ -103,13 +123,21 @@ class StoredRun:
     async def _signal(self, steering: str | None) -> bool:
         """Leave the signal for whoever holds the run, and wait to hear whether the run took it."""
         mine = {**self._which, "id": new_id()}
-        if not (sent := await self._database.write((_SIGNAL,), {**mine, "data": quoted(steering)})):
+        sent = await self._database.write((_SIGNAL,), {**mine, "data": quoted(steering)})
+        if not sent:
             return False
+        (fence,) = sent[0]
         ended_at = None
-        while ended_at is None or time.monotonic() - ended_at < POLL_S:  # A run may end before its answer is written.
+        # A run may end before its acknowledgement is written, so the wait goes on a little longer than the run.
+        while ended_at is None or time.monotonic() - ended_at < POLL_S:
             await asyncio.sleep(_QUICKEST_POLL_S)
-            rows = await self._database.read(_ANSWER, {**mine, "fence": sent[0][0]})
-            if not rows or rows[0][0] != "sent":
+            rows = await self._database.read(_ACKNOWLEDGEMENT, {**mine, "fence": fence})
+            if not rows:
                 break
-            ended_at = ended_at or (None if rows[0][1] else time.monotonic())
-        return any(state == "taken" for (state,) in await self._database.write((_FORGET,), {"id": mine["id"]}))
+            state, is_live = rows[0]
+            if state != "sent":
+                break
+            if ended_at is None and not is_live:
+                ended_at = time.monotonic()
+        forgotten = await self._database.write((_FORGET,), {"id": mine["id"]})
+        return any(state == "taken" for (state,) in forgotten)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from agentrt.core.errors import StoreError
+from agentrt.core.errors import ConfigError, StoreError
+from agentrt.stores.database import Access
 
 MIGRATIONS: list[tuple[str, ...]] = [
     (
@@ -37,15 +38,36 @@ MIGRATIONS: list[tuple[str, ...]] = [
     ),
     ("ALTER TABLE agentrt_reservations ADD COLUMN input BIGINT NOT NULL DEFAULT 0",),
 ]
+"""The statements that lead to each format. A store of format N has had the first N items."""
 TABLES = {
     f"agentrt_{name}"
     for name in ("format", "conversations", "entries", "events", "signals", "budgets", "reservations", "cache")
 }
+"""The tables that a store of any format has."""
 
 
-def upgrade(where: str, tables: set[str], versions: Sequence[object]) -> list[str]:
-    """The statements that bring a store with these tables and this `agentrt_format` up to date."""
-    version = versions[0] if len(versions) == 1 else None if tables & TABLES else 0
+def upgrade(where: str, tables: set[str], versions: Sequence[object], access: Access) -> list[str]:
+    """The statements to run on opening a database with these tables, and these rows in `agentrt_format`.
+
+    Raises `StoreError` if the store is damaged or too new, and `ConfigError` if there is none and none may be created.
+    `where` names the database in those errors.
+    """
+    version = _format_of(where, tables, versions)
+    if version == 0 and access is not Access.CREATE:
+        raise ConfigError(f"{where} holds no agentrt store")
+    if version == len(MIGRATIONS) or access is Access.READ_ONLY:
+        return []
+    steps = [statement for migration in MIGRATIONS[version:] for statement in migration]
+    return [*steps, f"UPDATE agentrt_format SET version = {len(MIGRATIONS)}"]
+
+
+def _format_of(where: str, tables: set[str], versions: Sequence[object]) -> int:
+    """The store's format, or 0 if the database holds no store."""
+    version: object = None
+    if len(versions) == 1:
+        version = versions[0]
+    elif not tables & TABLES:
+        version = 0
     if type(version) is not int or version < 0:
         raise StoreError(f"{where} is damaged: its format version is missing. It was left untouched.")
     if version > len(MIGRATIONS):
@@ -53,9 +75,7 @@ def upgrade(where: str, tables: set[str], versions: Sequence[object]) -> list[st
             f"{where} has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade agentrt. "
             "It was left untouched."
         )
-    if version and (missing := TABLES - tables):
+    missing = TABLES - tables
+    if version > 0 and missing:
         raise StoreError(f"{where} is damaged: it lacks {', '.join(sorted(missing))}. It was left untouched.")
-    if version < len(MIGRATIONS):
-        steps = [statement for migration in MIGRATIONS[version:] for statement in migration]
-        return [*steps, f"UPDATE agentrt_format SET version = {len(MIGRATIONS)}"]
-    return []
+    return version

@@ -10,7 +10,7 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import evolve
 
@@ -24,6 +24,7 @@ from agentrt.stores.database import key_of, quoted
 from agentrt.stores.keeper import Keeper
 
 EVENT_BATCH_S = 0.05
+"""Seconds between two commits of a detached run's events."""
 
 _SET = """state = :state, run_id = :run_id, entries = :entries, progress = :progress, updated = {now},
     fence = :fence, writes = :write, lease_until = CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END"""
@@ -33,6 +34,7 @@ _CREATE = """INSERT INTO agentrt_conversations
         CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END)
     ON CONFLICT (key) DO UPDATE SET updated = {now}
         WHERE agentrt_conversations.fence = :fence AND agentrt_conversations.writes = :write RETURNING 1"""
+# `writes` already equals `:write` if this is a repeat of a write that landed.
 _MINE = "fence = :fence AND writes IN (:write - 1, :write)"
 _FREE = "fence = :earlier_fence AND entries = :position AND lease_until <= {now}"
 _TAKE = f"UPDATE agentrt_conversations SET {_SET} WHERE key = :key AND (({_FREE}) OR ({_MINE})) RETURNING 1"
@@ -42,23 +44,42 @@ _ADD_EVENTS = """INSERT INTO agentrt_events SELECT :run, :last_seq, :key, :event
     WHERE {guarded} ON CONFLICT DO NOTHING"""
 
 
+class _Write(NamedTuple):
+    statements: tuple[str, ...]
+    parameters: dict[str, Any]
+
+
 class StoredWriter(Writer):
+    """Appends to a stored conversation. Its first commit takes the lease. To the keeper, it is the `Lease`."""
+
     is_durable = True
 
     def __init__(
         self, keeper: Keeper, conversation: Conversation, key: str, transcript: Transcript, earlier_fence: str | None
     ) -> None:
+        """`earlier_fence` is the previous writer's token, or `None` if the conversation is not stored yet."""
         super().__init__(transcript)
-        self._keeper, self._id, self._tenant, self.key = keeper, conversation.id, conversation.tenant, key
-        self.fence, self._earlier_fence = new_id(), earlier_fence
-        self._stored, self._writes = len(transcript), 0
+        self.key = key
+        self.fence = new_id()
+        self.renewed = 0.0
+        self.releasing = False
+        self.closed_cleanly = False
+        """Whether its last commit landed, so that its transcript is exactly what is stored."""
+        self._keeper = keeper
+        self._id = conversation.id
+        self._tenant = conversation.tenant
+        self._earlier_fence = earlier_fence
+        self._stored = len(transcript)
+        """How many of the transcript's entries are committed."""
+        self._writes = 0
+        """How many commits this writer has made."""
         self._events: list[Event] = []
-        self._unconfirmed: tuple[tuple[str, ...], dict[str, Any]] | None = None
+        self._unconfirmed: _Write | None = None
+        """A write that was sent, and may or may not have landed."""
         self._lock = asyncio.Lock()
         self._failure: AgentError | None = None
         self._event_task: asyncio.Task[None] | None = None
-        self._keeps_events = self.releasing = self.closed_cleanly = False
-        self.renewed = 0.0
+        self._keeps_events = False
 
     def keep_events(self) -> None:
         self._keeps_events = True
@@ -74,7 +95,8 @@ class StoredWriter(Writer):
             if self._event_task is not None:
                 self._event_task.cancel()
             self._collect_events()
-            self._events += [terminal] if terminal is not None and self._keeps_events else []
+            if terminal is not None and self._keeps_events:
+                self._events.append(terminal)
             self.releasing = True
             if self._writes or self._unconfirmed or len(self.transcript) > self._stored:
                 await self._commit()
@@ -84,10 +106,10 @@ class StoredWriter(Writer):
             self.live = None
 
     def lose(self, error: AgentError | None = None) -> AgentError:
-        """Nothing more can be written, so the run stops."""
-        when = " after this one's lease lapsed" if self._writes else ""
-        lost = f"conversation {self._id!r} was taken by another writer{when}"
-        self._failure = self._failure or error or ConversationBusy(lost)
+        """Stop the run, since nothing more can be written. Gives the first error that stopped this writer."""
+        if self._failure is None:
+            when = " after this one's lease lapsed" if self._writes else ""
+            self._failure = error or ConversationBusy(f"conversation {self._id!r} was taken by another writer{when}")
         if self.live is not None and self._writes:
             self.live.suspend(self._failure)
         return self._failure
@@ -97,7 +119,10 @@ class StoredWriter(Writer):
         if self.live is None or self.releasing:
             return False
         try:
-            self.live.cancel() if steering is None else self.live.steer(steering)
+            if steering is None:
+                self.live.cancel()
+            else:
+                self.live.steer(steering)
         except AgentError:
             return False
         return True
@@ -119,33 +144,41 @@ class StoredWriter(Writer):
             if self._failure is not None:
                 raise self._failure
             if self._unconfirmed is not None:  # Its sender was cancelled, and it may or may not have landed.
-                await self._send(*self._unconfirmed)
+                await self._send(self._unconfirmed)
             self._collect_events()
             if len(self.transcript) > self._stored or self._events or self.releasing:
-                await self._send(*self._next_write())
+                await self._send(self._next_write())
             if not self.releasing and time.monotonic() - self.renewed > self._keeper.lease_s:
-                # This process was frozen, so that answer no longer proves the lease.
-                await self._send(*self._next_write())
+                # This process was frozen, so the last commit's success no longer proves that it has the lease.
+                await self._send(self._next_write())
 
-    async def _send(self, statements: tuple[str, ...], parameters: dict[str, Any]) -> None:
-        self._unconfirmed, sent = (statements, parameters), time.monotonic()
+    async def _send(self, write: _Write) -> None:
+        self._unconfirmed = write
+        sent = time.monotonic()
         if not self._writes and not self.releasing:
             if self._keeper.closing:
                 raise self.lose(StoreError("the store is closed, and takes no new run"))
             self._keeper.writers[self.fence] = self
         try:
-            accepted = await self._keeper.database.write(statements, parameters)
+            accepted = await self._keeper.database.write(write.statements, write.parameters)
         except AgentError as error:
             raise self.lose(error) from None
         if not accepted:
             raise self.lose()
-        self._unconfirmed, self.renewed = None, sent
-        self._stored, self._writes = parameters["entries"], parameters["write"]
+        self._unconfirmed = None
+        self.renewed = sent
+        self._stored = write.parameters["entries"]
+        self._writes = write.parameters["write"]
 
-    def _next_write(self) -> tuple[tuple[str, ...], dict[str, Any]]:
+    def _next_write(self) -> _Write:
+        """The commit for all that is not stored yet. It takes the collected events."""
         from agentrt.history.codec import dump_entry, dump_event
 
-        run, new, events, self._events = self.transcript.run, self.transcript[self._stored :], self._events, []
+        run = self.transcript.run
+        new = self.transcript[self._stored :]
+        events = self._events
+        self._events = []
+        progress = self.progress if self.live is None else self.live.progress()
         parameters = {
             "key": self.key,
             "fence": self.fence,
@@ -155,7 +188,7 @@ class StoredWriter(Writer):
             "run_id": run.start.run_id if run.belongs_here else "",
             "position": self._stored,
             "entries": len(self.transcript),
-            "progress": json.dumps(self.progress if self.live is None else self.live.progress()),
+            "progress": json.dumps(progress),
         }
         statements = [_APPEND]
         if not self._writes:
@@ -170,9 +203,11 @@ class StoredWriter(Writer):
             parameters["data"] = "\n".join(map(dump_entry, new))
         if events:
             statements.append(_ADD_EVENTS)
-            parameters |= {"run": key_of(self._tenant, run.start.run_id), "last_seq": events[-1].seq}
-            parameters |= {"events": "\n".join(map(dump_event, events)), "retention_s": self._keeper.retention_s}
-        return tuple(statements), parameters
+            parameters["run"] = key_of(self._tenant, run.start.run_id)
+            parameters["last_seq"] = events[-1].seq
+            parameters["events"] = "\n".join(map(dump_event, events))
+            parameters["retention_s"] = self._keeper.retention_s
+        return _Write(tuple(statements), parameters)
 
 
 def _stored_state(run: RunState) -> str:

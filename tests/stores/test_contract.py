@@ -1,12 +1,14 @@
 """What both stores do."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 
 from agentrt import Agent, Approve, ConfigError, ConversationBusy, Image, Prices, StopCause, StoreError, Usage, tool
 from agentrt.events import CacheHit, RunCompleted, RunStarted, TextDelta
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
+from tests.stores.test_format import SAMPLES, execute
 from tests.support.databases import store_at
 from tests.support.dialects import PNG
 from tests.support.runs import read
@@ -290,3 +292,29 @@ async def test_stored_events_do_not_repeat_the_history(address):
         run = await agent.stream("go", conversation=store.conversation(), capture={"model_io": True}).detach()
         started, completed = [event async for event in run.follow() if hasattr(event, "request")]
     assert (started.request, completed.request, completed.response.text) == (None, None, "Hello.")
+
+
+@pytest.mark.parametrize("options", [{"create": False}, {"read_only": True}])
+async def test_a_store_that_must_exist_is_not_created(address, options):
+    with pytest.raises(ConfigError, match=r"no such file|holds no agentrt store"):
+        await store_at(address, **options).__aenter__()
+    assert not await asyncio.to_thread(Path(address).exists)
+    await execute(address, "CREATE TABLE mine (x BIGINT)")
+    with pytest.raises(ConfigError, match="holds no agentrt store"):
+        await store_at(address, **options).__aenter__()
+    await execute(address, "CREATE TABLE agentrt_format (x BIGINT)")  # This would fail if the store had made it.
+
+
+async def test_a_read_only_store_is_read_and_neither_migrated_nor_written(address):
+    await execute(address, (SAMPLES / "store-1.sql").read_text("utf-8"))
+    agent = talker()
+    async with store_at(address, read_only=True) as store:
+        [info] = await store.conversations(tenant="acme")
+        assert await store.conversation(info.id, tenant="acme").messages()
+        with pytest.raises(StoreError, match="read_only"):
+            await agent.run("Hi", conversation=store.conversation("new"))
+        assert (await store._database.read("SELECT version FROM agentrt_format", {}))[0][0] == 1
+    assert not agent.model.requests
+    async with store_at(address, create=False) as store:
+        await store.conversation("new").append("Hi")
+        assert (await store._database.read("SELECT version FROM agentrt_format", {}))[0][0] > 1
