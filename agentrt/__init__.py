@@ -1,6 +1,7 @@
 """An asyncio agent runtime: one small loop, typed events, and middleware round each model call."""
 
 from agentrt.agent.agent import Agent
+from agentrt.agent.file import AgentFile, MCPServerSettings
 from agentrt.context.result import RunResult
 from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
@@ -51,6 +52,7 @@ __all__ = [
     "Agent",
     "AgentConfig",
     "AgentError",
+    "AgentFile",
     "Answer",
     "Approve",
     "CachePolicy",
@@ -68,6 +70,7 @@ __all__ = [
     "InvalidArgsPolicy",
     "InvalidToolArgs",
     "LimitExceeded",
+    "MCPServerSettings",
     "ModelError",
     "Note",
     "PayloadCapture",

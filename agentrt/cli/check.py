@@ -51,8 +51,11 @@ class Row:
     """A check that has ended, with the events of its runs."""
 
     probe: Probe
+    """The check that was made."""
     finding: Finding
+    """How it ended."""
     events: tuple[Event, ...] = ()
+    """Its tokens and cost are summed from these."""
 
 
 @frozen
@@ -60,7 +63,9 @@ class Report:
     """What `check` found."""
 
     rows: Sequence[Row]
+    """One for each check, in order, those that were skipped too."""
     seconds: float
+    """How long all the checks took."""
 
     @property
     def status(self) -> Status:

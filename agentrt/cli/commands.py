@@ -48,8 +48,10 @@ def run_command(words: tuple[str, ...], resume: bool, as_json: bool, **options: 
         raise click.UsageError("--conversation needs --store")
     if resume and options["conversation"] is None:
         raise click.UsageError("--resume needs --store and --conversation")
-    job = run.Job(*_file_and_prompt(words, resume, options["model"]), **options)
-    with streams.reserved_stdout("utf-8" if as_json else sys.stdout.encoding) as out:
+    file, prompt = _file_and_prompt(words, resume, options["model"])
+    job = run.Job(file, prompt, **options)
+    encoding = "utf-8" if as_json else sys.stdout.encoding
+    with streams.reserved_stdout(encoding) as out:
         display = Display(out, as_json=as_json)
         with streams.prints_to(display.note):
             return asyncio.run(run.run(job, run.local_tools(job), display))
@@ -86,25 +88,44 @@ def check_command(model: str) -> Status:
 
 
 def _file_and_prompt(words: Sequence[str], resume: bool, model: str | None) -> tuple[Path | None, str | None]:
-    files, prompt = (words, None) if resume or not words else (words[:-1], words[-1])
+    files = list(words)
+    prompt = None
+    if files and not resume:
+        prompt = files.pop()
     if len(files) > 1:
-        raise click.UsageError("--resume takes no prompt" if resume else "too many arguments; put the prompt in quotes")
-    only_a_file = not files and prompt and prompt.lower().endswith((".toml", ".json")) and os.path.isfile(prompt)
-    if not resume and (prompt is None or only_a_file):
+        if resume:
+            raise click.UsageError("--resume takes no prompt")
+        raise click.UsageError("too many arguments; put the prompt in quotes")
+    if prompt is not None and not files and _is_agent_file(prompt):
+        prompt = None
+    if prompt is None and not resume:
         raise click.UsageError('the prompt is missing: agentrt run agent.toml "prompt"')
     if not files and model is None:
         raise click.UsageError("give an agent file before the prompt, or --model HOST:MODEL")
     if prompt is not None:
-        try:
-            prompt = (sys.stdin.buffer.read() if prompt == "-" else os.fsencode(prompt)).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise click.UsageError("the prompt is not UTF-8") from None
-        if not prompt.strip():
-            raise click.UsageError("the prompt is empty")
-    return Path(files[0]) if files else None, prompt
+        prompt = _prompt_text(prompt)
+    file = Path(files[0]) if files else None
+    return file, prompt
+
+
+def _is_agent_file(word: str) -> bool:
+    return word.lower().endswith((".toml", ".json")) and os.path.isfile(word)
+
+
+def _prompt_text(word: str) -> str:
+    """The prompt as it was typed or, for `-`, from standard input."""
+    raw = sys.stdin.buffer.read() if word == "-" else os.fsencode(word)
+    try:
+        prompt = raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise click.UsageError("the prompt is not UTF-8") from None
+    if not prompt.strip():
+        raise click.UsageError("the prompt is empty")
+    return prompt
 
 
 def execute(arguments: Sequence[str]) -> int:
+    """Run the command and give its exit code. On Ctrl-C it ends the process itself."""
     logging.lastResort = logging.NullHandler()  # Libraries log tracebacks for failures that are reported here.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -124,8 +145,10 @@ def execute(arguments: Sequence[str]) -> int:
         return Status.PIPE_CLOSED
     except OSError as error:
         return _fail(str(error), Status.ERROR)
+    except ConfigError as error:
+        return _fail(str(error), Status.MISTAKE)
     except AgentError as error:
-        return _fail(str(error), Status.MISTAKE if isinstance(error, ConfigError) else Status.ERROR)
+        return _fail(str(error), Status.ERROR)
     except Exception as error:  # Such as one from a tool's approval rule. Its text may be the model's.
         if sys.flags.dev_mode:
             raise

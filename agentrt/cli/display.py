@@ -23,18 +23,25 @@ _LONGEST_ACTIVITY = 200
 
 
 class Display:
+    """Prints the answer, or each event as JSON, to `out`, and everything else to standard error."""
+
     def __init__(self, out: TextIO, *, as_json: bool) -> None:
-        self._out, self._as_json = out, as_json
+        self._out = out
+        self._as_json = as_json
         self._previews = out.isatty() and not as_json
         self._screen = console(out)
         # One console for one terminal, so that a line is printed above the preview and not through it.
         self._notes = self._screen if self._previews and sys.stderr.isatty() else console(sys.stderr)
         self.can_ask = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        """Whether a person is there to see a question and type a decision."""
         self._deltas: dict[int, list[str]] = {}
+        """The text that could still be withdrawn, by attempt."""
         self._depths: dict[str | None, int] = {None: -1}
+        """How deep each run is nested, by its id. The top run, whose parent is `None`, has depth 0."""
 
     @contextmanager
     def previewing(self) -> Iterator[None]:
+        """On a terminal, draw the provisional text during the block, and erase it afterwards."""
         if not self._previews:
             yield
             return
@@ -53,28 +60,35 @@ class Display:
 
     def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:
         rows = max(1, screen.height - 2)
-        tail = Text(safe(self._provisional()[-rows * options.max_width :].removesuffix("\r")))
+        most_that_fits = rows * options.max_width
+        # A last "\r" may be half of a line ending, and would flash up as an escape.
+        text = self._provisional()[-most_that_fits:].removesuffix("\r")
+        tail = Text(safe(text))
         yield from tail.wrap(screen, options.max_width)[-rows:]
 
     def show(self, event: events.Event) -> None:
+        """Print the event as JSON, or else update the preview and note any activity."""
         if self._as_json:
             print(safe_json(events.to_json(event)), file=self._out, flush=True)
             return
-        depth = self._depths.setdefault(event.run_id, self._depths.get(event.parent_run_id, 0) + 1)
-        if not depth:
+        parent_depth = self._depths.get(event.parent_run_id, 0)
+        depth = self._depths.setdefault(event.run_id, parent_depth + 1)
+        if depth == 0:
             self._follow_text(event)
         if line := _activity(event):
             self.note("  " * depth + one_line(line, _LONGEST_ACTIVITY))
 
     def note(self, text: str, style: str = "dim", end: str = "\n") -> None:
+        """Print to standard error, in one of rich's styles."""
         self._notes.print(Text(safe(text), style), soft_wrap=True, end=end)
 
     def answer(self, text: str) -> None:
+        """Print a whole answer to standard output, unless that is for JSON."""
         if not self._as_json:
             print(safe(text).removesuffix("\n"), file=self._out, flush=True)
 
     def fragment(self, text: str) -> None:
-        """What is not a whole answer stays out of standard output."""
+        """Print text of the model's that is not a whole answer, and so stays out of standard output."""
         if text.strip() and not self._as_json:
             self.note(text.rstrip(), "")
 
@@ -88,13 +102,15 @@ class Display:
             case events.AttemptDiscarded():
                 self._deltas.pop(event.attempt, None)
             case events.ToolStarted() | events.ApprovalRequested():  # Tools run only from a final reply.
-                said, self._deltas = self._provisional(), {}
+                said = self._provisional()
+                self._deltas = {}
                 self.fragment(said)
             case events.RunCompleted() | events.RunFailed():
                 self._deltas.clear()
 
 
 def _activity(event: events.Event) -> str | None:
+    """The line that tells of this event, or `None` if it gets none."""
     match event:
         case events.ToolStarted():
             return f"> {call_text(event.name or event.requested_name or '?', event.arguments or {})}"

@@ -20,14 +20,15 @@ def tools_of(source: str) -> list[Any]:
         if hasattr(module, "__all__"):
             found = [getattr(module, name) for name in module.__all__]
         else:
-            found = [item for name, item in vars(module).items() if name[:1] != "_" and _is_own(item, module)]
+            found = [item for name, item in vars(module).items() if not name.startswith("_") and _is_own(item, module)]
     except (Exception, SystemExit) as error:
         raise ConfigError(f"--tools {source}: {_described(error)}") from None
     # A function that a `Tool` wraps is not offered bare, which would be a way round its approval.
     wrapped = {id(item.fn) for item in found if isinstance(item, Tool)}
-    if tools := {id(item): item for item in found if id(item) not in wrapped}:
-        return list(tools.values())
-    raise ConfigError(f"--tools {source}: it has no public function or Tool")
+    tools = {id(item): item for item in found if id(item) not in wrapped}  # One with two names is offered once.
+    if not tools:
+        raise ConfigError(f"--tools {source}: it has no public function or Tool")
+    return list(tools.values())
 
 
 def _imported(source: str) -> ModuleType:
@@ -45,12 +46,14 @@ def _imported(source: str) -> ModuleType:
 
 
 def _is_own(item: object, module: ModuleType) -> bool:
+    """Whether it is a `Tool`, or a function that the module defines and did not merely import."""
     if isinstance(item, Tool):
         return True
     return callable(item) and inspect.isfunction(inspect.unwrap(item)) and item.__module__ == module.__name__
 
 
 def _described(error: BaseException) -> str:
+    """The error in one line, with the place in the module where it arose."""
     if isinstance(error, ConfigError):
         return str(error)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]

@@ -31,6 +31,7 @@ class Outcome(enum.Enum):
     """How a check ended, as the table shows it."""
 
     WORKED = "worked"
+    """The replies showed the effect."""
     FAILED = "failed"
     """The host refused a request, or gave no readable reply."""
     WRONG = "wrong"
@@ -40,6 +41,7 @@ class Outcome(enum.Enum):
     UNSUPPORTED = "unsupported"
     """The model has no such ability."""
     SKIPPED = "skipped"
+    """It was not tried, since the plainest request failed."""
 
 
 @frozen
@@ -55,7 +57,9 @@ class Trial:
 
     def __init__(self, agent: Agent[Any, Any], events: list[Event], *, can_think: bool) -> None:
         self.agent = agent
+        """It has the model that is being checked, and no tools."""
         self.events = events
+        """The list grows as the runs go on."""
         self.can_think = can_think
         """An earlier check saw the model think."""
 
@@ -69,7 +73,9 @@ class Probe:
     """One check, which is one row of the table."""
 
     name: str
+    """What the table calls it."""
     run: Callable[[Trial], Awaitable[Finding]]
+    """Makes the requests, and judges the replies."""
     ability: str | None = None
     """A pattern for what hosts call the ability that it needs, when they say that a model lacks it."""
 

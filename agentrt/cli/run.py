@@ -11,37 +11,55 @@ from typing import Any
 
 from attrs import frozen
 
-from agentrt import Agent, Conversation, PayloadCapture, RunHandle, RunResult, StopCause
-from agentrt.agent.file import keywords_and_servers
-from agentrt.agent.options import StreamOptions
+from agentrt import (
+    Agent,
+    AgentFile,
+    Approve,
+    ConfigError,
+    Conversation,
+    PayloadCapture,
+    RunHandle,
+    RunResult,
+    StopCause,
+)
 from agentrt.cli import approvals, modules, servers
-from agentrt.cli.database import existing_store, store_at
+from agentrt.cli.database import store_at
 from agentrt.cli.display import Display
 from agentrt.cli.status import Status
 from agentrt.cli.text import call_text, totals
-from agentrt.settings.files import naming
+from agentrt.events import RunCompleted
 
 
 @frozen
 class Job:
+    """The arguments of `agentrt run`."""
+
     file: Path | None
+    """The agent's file. Without one, `model` is given."""
     prompt: str | None
     """`None` to resume."""
     model: str | None
+    """`"host:model"`, which wins over the file's."""
     tools: tuple[str, ...]
+    """The modules or `.py` files that hold the tools."""
     store: str | None
+    """A SQLite file's path or a PostgreSQL DSN. With `None`, the conversation is kept in memory."""
     conversation: str | None
+    """The id of the stored conversation, or `None` for a new one."""
     tenant: str | None
+    """Whose conversation it is."""
 
 
 async def run(job: Job, tools: list[Any], display: Display) -> Status:
+    """Do the job with these tools and its file's servers, and give the exit code."""
     _interrupt_on_termination()
     async with AsyncExitStack() as stack:
-        agent = await stack.enter_async_context(await _agent(job, tools, stack))
+        agent = await _agent(job, tools, stack)
+        await stack.enter_async_context(agent)
         conversation = Conversation(tenant=job.tenant)
         if job.store is not None:
-            store = await existing_store(job.store) if job.prompt is None else store_at(job.store)
-            conversation = (await stack.enter_async_context(store)).conversation(job.conversation, tenant=job.tenant)
+            store = await stack.enter_async_context(store_at(job.store, create=job.prompt is not None))
+            conversation = store.conversation(job.conversation, tenant=job.tenant)
             if job.conversation is None:
                 display.note(f"conversation {conversation.id}")
         started = time.monotonic()
@@ -50,16 +68,16 @@ async def run(job: Job, tools: list[Any], display: Display) -> Status:
 
 
 def local_tools(job: Job) -> list[Any]:
-    """Call it before the event loop starts, since a module may run one of its own."""
+    """The tools of the job's modules. Call it before the event loop starts, since a module may run one of its own."""
     return [tool for source in dict.fromkeys(job.tools) for tool in modules.tools_of(source)]
 
 
 def _interrupt_on_termination() -> None:
-    """As for Ctrl-C: the run is recorded as cancelled, and servers are stopped."""
+    """Make SIGTERM and SIGHUP act as Ctrl-C does: the run is recorded as cancelled, and servers are stopped."""
     task = asyncio.current_task()
     assert task is not None
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` holds.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # A signal that `nohup` ignores stays ignored.
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
 
 
@@ -67,48 +85,102 @@ async def _agent(job: Job, tools: list[Any], stack: AsyncExitStack) -> Agent[Any
     given: dict[str, Any] = {} if job.model is None else {"model": job.model}
     if job.file is None:
         return Agent(**given, tools=tools)
-    keywords, tables = keywords_and_servers(job.file, given)
-    with naming(job.file):
-        Agent(**keywords)  # Every mistake in the file is found before a server starts.
-        remote = await servers.connect(servers.parse(tables), stack)
-    return Agent(**keywords, tools=[*tools, *remote])
+    file = AgentFile(job.file, **given)
+    settings = file.servers()
+    try:
+        Agent(**file.keywords)  # Every mistake in the file is found before a server starts.
+        remote = await servers.connect(settings, stack)
+    except ConfigError as error:
+        raise ConfigError(f"{job.file}: {error}") from None
+    return Agent(**file.keywords, tools=[*tools, *remote])
 
 
 async def _converse(
     agent: Agent[Any, Any], prompt: str | None, conversation: Conversation, display: Display
 ) -> RunResult[Any]:
+    """Start or resume the run, and take it through its approvals if there is a terminal to ask on."""
     capture = PayloadCapture(model_io=agent.policy.capture.model_io, tool_io=True)
-    options: Any = StreamOptions(capture=capture, children=True)
+    options: dict[str, Any] = {"capture": capture, "children": True}
     if prompt is None:
-        result = await _watch(agent.stream_resume(conversation, **options), display)
+        result = await _resume(agent.stream_resume(conversation, **options), display)
     else:
         result = await _watch(agent.stream(prompt, conversation=conversation, **options), display)
     while result.stop_cause is StopCause.AWAITING_APPROVAL and result.pending and display.can_ask:
-        answers = {call.id: await approvals.ask(call, display) for call in result.pending}
-        result = await _watch(agent.stream_resume(conversation, approvals=answers, **options), display)
+        decisions = {call.id: await approvals.ask(call, display) for call in result.pending}
+        try:
+            result = await _watch(agent.stream_resume(conversation, approvals=decisions, **options), display)
+        except ConfigError as error:
+            approved_any = any(isinstance(decision, Approve) for decision in decisions.values())
+            if _arose_in_run(error) or not approved_any:
+                raise
+            # A call whose tool has changed can only be denied. No decision was recorded, so the person is asked again.
+            display.note(str(error), "yellow")
     return result
 
 
+async def _resume(handle: RunHandle[Any], display: Display) -> RunResult[Any]:
+    """`_watch` for `--resume`. If a waiting call keeps the run from starting, the error gives the ways out."""
+    try:
+        return await _watch(handle, display)
+    except ConfigError as error:
+        if _arose_in_run(error) or not await handle.conversation.pending():
+            raise
+        advice = "The call still waits: resume with the run's own tools, or send a new prompt to drop it."
+        raise ConfigError(f"{error}. {advice}") from None
+
+
+def _arose_in_run(error: ConfigError) -> bool:
+    """False if the run was refused before it started or resumed."""
+    return error.partial is not None
+
+
 async def _watch(handle: RunHandle[Any], display: Display) -> RunResult[Any]:
+    """Show the run's events as they come, and give its result."""
+    had_events = False
     with display.previewing():
         async with handle:
             async for event in handle:
+                had_events = True
                 display.show(event)
-            return await handle.result()
+            result = await handle.result()
+    if not had_events:
+        display.note("the run had already ended")
+        display.show(await _recorded_ending(result))
+    return result
+
+
+async def _recorded_ending(result: RunResult[Any]) -> RunCompleted:
+    """The terminal event of a run that had ended before. It has the text, since `--json` prints nothing else."""
+    state = (await result.conversation.transcript()).run
+    assert state.end is not None
+    return RunCompleted(
+        run_id=result.run_id,
+        parent_run_id=None,
+        seq=state.end.seq,
+        time=state.end.time,
+        stop_cause=result.stop_cause,
+        usage=result.usage,
+        cost_usd=result.cost_usd,
+        turns=state.totals.turns,
+        text=result.text,
+    )
 
 
 def _report(result: RunResult[Any], seconds: float, display: Display, *, stored: bool) -> Status:
+    """Print the answer or the reason why there is none, and give the exit code."""
     summary = f"{result.stop_cause.name}: {totals(result.usage, result.cost_usd, seconds)}"
     if result.stop_cause is StopCause.AWAITING_APPROVAL:
         for call in result.pending:
             display.note(f"needs approval: {call_text(call.name, call.arguments)}", "yellow")
-        advice = (
-            "run the same command on one, with --resume in place of the prompt"
-            if stored
-            else "use --store to answer later"
-        )
+        if stored:
+            advice = "run the same command on one, with --resume in place of the prompt"
+        else:
+            advice = "use --store to answer later"
         display.note(f"{summary}. Only a terminal can approve; {advice}.", "yellow")
         return Status.AWAITING_APPROVAL
+    if result.stop_cause is StopCause.INTERRUPTED:
+        display.note(f"{summary}. To go on, run the same command with --resume in place of the prompt.", "yellow")
+        return Status.INTERRUPTED
     if not result.has_output or result.stop_cause is StopCause.NO_OUTPUT:
         display.fragment(result.text)
         display.note(f"{summary}. There is no whole answer.", "yellow")

@@ -8,14 +8,15 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 
 from agentrt import ConfigError
-from agentrt.cli.database import existing_store
+from agentrt.cli.database import store_at
 from agentrt.cli.text import one_line, when
 from agentrt.cli.timeline import Timeline
 from agentrt.stores import ConversationInfo, Store
 
 
 async def show(address: str, conversation: str | None, tenant: str | None, *, full: bool) -> RenderableType:
-    async with await existing_store(address) as store:
+    """The list of the store's conversations, or the timeline of one. With no `tenant`, all tenants are searched."""
+    async with store_at(address, read_only=True) as store:
         tenants: list[str | None] = await store.tenants() if tenant is None else [tenant]
         if conversation is None:
             return _listing([info for owner in tenants async for info in _conversations(store, owner)])
@@ -34,10 +35,16 @@ async def _conversations(store: Store, tenant: str | None) -> AsyncIterator[Conv
 
 
 async def _find(store: Store, conversation: str, tenants: list[str | None]) -> ConversationInfo:
-    found = [info for tenant in tenants if (info := await store.conversation(conversation, tenant=tenant).info())]
+    found = []
+    for tenant in tenants:
+        info = await store.conversation(conversation, tenant=tenant).info()
+        if info is None:
+            continue
+        if info.tenant is None:
+            return info  # It wins, since no option could choose the one with no tenant.
+        found.append(info)
     if not found:
         raise ConfigError(f"there is no conversation {conversation!r}; leave the id out to list them")
-    found = [info for info in found if info.tenant is None] or found  # No option could name the one with no tenant.
     if len(found) > 1:
         raise ConfigError(f"{len(found)} tenants have a conversation {conversation!r}; choose one with --tenant")
     return found[0]

@@ -15,7 +15,7 @@ from rich.console import Console, ConsoleDimensions
 class _Terminal(Console):
     @property  # type: ignore[misc]
     def size(self) -> ConsoleDimensions:
-        """That of its own file: rich looks only at descriptors 0 to 2, which may all lead elsewhere."""
+        """The size of this console's own terminal. rich looks only at descriptors 0 to 2, which may lead elsewhere."""
         try:
             columns, lines = os.get_terminal_size(self.file.fileno())
         except OSError:  # It has hung up.
@@ -24,7 +24,7 @@ class _Terminal(Console):
 
 
 def console(file: TextIO) -> Console:
-    """It reads no markup, and no variable makes it take a pipe for a terminal."""
+    """A console on `file` that reads no markup. No environment variable makes it take a pipe for a terminal."""
     terminal = file.isatty()
     kind = _Terminal if terminal else Console
     return kind(file=file, force_terminal=terminal, width=200, markup=False, emoji=False, highlight=False)
@@ -54,8 +54,11 @@ def prints_to(show: Callable[[str], None]) -> Iterator[None]:
 
 
 class _Lines(io.BytesIO):
+    """A binary file that gives each line written to it to `show`."""
+
     def __init__(self, show: Callable[[str], None]) -> None:
-        self._show, self._rest = show, b""
+        self._show = show
+        self._rest = b""
 
     def write(self, data: bytes) -> int:  # type: ignore[override]
         *lines, self._rest = (self._rest + data).split(b"\n")
@@ -67,6 +70,6 @@ class _Lines(io.BytesIO):
         return 2  # For a child process that is given `sys.stderr`.
 
     def close(self) -> None:
-        """It stays usable, since a log handler may still hold it."""
+        """Show any unfinished line. The file stays usable, since a log handler may still hold it."""
         if self._rest:
             self.write(b"\n")

@@ -13,40 +13,55 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 
 
 def safe(text: str) -> str:
+    """The text with each character that could control a terminal written as an escape."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, limit: int | None = None) -> str:
+    """The text made safe, on one line, and cut after `limit` characters."""
     text = " ".join(text.split())
-    return safe(text if limit is None or len(text) <= limit else text[:limit] + "...")
+    if limit is not None and len(text) > limit:
+        text = text[:limit] + "..."
+    return safe(text)
 
 
 def safe_json(line: str) -> str:
     """The same JSON value, with every character that cannot be seen written as an escape."""
     if line.isprintable():
         return line
-    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in line)
+    return "".join(map(_visible_in_json, line))
+
+
+def _visible_in_json(character: str) -> str:
+    return character if character.isprintable() else json.dumps(character)[1:-1]
 
 
 def call_text(name: str, arguments: object) -> str:
+    """A call on one line: the tool's name, and all its arguments as JSON."""
     return f"{one_line(name)} {safe_json(json.dumps(arguments, ensure_ascii=False, default=str))}"
 
 
 def tokens(usage: Usage) -> str:
+    """Such as `1,200 in, 35 out`."""
     return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
 
 
 def cached(usage: Usage) -> str:
+    """What follows `tokens` if any were cached, such as `, 900 cached`."""
     return f", {usage.cached_tokens:,} cached" if usage.cached_tokens else ""
 
 
 def money(cost_usd: float) -> str:
+    """Dollars to four places, or to six for less than a cent."""
     return f"${cost_usd:,.6f}" if 0 < cost_usd < 0.01 else f"${cost_usd:,.4f}"
 
 
 def totals(usage: Usage, cost_usd: float | None, seconds: float) -> str:
-    return f"{tokens(usage)}{cached(usage)}, {'no price' if cost_usd is None else money(cost_usd)}, {seconds:,.1f} s"
+    """Tokens, cost and time on one line."""
+    cost = "no price" if cost_usd is None else money(cost_usd)
+    return f"{tokens(usage)}{cached(usage)}, {cost}, {seconds:,.1f} s"
 
 
 def when(seconds: float) -> str:
+    """Seconds since the epoch, as a local date and time."""
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -12,7 +13,6 @@ from rich.text import Text
 
 from agentrt import Note, Response, ToolResult, Usage, UserMessage
 from agentrt.cli.text import cached, call_text, money, one_line, safe, tokens, totals, when
-from agentrt.core.request import TURN
 from agentrt.entries import (
     ApprovalDecision,
     ApprovalRequest,
@@ -34,7 +34,14 @@ _DECISIONS = {"approve": "approved", "deny": "denied", "answer": "answered"}
 _STYLES = {"run": "bold", "end": "bold", "user": "cyan", "assistant": "green", "approval": "yellow", "model": "dim"}
 
 
+class _Row(NamedTuple):
+    step: str
+    detail: str
+
+
 class Timeline:
+    """The drawing of a transcript. Long texts are shortened unless `full` is set."""
+
     def __init__(self, entries: Iterable[Entry], *, full: bool) -> None:
         self._full = full
         self._table = Table(
@@ -48,11 +55,17 @@ class Timeline:
         )
         self._spends: list[Spend] = []
         self._long_texts: list[str] = []
-        self._start = self._latest = self._earlier_s = 0.0
+        self._start = 0.0
+        """When the newest run started or was resumed."""
+        self._latest = 0.0
+        """The latest time of any entry so far."""
+        self._earlier_s = 0.0
+        """The working time before `_start`."""
         for entry in entries:
             self._add(entry, ())
 
     def drawing(self) -> RenderableType:
+        """The table, the texts that were too long for it, and the totals."""
         usage = sum((spend.usage for spend in self._spends), Usage())
         unpriced = any(spend.cost_usd is None and spend.usage != Usage() for spend in self._spends)
         cost = None if unpriced else sum(spend.cost_usd or 0 for spend in self._spends)
@@ -65,20 +78,22 @@ class Timeline:
         if isinstance(entry, ChildEntry):
             self._add(entry.entry, (*path, entry.call_id))
             return
-        offset, spent = self._clock(entry, path), ["", ""]
+        offset = self._clock(entry, path)
+        used = ""
+        cost = ""
         if isinstance(entry, Spend):
             self._spends.append(entry)
-            spent = [
-                "~" * entry.estimated + tokens(entry.usage),
-                "-" if entry.cost_usd is None else money(entry.cost_usd),
-            ]
+            used = tokens(entry.usage)
+            if entry.estimated:
+                used = f"~{used}"
+            cost = "-" if entry.cost_usd is None else money(entry.cost_usd)
         for step, detail in _rows(entry):
             shown = safe(detail) if self._full else one_line(detail, _LONGEST_TEXT)
             if len(shown) > _LONGEST_CELL:
                 self._long_texts.append(shown)
                 shown = f"{one_line(detail, _LONGEST_TEXT)} (text {len(self._long_texts)}, below)"
             label = Padding(Text(step, _STYLES.get(step, "")), (0, 0, 0, 2 * len(path)))
-            self._table.add_row(offset, label, Text(shown), *spent)
+            self._table.add_row(offset, label, Text(shown), used, cost)
 
     def _clock(self, entry: Entry, path: tuple[str, ...]) -> str:
         """The time since the run started or was resumed, if the entry has one."""
@@ -91,40 +106,43 @@ class Timeline:
         return f"{entry.time - self._start:,.1f} s"
 
 
-def _rows(entry: Entry) -> Iterator[tuple[str, str]]:
+def _rows(entry: Entry) -> Iterator[_Row]:
     match entry:
         case RunStart():
-            yield "run", f"{'resumed' if entry.resumed else 'started'} {when(entry.time)}"
+            verb = "resumed" if entry.resumed else "started"
+            yield _Row("run", f"{verb} {when(entry.time)}")
         case RunEnd():
-            yield "end", entry.cause.name + (f": {entry.error}" if entry.error else "")
+            error = f": {entry.error}" if entry.error else ""
+            yield _Row("end", entry.cause.name + error)
         case UserMessage():
-            yield "user", _content(entry)
+            yield _Row("user", _content(entry))
         case Spend():
-            yield "model", entry.model + ("" if entry.purpose == TURN else f" ({entry.purpose})") + cached(entry.usage)
+            purpose = "" if entry.purpose == "turn" else f" ({entry.purpose})"
+            yield _Row("model", entry.model + purpose + cached(entry.usage))
         case Response():
             cut = f"(incomplete: {entry.finish}) " if entry.is_incomplete else ""
             if cut or entry.text.strip():
-                yield "assistant", cut + entry.text
+                yield _Row("assistant", cut + entry.text)
             for call in entry.tool_calls:
-                yield "call", call_text(call.name, call.malformed or call.arguments)
+                yield _Row("call", call_text(call.name, call.malformed or call.arguments))
         case ToolResult():
-            yield "result", f"{entry.name} {entry.outcome}: {_content(entry)}"
+            yield _Row("result", f"{entry.name} {entry.outcome}: {_content(entry)}")
         case ApprovalRequest():
-            yield "approval", f"asked for {call_text(entry.call.name, entry.call.arguments)}"
+            yield _Row("approval", f"asked for {call_text(entry.call.name, entry.call.arguments)}")
         case ApprovalDecision():
             by = f" by {entry.by}" if entry.by else ""
             text = f": {_content(UserMessage(entry.text))}" if entry.text else ""
-            yield "approval", _DECISIONS[entry.decision] + by + text
+            yield _Row("approval", _DECISIONS[entry.decision] + by + text)
         case Note():
-            yield "note", entry.text
+            yield _Row("note", entry.text)
         case Plan():
-            yield "plan", entry.as_text()
+            yield _Row("plan", entry.as_text())
         case Compacted():
-            yield "compacted", entry.summary or "long results were shortened"
+            yield _Row("compacted", entry.summary or "long results were shortened")
         case WrapUpStart():
-            yield "wrap-up", entry.cause.name
+            yield _Row("wrap-up", entry.cause.name)
         case Fork():
-            yield "fork", f"of {entry.source}"
+            yield _Row("fork", f"of {entry.source}")
 
 
 def _content(message: UserMessage | ToolResult) -> str:

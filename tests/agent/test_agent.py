@@ -20,7 +20,7 @@ async def an_async_observer(event): ...
 
 def test_the_exported_names():
     assert set(agentrt.__all__) == set(
-        """COMPACT_FRACTION Prices Answer Approve Deny PendingCall StoreError
+        """COMPACT_FRACTION Prices Answer Approve Deny PendingCall StoreError AgentFile MCPServerSettings
         CachePolicy ResponseCache FallbackPolicy InvalidArgsPolicy RetryPolicy Rewrite RunLimits UnknownToolPolicy
         EmptyResponse InvalidToolArgs LimitExceeded StructuredOutputError UnknownTool Effort Image PDF ResponseFormat
         Agent AgentConfig AgentError ConfigError ContextOverflow Conversation ConversationBusy FinishRun

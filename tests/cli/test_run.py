@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from attrs import evolve
 
 from agentrt import events
-from tests.cli.driving import MODEL, ROOT, cli, on_terminal
+from tests.cli.driving import MODEL, ROOT, SHOP, cli, on_terminal
 from tests.support.server import Server, delta, error, sse, streamed, whole, wire_call
 
 pytestmark = pytest.mark.real_time
@@ -113,6 +114,74 @@ async def test_a_terminated_run_can_be_resumed_at_once():
             assert await terminal.ended() == 130
         assert terminal.text() == "agentrt: interrupted"
         assert (await cli("run", *MODEL, *STORED, "--resume", server=server))[:2] == (0, "Whole.\n")
+
+
+async def test_resuming_a_finished_run_prints_its_answer_and_asks_nothing():
+    async with Server(streamed("Done.")) as server:
+        first = await cli("run", *MODEL, *STORED, "--json", "Hi", server=server)
+        again = await cli("run", *MODEL, *STORED, "--resume", server=server)
+        as_json = await cli("run", *MODEL, *STORED, "--resume", "--json", server=server)
+    assert (again.code, again.out) == (0, "Done.\n")
+    assert "already ended" in again.err
+    assert len(server.requests) == 1
+    assert as_json.code == 0
+    original = events.from_json(first.out.splitlines()[-1])
+    repeated = events.from_json(as_json.out)
+    assert repeated == evolve(original, text="Done.", time=repeated.time)
+
+
+async def test_an_interrupted_run_says_how_to_go_on(folder):
+    (folder / "halt.py").write_text("""
+import asyncio
+
+async def halt() -> str:
+    for task in asyncio.all_tasks():  # As an event loop does when it shuts down.
+        if task.get_name().startswith("agentrt run"):
+            task.cancel()
+    await asyncio.sleep(60)
+""")
+    command = ("run", *MODEL, *STORED, "--tools", "halt")
+    async with Server(whole(calls=[wire_call("halt")], finish="tool_calls"), whole("Whole.")) as server:
+        code, out, err = await cli(*command, "Hi", server=server)
+        assert (code, out) == (130, ""), err
+        assert "INTERRUPTED" in err
+        assert "--resume" in err
+        assert (await cli(*command, "--resume", server=server))[:2] == (0, "Whole.\n")
+
+
+async def test_a_call_whose_tool_has_changed_is_asked_about_until_it_is_denied(folder):
+    async with Server(REFUND, whole("Denied.")) as server:
+        assert (await cli("run", *MODEL, *STORED, "Refund", server=server)).code == 4
+        (folder / "shop.py").write_text(SHOP.replace("refund(order: str)", "refund(order: str, cents: int = 0)"))
+        async with on_terminal("run", *MODEL, *STORED, "--resume", server=server) as terminal:
+            await terminal.shows("[y/N]")
+            terminal.raw = b""
+            terminal.type("y\n")
+            await terminal.shows("can only be denied")
+            await terminal.shows("[y/N]")
+            terminal.type("n\n")
+            assert await terminal.ended() == 0
+    assert "Denied." in terminal.text()
+    assert not (folder / "refunded").exists()
+
+
+async def test_a_call_whose_tool_is_missing_waits_until_a_new_prompt_drops_it(folder):
+    without_tools = ("run", *MODEL, "--store", "a.db", "--conversation", "c")
+    async with Server(REFUND, whole("Dropped.")) as server:
+        assert (await cli("run", *MODEL, *STORED, "Refund", server=server)).code == 4
+        code, _, err = await cli(*without_tools, "--resume", server=server)
+        assert (code, err.count("\n")) == (2, 1)
+        assert "no tool refund" in err
+        assert "send a new prompt" in err
+        assert (await cli(*without_tools, "Never mind", server=server))[:2] == (0, "Dropped.\n")
+    assert not (folder / "refunded").exists()
+
+
+async def test_resuming_creates_no_store(folder):
+    code, _, err = await cli("run", *MODEL, *STORED, "--resume")
+    assert code == 2
+    assert "no such file" in err
+    assert not (folder / "a.db").exists()
 
 
 async def test_a_mistake_is_one_line(folder):

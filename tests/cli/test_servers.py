@@ -3,9 +3,7 @@ import sys
 
 import pytest
 
-from agentrt import Agent, ConfigError
-from agentrt.agent.file import keywords_and_servers
-from agentrt.cli.servers import parse
+from agentrt import Agent, AgentFile, ConfigError
 from tests.cli.driving import cli
 from tests.support.server import Server, whole, wire_call
 
@@ -69,7 +67,7 @@ async def test_a_servers_tools_get_their_secret_and_wait_for_approval(folder, mo
 )
 def test_a_wrong_table_is_named(folder, table, said):
     with pytest.raises(ConfigError, match=rf"mcp\.notes: .*{said}") as caught:
-        parse(keywords_and_servers(agent_file(folder, table), {})[1])
+        AgentFile(agent_file(folder, table)).servers()
     assert "secret" not in str(caught.value)
 
 
