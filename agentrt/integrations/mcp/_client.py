@@ -7,12 +7,14 @@ import importlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
-from agentrt import ConfigError, Tool, ToolError
+from agentrt import ConfigError, Tool, ToolError, Toolset
 from agentrt.integrations.mcp._errors import Fault, MCPServerError
-from agentrt.integrations.mcp._tools import as_tool, chosen, names
+from agentrt.integrations.mcp._tools import ApprovalRule, Entry, Selection, tool_of
+from agentrt.integrations.mcp._toolset import ServerTools
 
 if TYPE_CHECKING:
     from agentrt.integrations.mcp._link import Link, Wire
@@ -23,7 +25,29 @@ _MAX_MESSAGE_BYTES = 16 * 2**20
 
 
 class MCPClient:
-    """One session with one server, shared by all who hold its tools. Make it with `stdio` or `http`."""
+    """One session with one Model Context Protocol server, shared by all who hold its tools.
+
+    Make it with `stdio` or `http`, and open it with `async with`. Its tools work while it is open.
+
+    ```python
+    shop = MCPClient.stdio("python", "shop.py")
+    agent = Agent(model, tools=[shop.toolset(prefix="shop_", needs_approval={"order_status": False})])
+
+    async with shop:
+        result = await agent.run("Where is order 1042?")
+    ```
+
+    Opening raises `MCPServerError` if the server cannot be started or reached. A connection that is lost later is
+    opened again by the next call, and no call is ever sent twice.
+
+    Both ways to make a client take these:
+
+    Args:
+        timeout_s: Each tool's `timeout_s`, or `None` for no limit. 120 by default.
+        connect_timeout_s: For starting and the handshake, and again for each listing. 30 by default.
+        max_message_bytes: Reading stops at this size. 16 MiB by default.
+        legacy: Go straight to the handshake of revision 2025-11-25, without first asking about 2026-07-28.
+    """
 
     def __init__(
         self,
@@ -34,11 +58,15 @@ class MCPClient:
         max_bytes: int,
         legacy: bool,
     ) -> None:
-        _check_positive("timeout_s", 1 if timeout_s is None else timeout_s)
+        if timeout_s is not None:
+            _check_positive("timeout_s", timeout_s)
         _check_positive("connect_timeout_s", connect_timeout_s)
         _check_positive("max_message_bytes", max_bytes)
-        self._label, self._wire, self._legacy = label, wire, legacy
-        self._timeout_s, self._connect_timeout_s = timeout_s, connect_timeout_s
+        self._label = label
+        self._wire = wire
+        self._legacy = legacy
+        self._timeout_s = timeout_s
+        self._connect_timeout_s = connect_timeout_s
         self._loop: asyncio.AbstractEventLoop | None = None
         self._link: Link | None = None
         self._links: set[Link] = set()  # A replaced one lives until its calls end.
@@ -55,10 +83,15 @@ class MCPClient:
         max_message_bytes: int = _MAX_MESSAGE_BYTES,
         legacy: bool = False,
     ) -> Self:
-        """A server run as a child process, without a shell. It gets `env` and a few harmless variables."""
+        """A client of a server that runs as a child process, started without a shell when the client is opened.
+
+        Its environment is `env`, and your `HOME`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`. The other keywords
+        are described on the class. Raises `ConfigError` for a bad setting.
+        """
         if not command or not all(isinstance(word, str | os.PathLike) for word in (command, *args)):
             raise ConfigError('MCPClient.stdio takes a command and each argument as text: stdio("node", "server.js")')
-        words, variables = [os.fspath(word) for word in (command, *args)], _texts("env", env)
+        words = [os.fspath(word) for word in (command, *args)]
+        variables = _texts("env", env)
 
         def wire() -> Wire:
             from agentrt.integrations.mcp._stdio import StdioWire
@@ -78,11 +111,15 @@ class MCPClient:
         max_message_bytes: int = _MAX_MESSAGE_BYTES,
         legacy: bool = False,
     ) -> Self:
-        """A server that speaks Streamable HTTP. The headers are fixed, so each user's credentials need a client."""
-        label, fixed = _origin(url), _texts("headers", headers)
+        """A client of a server that speaks Streamable HTTP.
+
+        `headers` go with every request, so each user's credentials need their own client. The other keywords are
+        described on the class. Raises `ConfigError` for a bad setting.
+        """
+        label = _origin(url)
+        fixed = _texts("headers", headers)
         for name, value in fixed.items():
-            if not (re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~]*", value) and value == value.strip()):
-                raise ConfigError(f"MCPClient: header {name!r} must be printable ASCII, with no space at either end")
+            _check_header(name, value)
 
         def wire() -> Wire:
             from agentrt.integrations.mcp._http import HttpWire
@@ -115,7 +152,8 @@ class MCPClient:
 
     async def aclose(self) -> None:
         """End the session and its process. Any task may call this, any number of times."""
-        self._loop = self._link = None
+        self._loop = None
+        self._link = None
         links = list(self._links)
         for link in links:
             link.stop()
@@ -128,22 +166,72 @@ class MCPClient:
         return self._link.protocol_version if self._link else None
 
     async def tools(
-        self, *, prefix: str = "", include: Iterable[str] | None = None, exclude: Iterable[str] = ()
+        self,
+        *,
+        prefix: str = "",
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        needs_approval: ApprovalRule | Mapping[str, ApprovalRule] = False,
     ) -> list[Tool]:
-        """The server's tools as they are now. The filters take the server's own names, without the prefix."""
-        if not isinstance(prefix, str):
-            raise ConfigError(f"prefix must be text, not {type(prefix).__name__}")
-        wanted, unwanted = None if include is None else names("include", include), names("exclude", exclude)
+        """The server's tools as they are now. For tools that follow the server's changes, use `toolset`.
+
+        The keywords name tools as the server does, without the prefix.
+
+        Args:
+            prefix: Put before each name that the model sees.
+            include: Only these tools. All of them by default.
+            exclude: Not these tools.
+            needs_approval: The rule of every tool, as in `@tool`, or a mapping from names to rules. A tool that a
+                mapping does not name needs approval.
+
+        Raises:
+            ConfigError: The client is not open, the server lacks a named tool, or a chosen tool has a bad schema.
+            MCPServerError: The list cannot be read.
+        """
+        selection = Selection(prefix, include, exclude, needs_approval)
         link = self._current()
         try:
-            listed = await link.list_tools()
+            listing = await link.list_tools()
         except Fault as fault:
-            raise MCPServerError(f"cannot list the tools of MCP server {self._label}: {fault}{link.detail()}") from None
+            raise self._cannot_list(link, fault) from None
         try:
-            made = (as_tool(entry, prefix, self._call, self._timeout_s) for entry in chosen(listed, wanted, unwanted))
+            selection.check_names(listing.entries)
+            made = (self._tool(selection, entry) for entry in selection.chosen(listing.entries).values())
             return await asyncio.to_thread(list, made)  # Checking many schemas would stall every other run.
         except ConfigError as error:
             raise ConfigError(f"MCP server {self._label}: {error}") from None
+
+    def toolset(
+        self,
+        *,
+        prefix: str = "",
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        needs_approval: ApprovalRule | Mapping[str, ApprovalRule] = False,
+    ) -> Toolset[Any]:
+        """The server's tools as they are before each turn, and on `resume`. The keywords are those of `tools`.
+
+        It may be called before the client is open. A tool that the server adds later is offered unless `include` or
+        `exclude` keeps it out, and needs approval if `needs_approval` is a mapping that does not name it.
+
+        The first listing raises as `tools` does, in the run that needs it. If a later one fails, the last list stays
+        and a warning is logged. A tool with a bad schema is always skipped, with a warning.
+        """
+        selection = Selection(prefix, include, exclude, needs_approval)
+        return Toolset(ServerTools(self._label, selection, self._current_list, partial(self._tool, selection)))
+
+    async def _current_list(self, must_ask: bool) -> list[Entry]:
+        link = self._current()
+        try:
+            return await link.catalog.current(must_ask)
+        except Fault as fault:
+            raise self._cannot_list(link, fault) from None
+
+    def _cannot_list(self, link: Link, fault: Fault) -> MCPServerError:
+        return MCPServerError(f"cannot list the tools of MCP server {self._label}: {fault}{link.detail()}")
+
+    def _tool(self, selection: Selection, entry: Entry) -> Tool:
+        return tool_of(entry, selection, self._call, self._timeout_s)
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> object:
         try:
@@ -153,6 +241,7 @@ class MCPClient:
         return await link.call(name, arguments)
 
     def _current(self) -> Link:
+        """The link for new calls, which is a new one if the last was retired."""
         if self._loop is not asyncio.get_running_loop():
             raise ConfigError(f"{self!r} is not open in this event loop; use it inside `async with`")
         if self._link is None or self._link.retired:
@@ -163,7 +252,7 @@ class MCPClient:
 
 
 async def _load_sdk() -> None:
-    """In a thread, since the import would stall every other run."""
+    """Import the SDK in a thread, since the import would stall every other run."""
     try:
         await asyncio.to_thread(importlib.import_module, "agentrt.integrations.mcp._link")
     except ImportError as error:
@@ -171,7 +260,7 @@ async def _load_sdk() -> None:
 
 
 def _origin(url: str) -> str:
-    """The rest of a URL may hold a key, so errors name only this."""
+    """The URL's scheme, host and port. The rest may hold a key, so errors name only these."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -188,6 +277,12 @@ def _texts(name: str, given: Mapping[str, str] | None) -> dict[str, str]:
         if not (isinstance(key, str) and isinstance(value, str)):
             raise ConfigError(f"MCPClient: {name}[{key!r}] must be text, not {type(value).__name__}")
     return dict(given or {})
+
+
+def _check_header(name: str, value: str) -> None:
+    is_printable = re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~]*", value)
+    if not is_printable or value != value.strip():
+        raise ConfigError(f"MCPClient: header {name!r} must be printable ASCII, with no space at either end")
 
 
 def _check_positive(name: str, value: float) -> None:

@@ -1,10 +1,10 @@
-"""How a server's failures are told."""
+"""The errors for a server's failures."""
 
 from agentrt import AgentError
 
 
 class MCPServerError(AgentError):
-    """An MCP server could not be started, reached or listed."""
+    """An MCP server could not be started, reached or listed. For a child process, the text ends with its stderr."""
 
 
 class Fault(Exception):
@@ -17,5 +17,6 @@ class NotRun(Fault):
 
 def excerpt(text: str, limit: int = 300) -> str:
     """A server's words as one short line without control characters."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[:limit]).split())
+    printable = "".join(character if character.isprintable() else " " for character in text[:limit])
+    line = " ".join(printable.split())
     return f"{line}..." if len(text) > limit else line

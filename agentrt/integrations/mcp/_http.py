@@ -24,8 +24,14 @@ class _Refused(NotRun, httpx2.RequestError):
 
 
 class HttpWire:
+    """The `Wire` to a server over Streamable HTTP."""
+
+    carries_notifications = False
+
     def __init__(self, url: str, headers: dict[str, str], max_bytes: int) -> None:
-        self._url, self._headers, self._max_bytes = url, headers, max_bytes
+        self._url = url
+        self._headers = headers
+        self._max_bytes = max_bytes
 
     def detail(self) -> str:
         return ""
@@ -46,23 +52,28 @@ class HttpWire:
 
 class _Client(httpx2.AsyncClient):
     def __init__(self, headers: dict[str, str], max_bytes: int, lost: Callable[[str], None]) -> None:
-        # An idle connection is dropped before the usual 5 s of servers, since a call lost in that race is not resent.
+        # Servers usually close an idle connection after 5 s. This closes it first, since a call that is sent on a
+        # closing connection is lost, and is never sent again.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
         super().__init__(headers=headers, timeout=None, limits=limits)
         self.headers["accept-encoding"] = "identity"  # So that the bytes counted are the bytes held.
-        self._max_bytes, self._lost = max_bytes, lost
+        self._max_bytes = max_bytes
+        self._lost = lost
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         try:
             response = await super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ProxyError) as error:
-            self._lost(reason := f"it cannot be reached ({_root(error)})")
-            # A GET may be resuming the answer to a call that did arrive.
-            raise (_Refused if request.method == "POST" else _Failed)(reason) from error
+            reason = f"it cannot be reached ({_root(error)})"
+            self._lost(reason)
+            if request.method == "POST":
+                raise _Refused(reason) from error
+            raise _Failed(reason) from error  # A GET may be fetching the result of a call that did arrive.
         if (fault := self._fault(request, response)) is not None:
             await response.aclose()
             raise fault
-        if not (response.is_success and response.headers.get("content-type", "").startswith("text/event-stream")):
+        is_event_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+        if not (response.is_success and is_event_stream):  # The SDK bounds each event of a stream.
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream, self._max_bytes)
         return response
@@ -75,7 +86,8 @@ class _Client(httpx2.AsyncClient):
             return None
         status = response.status_code
         if status in (400, 404) and MCP_SESSION_ID in request.headers:  # 404 is the rule, and 400 is common.
-            self._lost(reason := "its session has ended, and the next call starts a new one")
+            reason = "its session has ended, and the next call starts a new one"
+            self._lost(reason)
             return _Refused(reason)
         answered = f"it answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
         if status in (401, 403, 405, 413, 429):
@@ -89,7 +101,9 @@ class _Client(httpx2.AsyncClient):
 
 class _Bounded(httpx2.AsyncByteStream):
     def __init__(self, stream: httpx2.AsyncByteStream, max_bytes: int) -> None:
-        self._stream, self._max_bytes, self._size = stream, max_bytes, 0
+        self._stream = stream
+        self._max_bytes = max_bytes
+        self._size = 0
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for chunk in self._stream:
@@ -103,9 +117,8 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 def _root(error: BaseException) -> str:
-    """The class tells a refused connection from a bad name or certificate, and holds no address."""
-    while (
-        cause := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-    ):
-        error = cause
-    return type(error).__name__
+    """The class of the first cause. It tells a refusal from a bad name or certificate, and holds no address."""
+    if isinstance(error, BaseExceptionGroup):
+        return _root(error.exceptions[0])
+    cause = error.__cause__ or error.__context__
+    return type(error).__name__ if cause is None else _root(cause)

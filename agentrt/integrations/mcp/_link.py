@@ -14,18 +14,24 @@ from typing import Any, Protocol
 
 import anyio
 from mcp import Client
+from mcp.client import NotificationFilter
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 from pydantic import ValidationError
 
 from agentrt import ToolError
+from agentrt.integrations.mcp._catalog import Catalog
 from agentrt.integrations.mcp._errors import Fault, NotRun, excerpt
-from agentrt.integrations.mcp._listing import keep_originals, list_tools
+from agentrt.integrations.mcp._listing import Listing, keep_originals, list_tools
 from agentrt.integrations.mcp._results import returned
-from agentrt.integrations.mcp._tools import Entry
 
 
 class Wire(Protocol):
+    """A way to reach a server: a child process, or HTTP."""
+
+    carries_notifications: bool
+    """Whether notifications share one stream with results, so that they are sure to arrive, and in order."""
+
     def open(self, lost: Callable[[str], None]) -> AbstractAsyncContextManager[Any]:
         """The SDK's pair of streams. It calls `lost` with the reason once the session can take no new call."""
 
@@ -34,16 +40,28 @@ class Wire(Protocol):
 
 
 class Link:
+    """A connection. It starts to connect when it is made, and is in `living` until it has ended."""
+
     def __init__(self, wire: Wire, timeout_s: float, legacy: bool, living: set[Link]) -> None:
         self.retired = False
         """Whether new calls need another link."""
         self.protocol_version: str | None = None
         self.detail = wire.detail
-        self._wire, self._timeout_s, self._mode = wire, timeout_s, "legacy" if legacy else "auto"
+        self.catalog = Catalog(self.ready, self.list_tools, carries_notifications=wire.carries_notifications)
+        self._wire = wire
+        self._timeout_s = timeout_s
+        self._mode = "legacy" if legacy else "auto"
         self._client: Client | None = None
         self._reason: str | None = None
-        self._calls, self._suspect = 0, False
-        self._settled, self._changed = asyncio.Event(), asyncio.Event()
+        """Why the link was retired."""
+        self._requests = 0
+        """How many calls and listings are under way."""
+        self._suspect = False
+        """A request was abandoned or a listing failed, so the server may have hung."""
+        self._settled = asyncio.Event()
+        """Set once the handshake has succeeded or failed."""
+        self._changed = asyncio.Event()
+        """Wakes `_watch`."""
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + timeout_s)
         # An empty context, since the connection outlives the run that happened to open it.
         self._task = asyncio.create_task(self._hold(), name="agentrt-mcp", context=contextvars.Context())
@@ -51,16 +69,19 @@ class Link:
         self._task.add_done_callback(lambda _: living.discard(self))
 
     async def ready(self) -> Client:
+        """Wait for the handshake. Raises `NotRun` if it failed, or the link has ended."""
         await self._settled.wait()
         if self._client is None:
             raise NotRun(self._reason)
         return self._client
 
     def stop(self) -> None:
+        """Begin to close the connection, failing the calls that are under way."""
         self._retire("the client was closed")
         self._scope.cancel()
 
     async def ended(self) -> None:
+        """Wait until the connection has closed, even if the caller is cancelled."""
         try:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([self._task])
@@ -68,8 +89,9 @@ class Link:
             await asyncio.wait([self._task])
             raise
 
-    async def list_tools(self) -> list[Entry]:
-        self._calls += 1
+    async def list_tools(self) -> Listing:
+        """Ask the server for its tools. Raises `Fault`."""
+        self._requests += 1
         try:
             client = await self.ready()
             async with asyncio.timeout(self._timeout_s):
@@ -81,76 +103,88 @@ class Link:
             self._release()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> object:
+        """Call a tool. Raises a `ToolError` that says whether the call may have run."""
         try:  # Or the SDK would fail in the writer that all calls share.
             json.dumps(arguments, ensure_ascii=False).encode()
         except UnicodeEncodeError:
             raise ToolError("The tool was not run: an argument holds half of a Unicode surrogate pair.") from None
-        self._calls += 1
+        self._requests += 1
         try:
-            result = await (await self.ready()).call_tool(name, arguments)
+            client = await self.ready()
+            result = await client.call_tool(name, arguments)
         except asyncio.CancelledError:
             self._suspect = True
             raise
         except Exception as error:
             raise self._failed(error) from error
         finally:
+            self.catalog.on_call_ended()
             self._release()
         return returned(result)
 
     def _release(self) -> None:
-        self._calls -= 1
+        self._requests -= 1
         if self.retired or self._suspect:
             self._changed.set()
 
     def _retire(self, reason: str) -> None:
-        self.retired, self._reason = True, self._reason or reason
+        self.retired = True
+        if not self._reason:
+            self._reason = reason
         self._changed.set()
 
     async def _hold(self) -> None:
         try:
             with self._scope:
                 transport = self._wire.open(self._retire)
+                middleware: list[Any] = [keep_originals, NotificationFilter(self.catalog.on_notification)]
                 # Only a model reads a result, so an output schema is no reason to lose one.
                 async with Client(
-                    transport, mode=self._mode, middleware=[keep_originals], cache=None, validate_tool_results=False
+                    transport, mode=self._mode, middleware=middleware, cache=None, validate_tool_results=False
                 ) as client:
                     self._scope.deadline = float("inf")
-                    self._client, self.protocol_version = client, client.protocol_version
+                    self._client = client
+                    self.protocol_version = client.protocol_version
                     self._settled.set()
                     await self._watch(client)
-                    self._scope.cancel()  # The SDK bounds its farewell only when cancelled.
+                    self._scope.cancel()  # Only when it is cancelled does the SDK limit the time that closing takes.
         except Exception as error:
             self._retire(str(self._explain(error)))
         finally:
             self._retire(f"no answer within {self._timeout_s:g} s")
             self._client = None
             self._settled.set()
+            await self.catalog.close()
 
     async def _watch(self, client: Client) -> None:
         """Return once the link is retired and idle. An abandoned call may mean a hung server, so ask after one."""
-        while not self.retired or self._calls:
+        while not self.retired or self._requests:
             await self._changed.wait()
             self._changed.clear()
             if self._suspect and not self.retired:
                 self._suspect = False
-                try:
-                    with anyio.fail_after(self._timeout_s):
-                        await client.list_tools()
-                except TimeoutError:
-                    self._retire("it stopped answering")
-                except Exception:  # Any answer shows life, and a wire reports its own loss.
-                    pass
+                await self._probe(client)
+
+    async def _probe(self, client: Client) -> None:
+        try:
+            with anyio.fail_after(self._timeout_s):
+                await client.list_tools()
+        except TimeoutError:
+            self._retire("it stopped answering")
+        except Exception:  # Even an error shows that the server is alive, and a wire reports its own loss.
+            pass
 
     def _failed(self, error: Exception) -> ToolError:
         fault = self._explain(error)
         unknown = False
         if isinstance(fault, NotRun):
-            verdict = "The tool was not run."
+            summary = "The tool was not run."
         elif isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
-            verdict = "The call was refused."
+            summary = "The call was refused."
         else:
-            verdict, unknown = "The outcome is unknown: the call may or may not have taken effect.", True
-        failure = ToolError(f"{verdict} MCP server: {fault}", unknown=unknown)
+            summary = "The outcome is unknown: the call may or may not have taken effect."
+            unknown = True
+        failure = ToolError(f"{summary} MCP server: {fault}", unknown=unknown)
         if detail := self.detail():
             failure.add_note(detail.removeprefix("; "))
         return failure

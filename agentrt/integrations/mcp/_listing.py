@@ -1,29 +1,43 @@
-"""A server's whole list of tools, as it was sent."""
+"""A server's list of tools: every page of it, with each entry as it was sent."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from attrs import frozen
 from mcp import Client
 
 from agentrt.integrations.mcp._errors import Fault
 from agentrt.integrations.mcp._tools import Entry
 
 _MAX_PAGES = 1000
+_LONGEST_TTL_MS = 2**53  # A larger integer may not fit a float.
 _ORIGINAL = "agentrt/original"
 
 
-async def list_tools(client: Client) -> list[Entry]:
+@frozen
+class Listing:
+    """What a server answered when it was asked for its tools."""
+
+    entries: list[Entry]
+    ttl_s: float
+    """How long the server lets a client keep the list: the least that any page allows, and 0 if it does not say."""
+
+
+async def list_tools(client: Client) -> Listing:
+    """Read every page. Raises `Fault` if the pages never end."""
     entries: list[Entry] = []
+    ttl_ms = _LONGEST_TTL_MS
     cursor: str | None = None
     seen: set[str] = set()
     while len(seen) < _MAX_PAGES:
         page = await client.list_tools(cursor=cursor)
         entries += [(tool.meta or {})[_ORIGINAL] for tool in page.tools]
+        ttl_ms = min(ttl_ms, page.ttl_ms)
         cursor = page.next_cursor
         if cursor is None or (cursor == "" and cursor in seen):  # Some servers end with an empty cursor.
-            return entries
+            return Listing(entries, ttl_ms / 1000)
         if cursor in seen:
             break
         seen.add(cursor)
@@ -31,7 +45,10 @@ async def list_tools(client: Client) -> list[Entry]:
 
 
 async def keep_originals(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """SDK middleware. The SDK refuses a whole page for one malformed tool, which then could not be filtered out."""
+    """SDK middleware that hides each entry inside a valid one.
+
+    Otherwise the SDK refuses a page for one malformed tool, which then could not be filtered out.
+    """
     result = await call_next(message)
     if message.method == "tools/list" and isinstance(result.get("tools"), list):
         return {**result, "tools": [_stand_in(entry) for entry in result["tools"]]}
@@ -44,7 +61,9 @@ def _stand_in(entry: Any) -> Any:
     # The SDK needs the properties, to copy those marked `x-mcp-header` into headers.
     schema = entry.get("inputSchema")
     properties = schema.get("properties") if isinstance(schema, dict) else None
-    kept = {k: v for k, v in properties.items() if isinstance(v, dict)} if isinstance(properties, dict) else {}
+    kept = {}
+    if isinstance(properties, dict):
+        kept = {name: value for name, value in properties.items() if isinstance(value, dict)}
     return {
         "name": entry.get("name"),
         "inputSchema": {"type": "object", "properties": kept},

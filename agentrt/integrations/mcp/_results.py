@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+from collections.abc import Sequence
 
 import mcp_types as types
 
@@ -11,25 +12,32 @@ from agentrt import PDF, ConfigError, Image, ToolError
 
 
 def returned(result: types.CallToolResult) -> str | list[str | Image | PDF]:
+    """Text, or a list of parts if there is an image or PDF. Raises `ToolError` for an error result."""
     parts = [_part(block) for block in result.content]
     if result.structured_content is not None and not _repeated(result.structured_content, parts):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False, separators=(",", ":")))
     texts = [part for part in parts if isinstance(part, str)]
     if result.is_error:
         raise ToolError("\n".join(texts))
-    return "\n".join(texts) if len(texts) == len(parts) else [part for part in parts if part]
+    if len(texts) == len(parts):
+        return "\n".join(texts)
+    return [part for part in parts if part]
 
 
 def _repeated(structured: object, parts: list[str | Image | PDF]) -> bool:
-    """Whether the text says the same, as it is meant to. Some servers put only a summary there."""
+    """Whether the text holds the structured value too, as the protocol asks. Some servers give only a summary."""
     texts = [part for part in parts if isinstance(part, str)]
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()  # SDKs wrap what is not an object, as in {"result": 5}.
-    if any(form in texts or (texts and form == texts) for form in forms):
-        return True
-    values = [_parsed(text) for text in texts]
-    return any(form in values or (values and form == values) for form in forms)
+    return _holds_any(texts, forms) or _holds_any([_parsed(text) for text in texts], forms)
+
+
+def _holds_any(values: Sequence[object], forms: list[object]) -> bool:
+    """Whether a form is one of the values, or is the list of them all."""
+    if not values:
+        return False
+    return any(form in values or form == values for form in forms)
 
 
 def _parsed(text: str) -> object:

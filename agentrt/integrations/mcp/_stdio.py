@@ -12,7 +12,7 @@ import os
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
@@ -25,44 +25,115 @@ from agentrt.integrations.mcp._errors import NotRun, excerpt
 _GRACE_S = 1.0
 _MAX_JUNK_LINES = 1000
 _TAIL_BYTES = 500
+_STDIN = 0
+_STDOUT = 1
 
 
-class _Child(asyncio.subprocess.SubprocessStreamProtocol):
-    """Unlike `Process.wait`, `exited` does not wait for a grandchild that holds the pipes."""
+class _LineTooLong(Exception):
+    pass
 
-    def __init__(self, limit: int) -> None:
-        super().__init__(limit, asyncio.get_running_loop())
-        self.exited, self.ended = asyncio.Event(), asyncio.Event()
-        self.last_words = b""
 
-    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
-        if fd == 2 and isinstance(data, bytes):
-            self.last_words = (self.last_words + data)[-_TAIL_BYTES:]
-        else:
-            super().pipe_data_received(fd, data)
+class _Child(asyncio.SubprocessProtocol):
+    """The pipes of a server's process. It is a protocol, since `Process.wait` also waits for the pipes to close."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.exited = asyncio.Event()
+        """The process has exited. Its own children may still hold the pipes."""
+        self.ended = asyncio.Event()
+        """The process has exited, and every pipe has closed."""
+        self.stderr_tail = b""
+        self._max_bytes = max_bytes
+        self._unread = bytearray()
+        self._output_closed = False
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._writable.set()
+
+    async def read_line(self) -> bytes | None:
+        """The next line of stdout, or `None` at its end. Raises `_LineTooLong`."""
+        searched = 0
+        while (end := self._unread.find(b"\n", searched, self._max_bytes + 1)) < 0:
+            searched = len(self._unread)
+            if searched > self._max_bytes:
+                raise _LineTooLong
+            if self._output_closed:
+                return None
+            self._readable.clear()
+            self._stdout.resume_reading()
+            await self._readable.wait()
+        line = bytes(self._unread[: end + 1])
+        del self._unread[: end + 1]
+        return line
+
+    async def write(self, data: bytes) -> None:
+        """Write to stdin, and wait while the pipe is full. Raises `BrokenPipeError` if it has closed."""
+        if self._stdin.is_closing():
+            raise BrokenPipeError
+        self._stdin.write(data)
+        await self._writable.wait()
+
+    def close_input(self) -> None:
+        self._stdin.close()
+
+    # What the event loop calls
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        process = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(_STDIN))
+        self._stdout = cast(asyncio.ReadTransport, process.get_pipe_transport(_STDOUT))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd != _STDOUT:
+            self.stderr_tail = (self.stderr_tail + data)[-_TAIL_BYTES:]
+            return
+        self._unread += data
+        self._readable.set()
+        if len(self._unread) > self._max_bytes:
+            self._stdout.pause_reading()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == _STDIN:
+            self._writable.set()
+        elif fd == _STDOUT:
+            self._output_closed = True
+            self._readable.set()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
 
     def process_exited(self) -> None:
-        super().process_exited()
         self.exited.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
         self.ended.set()
 
 
 class StdioWire:
+    """The `Wire` to a child process. `words` are its command and arguments."""
+
+    carries_notifications = True
+
     def __init__(
         self, words: list[str], env: dict[str, str], cwd: str | os.PathLike[str] | None, max_bytes: int
     ) -> None:
-        self._words, self._env, self._cwd, self._max_bytes = words, env, cwd, max_bytes
+        self._words = words
+        self._env = env
+        self._cwd = cwd
+        self._max_bytes = max_bytes
         self._child = _Child(max_bytes)
         self._junk = b""
+        """The start of the last line on stdout that was not MCP."""
 
     def detail(self) -> str:
-        said = {"it printed what is not MCP": self._junk, "its stderr ends": self._child.last_words}
-        return "".join(
-            f"; {what}: {excerpt(text.decode(errors='replace'), _TAIL_BYTES)}" for what, text in said.items() if text
-        )
+        detail = ""
+        if self._junk:
+            detail += f"; it printed what is not MCP: {_quoted(self._junk)}"
+        if self._child.stderr_tail:
+            detail += f"; its stderr ends: {_quoted(self._child.stderr_tail)}"
+        return detail
 
     @asynccontextmanager
     async def open(self, lost: Callable[[str], None]) -> AsyncIterator[Any]:
@@ -83,14 +154,18 @@ class StdioWire:
                 await self._stop(process)
 
     async def _start(self) -> asyncio.SubprocessTransport:
-        loop, env = asyncio.get_running_loop(), get_default_environment() | self._env
+        loop = asyncio.get_running_loop()
+        env = get_default_environment() | self._env
         try:
             process, _ = await loop.subprocess_exec(
                 lambda: self._child, *self._words, env=env, cwd=self._cwd, start_new_session=True
             )
-        except (OSError, ValueError) as error:
-            where = " (cwd)" if self._cwd and str(getattr(error, "filename", "")) == str(self._cwd) else ""
-            raise NotRun(f"it did not start: {getattr(error, 'strerror', error)}{where}") from None
+        except OSError as error:
+            is_about_cwd = bool(self._cwd) and str(error.filename) == str(self._cwd)
+            where = " (cwd)" if is_about_cwd else ""
+            raise NotRun(f"it did not start: {error.strerror}{where}") from None
+        except ValueError as error:
+            raise NotRun(f"it did not start: {error}") from None
         return process
 
     async def _read(
@@ -100,21 +175,25 @@ class StdioWire:
         lost: Callable[[str], None],
     ) -> None:
         with session, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            lost(await self._pass_on(session) or await self._why_silent(process))
+            reason = await self._pass_on(session)
+            if reason is None:
+                reason = await self._why_silent(process)
+            lost(reason)
 
     async def _pass_on(self, session: MemoryObjectSendStream[SessionMessage]) -> str | None:
         """Give the session each message, until the output ends or there is a reason to stop."""
-        assert self._child.stdout
         junk_lines = 0
         while junk_lines < _MAX_JUNK_LINES:
             try:
-                line = await self._child.stdout.readuntil()
-            except asyncio.LimitOverrunError:
+                line = await self._child.read_line()
+            except _LineTooLong:
                 return f"it sent a message of more than {self._max_bytes:,} bytes"
-            except (asyncio.IncompleteReadError, OSError):
+            if line is None:
                 return None
             if (message := _message(line)) is None:  # Many servers print a banner or a log line by mistake.
-                self._junk, junk_lines = line[:_TAIL_BYTES].strip() or self._junk, junk_lines + 1
+                junk_lines += 1
+                if junk := line[:_TAIL_BYTES].strip():
+                    self._junk = junk
             else:
                 junk_lines = 0
                 await session.send(SessionMessage(message))
@@ -138,19 +217,15 @@ class StdioWire:
         session.close()
 
     async def _write(self, session: MemoryObjectReceiveStream[SessionMessage]) -> None:
-        assert self._child.stdin
         with session, suppress(OSError):
             async for item in session:
-                self._child.stdin.write(
-                    item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
-                )
-                await self._child.stdin.drain()
+                text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+                await self._child.write(text.encode() + b"\n")
 
     async def _stop(self, process: asyncio.SubprocessTransport) -> None:
         """The protocol's order: close its input, ask it to end, make it end."""
-        assert self._child.stdin
         try:
-            self._child.stdin.close()
+            self._child.close_input()
             await _within_grace(self._child.exited)
             _signal(process, signal.SIGTERM)
             await _within_grace(self._child.ended)
@@ -160,7 +235,12 @@ class StdioWire:
             process.close()
 
 
+def _quoted(output: bytes) -> str:
+    return excerpt(output.decode(errors="replace"), _TAIL_BYTES)
+
+
 def _message(line: bytes) -> JSONRPCMessage | None:
+    """The message on this line, mended if its text is badly encoded, or `None` if the line is not MCP."""
     with suppress(ValueError):
         return jsonrpc_message_adapter.validate_json(line, by_name=False)
     data = None

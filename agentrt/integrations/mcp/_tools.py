@@ -2,55 +2,130 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
-from agentrt import Agent, ConfigError, Request, Response, Tool
+from agentrt import ConfigError, Tool
 from agentrt.integrations.mcp._errors import excerpt
-from agentrt.providers import Model
+from agentrt.tools.binding import as_tool
 
-Entry = dict[str, Any]
+Entry: TypeAlias = dict[str, Any]
 """A tool as the server listed it, of which only the name has been checked."""
 
+ApprovalRule: TypeAlias = bool | Callable[[dict[str, Any], Any], object]
+"""A tool's `needs_approval`: true, false, or a function of a call's arguments and its context."""
 
-class _NoModel(Model):
-    name = "none"
-
-    async def complete(self, request: Request, sink: object) -> Response:
-        raise NotImplementedError
-
-
-def names(option: str, given: Iterable[str]) -> set[str]:
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
-    if listed is None or not all(isinstance(name, str) for name in listed):
-        raise ConfigError(f"{option} must be a list of tool names")
-    return set(listed)
+Send: TypeAlias = Callable[[str, dict[str, Any]], Awaitable[object]]
+"""Calls the tool that has this name on the server, with these arguments."""
 
 
-def chosen(listed: list[Entry], include: set[str] | None, exclude: set[str]) -> list[Entry]:
-    by_name = {entry["name"]: entry for entry in listed}
-    # A misspelt exclusion would offer the very tool that it was meant to hide.
-    if missing := sorted(((include or set()) | exclude) - by_name.keys()):
-        raise ConfigError(f"there is no tool {missing[0]!r}; the tools are: {excerpt(', '.join(by_name), 2000)}")
-    return [entry for name, entry in by_name.items() if name not in exclude and (include is None or name in include)]
+class Selection:
+    """The keywords of `tools` and `toolset`, checked.
+
+    What they say of a tool depends on its name alone, and never on when the server first listed it.
+    """
+
+    def __init__(
+        self,
+        prefix: str,
+        include: Iterable[str] | None,
+        exclude: Iterable[str],
+        needs_approval: ApprovalRule | Mapping[str, ApprovalRule],
+    ) -> None:
+        if not isinstance(prefix, str):
+            raise ConfigError(f"prefix must be text, not {type(prefix).__name__}")
+        self.prefix = prefix
+        self._include = None if include is None else _names("include", include)
+        self._exclude = _names("exclude", exclude)
+        self._rules: dict[str, ApprovalRule] = {}
+        self._rule_of_others: ApprovalRule
+        if isinstance(needs_approval, Mapping):
+            self._rules = dict(needs_approval)
+            self._rule_of_others = True  # A tool that nobody thought of must not be the one that runs unasked.
+        else:
+            self._rule_of_others = needs_approval
+        _check_rules(self._rules, self._rule_of_others)
+
+    def check_names(self, listed: list[Entry]) -> None:
+        """Raise `ConfigError` if a keyword names a tool that is not listed.
+
+        A misspelt exclusion would offer the very tool that it was meant to hide.
+        """
+        known = dict.fromkeys(entry["name"] for entry in listed)
+        named = {*(self._include or ()), *self._exclude, *self._rules}
+        if missing := named - known.keys():
+            raise ConfigError(f"there is no tool {min(missing)!r}; the tools are: {excerpt(', '.join(known), 2000)}")
+
+    def chosen(self, listed: list[Entry]) -> dict[str, Entry]:
+        """The entries that pass the filters, by name. Of two with one name, the later counts."""
+        return {entry["name"]: entry for entry in listed if self._admits(entry["name"])}
+
+    def approval_rule(self, name: str) -> ApprovalRule:
+        """The `needs_approval` of the tool that has this name on the server."""
+        return self._rules.get(name, self._rule_of_others)
+
+    def _admits(self, name: str) -> bool:
+        if name in self._exclude:
+            return False
+        return self._include is None or name in self._include
 
 
-def as_tool(
-    entry: Entry, prefix: str, send: Callable[[str, dict[str, Any]], Awaitable[object]], timeout_s: float | None
-) -> Tool:
+def _names(option: str, given: Iterable[str]) -> set[str]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        listed = list(given)
+        if all(isinstance(name, str) for name in listed):
+            return set(listed)
+    raise ConfigError(f"{option} must be a list of tool names")
+
+
+def _check_rules(by_name: Mapping[str, ApprovalRule], of_others: ApprovalRule) -> None:
+    """Checked apart from any entry, or a toolset would blame the server for a bad rule and skip the tool."""
+    rules = [*by_name.values(), of_others]
+    has_names = all(isinstance(name, str) for name in by_name)
+    if not has_names or not all(isinstance(rule, bool) or callable(rule) for rule in rules):
+        raise ConfigError(
+            "needs_approval must be true, false or a function, or map tool names to those: "
+            'with {"look_up": False}, every other tool needs approval'
+        )
+    for rule in filter(callable, rules):
+        try:
+            inspect.signature(rule).bind({}, None)
+        except TypeError:
+            raise ConfigError("needs_approval is called with the arguments and the context") from None
+
+
+def description_of(entry: Entry) -> Any:
+    """What the model is told about the tool."""
+    return entry.get("description") or entry.get("title") or ""
+
+
+def schema_of(entry: Entry) -> Any:
+    """The schema of the tool's arguments. Some servers leave out its type."""
+    schema = entry.get("inputSchema", {})
+    if isinstance(schema, dict):
+        return {"type": "object", **schema}
+    return schema
+
+
+def tool_of(entry: Entry, selection: Selection, send: Send, timeout_s: float | None) -> Tool:
+    """The tool for an entry, with its schema compiled. Raises `ConfigError` if it cannot be used."""
     name = entry["name"]
+    offered_name = selection.prefix + name
 
     async def call(**arguments: Any) -> object:
         return await send(name, arguments)
 
     try:
-        description = entry.get("description") or entry.get("title") or ""
-        schema = entry.get("inputSchema", {})
-        if isinstance(schema, dict):
-            schema = {"type": "object", **schema}
-        made = Tool(prefix + name, description, schema, call, timeout_s=timeout_s)
-        Agent(_NoModel(), tools=[made])  # An agent checks its tools' schemas.
+        unchecked = Tool(
+            offered_name,
+            description_of(entry),
+            schema_of(entry),
+            call,
+            timeout_s=timeout_s,
+            needs_approval=selection.approval_rule(name),
+        )
+        return as_tool(unchecked)
     except ConfigError as error:
-        reason = excerpt(str(error).removeprefix(f"tool {prefix}{name}: "))
+        reason = excerpt(str(error).removeprefix(f"tool {offered_name}: "))
         raise ConfigError(f"tool {name!r} cannot be used: {reason}. Leave it out with exclude=[{name!r}]") from None
-    return made
