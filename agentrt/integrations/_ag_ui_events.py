@@ -11,6 +11,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+from attrs import field, frozen
+
 from agentrt import StopCause, events
 from agentrt.integrations._ag_ui_input import AGUIInput
 
@@ -22,32 +24,58 @@ _ANSWER_SCHEMA = {
 }
 
 
+@frozen
+class _OpenText:
+    """A message whose text is still arriving."""
+
+    message: Json
+    pieces: list[str] = field(factory=list)
+
+    def bring_up_to_date(self) -> None:
+        self.message["content"] = "".join(self.pieces)
+
+
 class Translator:
+    """Translates the events of one response: `feed` each of them, and then call `end` or `fail`."""
+
     def __init__(self, request: AGUIInput) -> None:
-        self._request, self._ids = request, {"threadId": request.thread_id, "runId": request.run_id}
+        self._request = request
+        self._ids = {"threadId": request.thread_id, "runId": request.run_id}
         self._messages: list[Json] = [dict(message) for message in request.messages]
+        """The history as the client holds it."""
         self._texts: dict[int, list[Json]] = {}
-        self._open: dict[int, tuple[Json, list[str]]] = {}
+        """The messages made from each attempt, which go if it is discarded."""
+        self._open: dict[int, _OpenText] = {}
+        """By attempt."""
         self._parent: Json | None = None
+        """The message that this turn's calls belong to."""
         self._calls: set[str] = set()
+        """The ids of the calls that the client has."""
         self._interrupts: dict[str, Json] = {}
+        """By approval id."""
         self._ending: events.RunCompleted | events.RunFailed | None = None
-        self._started = self._catching_up = False
+        self._started = False
+        self._catching_up = False
+        """Events from before the client's decision are being replayed, and only change `_messages`."""
 
     def feed(self, event: events.Event) -> Iterator[Json]:
+        """What to send for `event`. A terminal event gives nothing yet, since a resumption may follow it."""
         if not self._started:
             yield from self._start(event)
         translated = list(self._translate(event))
         if not self._catching_up:
             yield from translated
-        elif isinstance(event, events.ApprovalAnswered) and any(
-            entry["interruptId"] == event.approval_id for entry in self._request.resume
-        ):
+        elif self._is_decision_of_this_request(event):
             self._catching_up = False
             yield self._snapshot()
 
+    def _is_decision_of_this_request(self, event: events.Event) -> bool:
+        if not isinstance(event, events.ApprovalAnswered):
+            return False
+        return any(entry["interruptId"] == event.approval_id for entry in self._request.resume)
+
     def end(self) -> Iterator[Json]:
-        """The client takes a stream that just stops for a success, so every other ending is spelled out."""
+        """The stream's last events. A client takes a stream that just stops for a success, so there always is one."""
         match self._ending:
             case None:
                 yield from self.fail("StreamFailed", None)
@@ -59,10 +87,13 @@ class Translator:
                 yield from self._finish(type="cancelled")
             case events.RunCompleted(stop_cause=StopCause.AWAITING_APPROVAL) if self._interrupts:
                 yield from self._finish(type="interrupt", interrupts=list(self._interrupts.values()))
+            case events.RunCompleted(stop_cause=StopCause.INTERRUPTED):
+                yield from self.fail(StopCause.INTERRUPTED.value, "A shutdown interrupted the run. It can be resumed.")
             case events.RunCompleted(stop_cause=cause):
                 yield from self.fail(cause.value, "The run stopped before it had finished.")
 
     def fail(self, code: str, message: str | None) -> Iterator[Json]:
+        """The last events of a stream that ends with `RUN_ERROR`."""
         yield from self._settle()
         yield {"type": "RUN_ERROR", "code": code, "message": message or "The run failed."}
 
@@ -71,10 +102,14 @@ class Translator:
         yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
 
     def _settle(self) -> Iterator[Json]:
+        """What must come before a terminal event: the start, and the end of every open message."""
         if not self._started:
             yield {"type": "RUN_STARTED", **self._ids}
         closed = list(self._close(*self._open))
-        yield from [self._snapshot()] if self._catching_up else closed
+        if self._catching_up:
+            yield self._snapshot()
+        else:
+            yield from closed
 
     def _start(self, first: events.Event) -> Iterator[Json]:
         self._started = True
@@ -119,20 +154,21 @@ class Translator:
 
     def _text(self, event: events.TextDelta) -> Iterator[Json]:
         if event.attempt not in self._open:
-            self._parent = message = self._add(event, role="assistant", content="")
-            self._open[event.attempt] = message, []
+            message = self._add(event, role="assistant", content="")
+            self._parent = message
+            self._open[event.attempt] = _OpenText(message)
             self._texts.setdefault(event.attempt, []).append(message)
             yield {"type": "TEXT_MESSAGE_START", "messageId": message["id"], "role": "assistant"}
-        message, pieces = self._open[event.attempt]
-        pieces.append(event.text)
-        yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": message["id"], "delta": event.text}
+        text = self._open[event.attempt]
+        text.pieces.append(event.text)
+        yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": text.message["id"], "delta": event.text}
 
     def _close(self, *attempts: int) -> Iterator[Json]:
         for attempt in attempts:
             if attempt in self._open:
-                message, pieces = self._open.pop(attempt)
-                message["content"] = "".join(pieces)
-                yield {"type": "TEXT_MESSAGE_END", "messageId": message["id"]}
+                text = self._open.pop(attempt)
+                text.bring_up_to_date()
+                yield {"type": "TEXT_MESSAGE_END", "messageId": text.message["id"]}
 
     def _discard(self, attempt: int) -> Iterator[Json]:
         yield from self._close(attempt)
@@ -147,8 +183,11 @@ class Translator:
             return
         self._calls.add(event.call_id)
         yield from self._close(*self._open)
-        self._parent = parent = self._parent or self._add(event, role="assistant")
-        name, arguments = event.name or "unknown", json.dumps(event.arguments or {}, ensure_ascii=False)
+        if self._parent is None:
+            self._parent = self._add(event, role="assistant")
+        parent = self._parent
+        name = event.name or "unknown"
+        arguments = json.dumps(event.arguments or {}, ensure_ascii=False)
         call = {"id": event.call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         parent.setdefault("toolCalls", []).append(call)
         ids = {"toolCallId": event.call_id}
@@ -167,8 +206,8 @@ class Translator:
         return self._messages[-1]
 
     def _snapshot(self) -> Json:
-        for message, pieces in self._open.values():
-            message["content"] = "".join(pieces)
+        for text in self._open.values():
+            text.bring_up_to_date()
         return {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
 
 

@@ -1,4 +1,4 @@
-"""AG-UI's `RunAgentInput`. All of it is a client's word, so only a new prompt or answers to interrupts reach a run."""
+"""AG-UI's `RunAgentInput`. None of it is trusted, so only a new prompt or decisions on interrupts reach a run."""
 
 from __future__ import annotations
 
@@ -13,26 +13,31 @@ from agentrt import Answer, Approve, ConfigError, Deny
 
 @frozen
 class AGUIInput:
+    """What an AG-UI client posts. Make it with `parse`, and take either `prompt()` or `approvals()` from it."""
+
     thread_id: str
+    """The client's name for the conversation. The client chooses it, so look it up within the user's tenant."""
     run_id: str
     """The client's name for this request, not the id of an agentrt run."""
     messages: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
-    """Only ever sent back to the same client, in a snapshot."""
+    """The client's copy of the history. It never reaches the model, and is only sent back in a snapshot."""
     resume: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
+    """The client's decisions on interrupts, as it sent them. Empty if the request is a new prompt."""
 
     @classmethod
     def parse(cls, body: bytes | str | Mapping[str, Any]) -> AGUIInput:
-        """Raises `ConfigError` if `body` is not a `RunAgentInput`."""
+        """Read a request's body, as JSON text or parsed. Raises `ConfigError` if it is not a `RunAgentInput`."""
         try:
             data = json.loads(body) if isinstance(body, bytes | str) else body
         except (ValueError, RecursionError):
             raise ConfigError("the body is not JSON") from None
         _require(data, "the body", "threadId", "runId")
-        messages, resume = _objects(data, "messages", "id", "role"), _objects(data, "resume", "interruptId", "status")
+        messages = _objects(data, "messages", "id", "role")
+        resume = _objects(data, "resume", "interruptId", "status")
         return cls(data["threadId"], data["runId"], messages, resume)
 
     def prompt(self) -> str:
-        """The text of the last message, which must be the user's."""
+        """The text of the last message, which must be the user's and hold only text. Raises `ConfigError` if not."""
         if not self.messages or self.messages[-1]["role"] != "user":
             raise ConfigError("the last message must be the user's")
         content = self.messages[-1].get("content")
@@ -42,7 +47,10 @@ class AGUIInput:
         return "\n".join(map(str, texts))
 
     def approvals(self, *, by: str, allow_answers: bool = False) -> dict[str, Approve | Deny | Answer]:
-        """The answers to interrupts. `by` is the signed-in user; `allow_answers` lets a client give a tool's result."""
+        """The decisions on interrupts, as the `approvals=` of `resume`. Raises `ConfigError` for a malformed one.
+
+        `by` is the signed-in user. `allow_answers` lets the client write the result of any pending call.
+        """
         decisions = {entry["interruptId"]: _decision(entry, by, allow_answers) for entry in self.resume}
         if len(decisions) < len(self.resume):
             raise ConfigError("an interrupt is answered twice")

@@ -23,6 +23,16 @@ from agentrt.events import (
 )
 
 Show: TypeAlias = Literal["approvals", "arguments", "results", "errors", "reasoning", "plans", "custom"]
+"""A kind of payload that a response may send to its client, if the run captures it too.
+
+- `"approvals"`: the arguments of calls that await approval
+- `"arguments"`: the arguments of every call, and `ToolCallDelta`
+- `"results"`: the results of calls that succeeded
+- `"errors"`: the text of exceptions, and the results of calls that did not succeed
+- `"reasoning"`: `ReasoningDelta`
+- `"plans"`: the steps of `PlanUpdated`
+- `"custom"`: `Custom.data`, which needs no capture
+"""
 
 # A payload that is not listed, such as a request with its system prompt, is never sent.
 _FIELDS: dict[tuple[type, str], Show] = {
@@ -39,10 +49,13 @@ _DELTAS: dict[type, Show] = {ReasoningDelta: "reasoning", ToolCallDelta: "argume
 
 
 def checked(show: Iterable[Show]) -> frozenset[Show]:
+    """These names, and those that they imply. Raises `ConfigError` for an unknown one."""
     names = frozenset(show)
     if not names <= set(get_args(Show)):
         raise ConfigError(f"show takes a list of these names: {', '.join(get_args(Show))}")
-    return names | {"approvals"} if "arguments" in names else names
+    if "arguments" in names:
+        return names | {"approvals"}
+    return names
 
 
 def shown(event: Event, show: frozenset[Show]) -> Event | None:
@@ -53,7 +66,8 @@ def shown(event: Event, show: frozenset[Show]) -> Event | None:
     hidden = _hidden(kind, show)
     if isinstance(event, ToolCompleted) and event.outcome not in ("ok", "finished"):
         # The result of a failed call may quote an exception.
-        hidden = {**hidden, "result": event.result if "errors" in show else None}
+        result = event.result if "errors" in show else None
+        hidden = {**hidden, "result": result}
     return attrs.evolve(event, **hidden) if hidden else event
 
 

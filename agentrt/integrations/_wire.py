@@ -23,23 +23,33 @@ class Disconnected(Exception):
 
 
 def frame(data: str, event_id: object = None) -> str:
-    return f"data: {data}\n\n" if event_id is None else f"id: {event_id}\ndata: {data}\n\n"
+    """One event on the wire. `data` must be a single line."""
+    if event_id is None:
+        return f"data: {data}\n\n"
+    return f"id: {event_id}\ndata: {data}\n\n"
 
 
 async def until_disconnect(receive: Receive) -> None:
+    """Return when the client has gone."""
     while (await receive())["type"] != "http.disconnect":
         pass
 
 
 class Wire:
+    """Writes the response. Each method raises `Disconnected` if the client has gone."""
+
     def __init__(self, send: Send, headers: list[tuple[bytes, bytes]]) -> None:
-        self._send, self._headers = send, headers
+        self._send = send
+        self._headers = headers
         self._lock = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._last_write = self._loop.time()
-        self.started = self._ended = False
+        self.started = False
+        """Whether the status has been sent."""
+        self._ended = False
 
     async def write(self, text: str) -> None:
+        """Send `text`, after the status 200 if it is the first."""
         if not text:
             return
         async with self._lock:
@@ -50,6 +60,7 @@ class Wire:
             self._last_write = self._loop.time()
 
     async def keep_alive(self, interval_s: float) -> None:
+        """Send a comment after each `interval_s` of silence, until cancelled."""
         while True:
             last = self._last_write
             await asyncio.sleep(last + interval_s - self._loop.time())
@@ -57,7 +68,7 @@ class Wire:
                 await self.write(": keep-alive\n\n")
 
     async def end(self) -> None:
-        """With nothing written the status is 204, which tells an `EventSource` to stop reconnecting."""
+        """End the response. With nothing written the status is 204, which stops an `EventSource` reconnecting."""
         async with self._lock:
             self._ended = True
             if not self.started:
@@ -65,15 +76,17 @@ class Wire:
             await self._put({"type": "http.response.body", "body": b""})
 
     async def refuse(self, status: int, body: object) -> None:
-        """In place of a stream that has not started."""
+        """Send an error status with a JSON body, in place of a stream that has not started."""
         async with self._lock:
             self._ended = True
             await self._start(status, {b"content-type": b"application/json", b"cache-control": b"no-store"})
             await self._put({"type": "http.response.body", "body": json.dumps(body).encode()})
 
     async def _start(self, status: int, defaults: dict[bytes, bytes]) -> None:
-        self.started, own = True, {name for name, _ in self._headers}
-        headers = [*(header for header in defaults.items() if header[0] not in own), *self._headers]
+        self.started = True
+        overridden = {name for name, _ in self._headers}
+        headers = [(name, value) for name, value in defaults.items() if name not in overridden]
+        headers += self._headers
         await self._put({"type": "http.response.start", "status": status, "headers": headers})
 
     async def _put(self, message: Message) -> None:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from agentrt import RunHandle
+from agentrt import RunHandle, StopCause, StoreError
 from agentrt.events import Event
 from agentrt.integrations._ag_ui_events import Json, Translator
 from agentrt.integrations._ag_ui_input import AGUIInput
@@ -21,10 +21,28 @@ __all__ = ["AGUIInput", "AGUIResponse"]
 # A client refuses a stream that starts in mid run, so an id says only whether it has had the end.
 _END = "end"
 _IDS = {"RUN_STARTED": "start", "RUN_FINISHED": _END, "RUN_ERROR": _END}
+# After these errors the run may still go on, so a client that reconnects must get a replay, and not a 204.
+_CODES_OF_UNFINISHED_RUNS = (StopCause.INTERRUPTED.value, StoreError.__name__)
 
 
 class AGUIResponse(SSEResponse):
-    """An `SSEResponse` in AG-UI's events, as the answer to `request`. A reconnect replays the run."""
+    """An `SSEResponse` in AG-UI's events, as the answer to `request`. A reconnect replays the run.
+
+    ```python
+    @app.post("/ag-ui")
+    async def ag_ui(http: Request) -> AGUIResponse:
+        request = AGUIInput.parse(await http.body())
+        conversation = store.conversation(request.thread_id, tenant="acme")
+        if request.resume:
+            run = agent.stream_resume(conversation, approvals=request.approvals(by="ann"))
+        else:
+            run = agent.stream(request.prompt(), conversation=conversation)
+        return AGUIResponse(await run.detach(), request)
+    ```
+
+    The stream ends with `RUN_FINISHED` if the run succeeded, was cancelled or waits for an approval. Otherwise it ends
+    with `RUN_ERROR`, whose `code` is the stop cause or the error's class. The keywords are those of `SSEResponse`.
+    """
 
     def __init__(
         self,
@@ -43,7 +61,9 @@ class AGUIResponse(SSEResponse):
         return None if last_id == _END else self._after
 
     def _encode(self, event: Event) -> str:
-        return _frames(self._translator.feed(event)) if event.run_id == self._run.id else ""
+        if event.run_id != self._run.id:  # A sub-agent's.
+            return ""
+        return _frames(self._translator.feed(event))
 
     def _encode_end(self) -> str:
         return _frames(self._translator.end())
@@ -53,4 +73,10 @@ class AGUIResponse(SSEResponse):
 
 
 def _frames(events: Iterable[Json]) -> str:
-    return "".join(frame(json.dumps(event, separators=(",", ":")), _IDS.get(event["type"])) for event in events)
+    text = ""
+    for event in events:
+        event_id = _IDS.get(event["type"])
+        if event_id == _END and event.get("code") in _CODES_OF_UNFINISHED_RUNS:
+            event_id = None
+        text += frame(json.dumps(event, separators=(",", ":")), event_id)
+    return text

@@ -7,12 +7,12 @@ import json
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import anyio
 
-from agentrt import AgentError, ConfigError, ConversationBusy, RunHandle, StoreError
-from agentrt.events import Event, to_json
+from agentrt import AgentError, ConfigError, ConversationBusy, RunHandle, StopCause, StoreError
+from agentrt.events import Event, RunCompleted, to_json
 from agentrt.integrations._shown import Show, checked, shown
 from agentrt.integrations._wire import Disconnected, Message, Receive, Send, Wire, frame, until_disconnect
 from agentrt.stores import EventsUnavailable
@@ -34,17 +34,47 @@ _STATUSES = {ConversationBusy: 409, ConfigError: 400, EventsUnavailable: 404, St
 
 
 def status_of(error: BaseException) -> int:
-    """The HTTP status for an error that came before a stream began."""
-    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    """The HTTP status for an error that came before a stream began.
+
+    It is 409 for `ConversationBusy`, 400 for `ConfigError`, 404 for `EventsUnavailable`, 503 for any other
+    `StoreError`, and otherwise 500.
+    """
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status
+    return 500
+
+
+@runtime_checkable
+class _Followable(Protocol):
+    """The part of a `DetachedRun` that tells it from a wrong argument."""
+
+    def follow(self, after: int = 0) -> object: ...
 
 
 class SSEResponse(_Response):
-    """Streams a run as the JSON of its events.
+    """Streams a run as Server-Sent Events, each the JSON of one event. Return it from a route, or call it as an app.
 
-    A handle that has not been entered runs as long as the client stays. A `DetachedRun` goes on without it.
+    ```python
+    @app.post("/chat")
+    async def chat(text: str = Body(embed=True)) -> SSEResponse:
+        return SSEResponse(agent.stream(text))
+    ```
+
+    An `AgentError` before the first byte becomes the status that `status_of` gives. After that, the stream ends with
+    `RunCompleted`, `RunFailed` or `StreamFailed`. Only the stop causes `completed` and `no_output` are a success.
+
+    Args:
+        run: A handle that has not been entered, which runs as long as the client stays, or a `DetachedRun`, which
+            goes on without it.
+        after: Follow a detached run from after this `seq`. A `Last-Event-ID` header takes precedence.
+        show: The payloads to send, of those that the run captures. None by default.
+        keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
+        headers: Headers to add to the response.
     """
 
     media_type = "text/event-stream"
+    """The content type, which FastAPI reads for its OpenAPI document."""
 
     def __init__(
         self,
@@ -55,17 +85,25 @@ class SSEResponse(_Response):
         keep_alive_s: float = 15,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        if not (isinstance(run, RunHandle) or hasattr(run, "follow")):
+        if not isinstance(run, RunHandle | _Followable):
             raise ConfigError("a response takes agent.stream(...), or `await agent.stream(...).detach()`")
         if not keep_alive_s > 0:
             raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
-        self._run, self._after, self._show, self._keep_alive_s = run, after, checked(show), keep_alive_s
-        # Starlette's `headers` and `set_cookie`, and FastAPI's background tasks, use these.
-        self.raw_headers = [(k.lower().encode("latin-1"), v.encode("latin-1")) for k, v in (headers or {}).items()]
+        self._run = run
+        self._after = after
+        self._show = checked(show)
+        self._keep_alive_s = keep_alive_s
+        self.raw_headers = [
+            (name.lower().encode("latin-1"), value.encode("latin-1")) for name, value in (headers or {}).items()
+        ]
+        """The headers to add, encoded. Starlette's `headers` and `set_cookie` change this list."""
         self.status_code = 200
+        """For frameworks that read it. The real status is chosen with the first byte, and this does not change it."""
         self.background: Any = None
+        """An async function to call when the response has ended. FastAPI puts its background tasks here."""
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        """Answer one ASGI request, until the stream ends or the client leaves."""
         wire = Wire(send, self.raw_headers)
         last_id = dict(scope["headers"]).get(b"last-event-id", b"").decode("latin-1")
         jobs = self._respond(wire, last_id), wire.keep_alive(self._keep_alive_s), until_disconnect(receive)
@@ -87,17 +125,14 @@ class SSEResponse(_Response):
     async def _respond(self, wire: Wire, last_id: str) -> None:
         try:
             if (source := self._source(last_id)) is not None:
-                async with source as events:
-                    async for event in events:
-                        if (visible := shown(event, self._show)) is not None:
-                            await wire.write(self._encode(visible))
-                await wire.write(self._encode_end())
+                await self._stream(wire, source)
         except Disconnected:
             raise
         except Exception as error:
             if not wire.started and not isinstance(error, AgentError):
                 raise  # The app's own error handling can still answer.
-            name, message = type(error).__name__, str(error) if "errors" in self._show else None
+            name = type(error).__name__
+            message = str(error) if "errors" in self._show else None
             if _LOG.hasHandlers():
                 _LOG.warning("event='stream_failed' error=%r", name)
             if not wire.started:
@@ -106,7 +141,18 @@ class SSEResponse(_Response):
             await wire.write(self._encode_failure(name, message))
         await wire.end()
 
+    async def _stream(self, wire: Wire, source: AbstractAsyncContextManager[Any]) -> None:
+        event: Event | None = None
+        async with source as events:
+            async for event in events:
+                if (visible := shown(event, self._show)) is not None:
+                    await wire.write(self._encode(visible))
+            if event is None and isinstance(self._run, RunHandle):
+                await wire.write(self._encode(await _recorded_ending(self._run)))
+        await wire.write(self._encode_end())
+
     def _source(self, last_id: str) -> AbstractAsyncContextManager[Any] | None:
+        """What gives the events to send, or `None` if there are none."""
         if isinstance(self._run, RunHandle):
             # A reconnect must not run the prompt a second time.
             return None if last_id else self._run
@@ -120,10 +166,26 @@ class SSEResponse(_Response):
         return int(last_id)
 
     def _encode(self, event: Event) -> str:
-        return frame(to_json(event), event.seq if event.run_id == self._run.id else None)
+        if event.run_id != self._run.id:  # A sub-agent counts its own events.
+            return frame(to_json(event))
+        if type(event) is RunCompleted and event.stop_cause is StopCause.INTERRUPTED:
+            return frame(to_json(event))  # It is not stored, so the resumed run may use its `seq` again.
+        return frame(to_json(event), event.seq)
 
     def _encode_end(self) -> str:
         return ""
 
     def _encode_failure(self, error: str, message: str | None) -> str:
         return frame(json.dumps({"type": "StreamFailed", "error": error, "message": message}))
+
+
+async def _recorded_ending(handle: RunHandle[Any]) -> RunCompleted:
+    """The terminal event of a run that had ended before it was resumed. Its handle has no events."""
+    result = await handle.result()
+    state = (await handle.conversation.transcript()).run
+    if state.end is None or state.start.run_id != result.run_id:
+        raise ConversationBusy("another run has begun in the conversation")
+    end = state.end
+    return RunCompleted(
+        result.run_id, None, end.seq, end.time, result.stop_cause, result.usage, result.cost_usd, state.totals.turns
+    )

@@ -96,17 +96,17 @@ def reply(request):
     return " | ".join([CANARY, *results])
 
 
-def agent():
-    return Agent(ScriptedModel(reply), tools=[charge, refund, hold], policy={"retry": {"max_attempts": 1}})
+def agent(tools=(charge, refund, hold)):
+    return Agent(ScriptedModel(reply), tools=tools, policy={"retry": {"max_attempts": 1}})
 
 
-def worker(client, store, queue, folder, **keywords):
+def worker(client, store, queue, folder, tools=(charge, refund, hold), **keywords):
     keywords.setdefault("options", lambda conversation: {"deps": Path(folder, "ledger")})
     return Worker(
         client,
         task_queue=queue,
         workflows=[AgentWorkflow],
-        activities=agent_activities(agent(), store, **keywords),
+        activities=agent_activities(agent(tools), store, **keywords),
         max_heartbeat_throttle_interval=timedelta(seconds=0.3),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     )

@@ -8,7 +8,19 @@ import httpx
 import pytest
 from fastapi import BackgroundTasks, FastAPI
 
-from agentrt import Agent, ConfigError, Conversation, ModelError, PayloadCapture, StoreError, ToolContext, events, tool
+from agentrt import (
+    Agent,
+    Approve,
+    ConfigError,
+    Conversation,
+    Deny,
+    ModelError,
+    PayloadCapture,
+    StoreError,
+    ToolContext,
+    events,
+    tool,
+)
 from agentrt.integrations.ag_ui import AGUIInput, AGUIResponse
 from agentrt.integrations.asgi import SSEResponse
 from agentrt.stores import SQLiteStore
@@ -193,6 +205,59 @@ async def test_fastapi_takes_it_as_a_response_and_a_real_disconnect_cleans_up():
             await lines.aclose()
         await asyncio.wait_for(done.wait(), 5)
     assert cleaned
+
+
+async def test_resuming_a_finished_run_sends_its_ending():
+    agent, conversation = Agent(ScriptedModel(["Hello."])), Conversation()
+    first = await Exchange()(SSEResponse(agent.stream("Hi", conversation=conversation)))
+    again = await Exchange()(SSEResponse(agent.stream_resume(conversation)))
+    assert again.status == 200
+    [ending] = again.events
+    assert {**ending, "time": 0} == {**first.events[-1], "time": 0}
+
+    started, finished = (await Exchange()(AGUIResponse(agent.stream_resume(conversation), REQUEST))).events
+    assert started["type"] == "RUN_STARTED"
+    assert finished["outcome"] == {"type": "success"}
+
+
+@pytest.mark.real_time
+@both_formats
+@pytest.mark.parametrize("detached", [False, True], ids=["attached", "detached"])
+async def test_a_run_that_a_shutdown_interrupts_does_not_look_finished(tmp_path, respond, detached):
+    agent, _ = hanging()
+    got = Exchange()
+    async with SQLiteStore(tmp_path / "db", drain_s=0) as store:
+        run = agent.stream("Hi", conversation=store.conversation("c"))
+        request = asyncio.create_task(got(respond(await run.detach() if detached else run)))
+        while '"wait"' not in got.body:
+            await asyncio.sleep(0.01)
+    await request
+    last = got.events[-1]
+    assert got.ended
+    assert ("StoreError" if detached else "interrupted") in last.values()
+    assert last["type"] in ("RunCompleted", "StreamFailed", "RUN_ERROR")
+    assert got.body.split("\n\n")[-2].startswith("data: ")  # It has no id.
+
+    async with SQLiteStore(tmp_path / "db") as store:
+        resumed = await agent.stream_resume(store.conversation("c")).detach()
+        rest = await Exchange(got.lines("id: ")[-1] if detached else None)(respond(resumed))
+    assert "Next." in rest.body
+
+
+@both_formats
+async def test_approving_a_call_whose_tool_has_changed_is_a_400_and_it_can_be_denied(respond):
+    async def pay() -> str: ...
+
+    model = ScriptedModel([call("pay"), "Not paid."])
+    paused = await Agent(model, tools=[tool(pay, needs_approval=True)]).run("Pay")
+    agent = Agent(model, tools=[tool(pay, needs_approval=True, description="In dollars.")])
+
+    async def decide(approvals):
+        return await Exchange()(respond(agent.stream_resume(paused.conversation, approvals=approvals)))
+
+    assert (await decide({paused.pending[0].id: Approve()})).status == 400
+    assert "awaiting_approval" in (await decide({})).events[-1].values()
+    assert "Not paid." in (await decide({paused.pending[0].id: Deny()})).body
 
 
 def test_it_needs_no_starlette():

@@ -32,6 +32,7 @@ from agentrt import (
 from agentrt.events import TextDelta
 from agentrt.integrations.otel import Tracing
 from agentrt.providers import OpenAIChat
+from agentrt.stores import SQLiteStore
 from agentrt.testing import Reply, ScriptedModel, call
 
 # From model/gen-ai/spans.yaml of the conventions, at the commit that docs/tracing.md names: required, then allowed.
@@ -430,3 +431,39 @@ agent.run_sync("Go")
 def test_a_missing_extra_says_what_to_install():
     done = python("import sys; sys.modules['opentelemetry'] = None; import agentrt.integrations.otel")
     assert done.stderr.endswith("install the extra agentrt[otel]\n")
+
+
+@pytest.mark.real_time
+async def test_an_interrupted_run_ends_its_spans_and_says_so(otel, tmp_path):
+    began = asyncio.Event()
+
+    async def wait() -> str:
+        began.set()
+        await asyncio.sleep(3600)
+
+    agent = otel.agent([call("wait")], tools=[wait])
+    async with SQLiteStore(tmp_path / "db", drain_s=0) as store:
+        run = asyncio.create_task(agent.run("Go", conversation=store.conversation("c")))
+        await began.wait()
+    await run
+    [span] = otel.spans("invoke_agent")
+    assert span.attributes["agentrt.run.stop_cause"] == "interrupted"
+    assert span.status.status_code is StatusCode.UNSET
+    assert otel.open == 0
+
+
+async def test_a_resume_that_is_refused_or_only_reads_has_no_span(otel):
+    async def pay() -> str:
+        return "paid"
+
+    agent = otel.agent([call("pay"), "Done."], tools=[tool(pay, needs_approval=True)])
+    paused = await agent.run("Go")
+    approvals = {paused.pending[0].id: Approve()}
+    changed = otel.agent([], tools=[tool(pay, needs_approval=True, description="In dollars.")])
+    with pytest.raises(ConfigError, match="can only be denied"):
+        await changed.resume(paused.conversation, approvals=approvals)
+    assert len(otel.spans("invoke_agent")) == 1
+
+    await agent.resume(paused.conversation, approvals=approvals)
+    assert (await agent.resume(paused.conversation)).output == "Done."
+    assert len(otel.spans("invoke_agent")) == 2

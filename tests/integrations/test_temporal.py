@@ -11,10 +11,10 @@ import pytest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.worker import Replayer
 
-from agentrt import Answer, Approve, ConfigError, Conversation, Deny, StopCause
+from agentrt import Answer, Approve, ConfigError, Conversation, Deny, StopCause, tool
 from agentrt.integrations.temporal import AgentWorkflow, Job, TemporalRun, agent_activities
 from agentrt.stores import PostgresStore
-from tests.integrations.temporal_fleet import CANARY, agent, temporal_server, worker, worker_process
+from tests.integrations.temporal_fleet import CANARY, agent, refund, temporal_server, worker, worker_process
 
 pytestmark = pytest.mark.real_time
 
@@ -243,6 +243,48 @@ async def test_a_prompt_that_comes_as_the_workflow_ends_is_answered(app):
                 await asyncio.sleep(0)
         await app.run.result()
         assert app.ran() == ["charge"] * 3
+
+
+@pytest.mark.parametrize("tools", [[tool(refund, description="In dollars.")], []], ids=["changed", "gone"])
+async def test_a_refused_approval_leaves_the_workflow_waiting_for_a_denial(app, tools):
+    errors = []
+    async with app.open(processes=0):
+        async with app.worker():
+            await app.ask("refund")
+            while not (pending := await app.run.handle.query(AgentWorkflow.pending)):
+                await asyncio.sleep(0.02)
+        async with app.worker(tools=tools, on_error=errors.append):
+            await app.run.answer({pending[0]: Approve()})
+            await app.run.answer({pending[0]: Deny()})
+            assert (await app.run.result()).whole
+        assert app.ran() == []
+        [error] = errors
+        assert "can only be denied" in str(error)
+
+
+async def test_a_run_whose_store_closes_is_finished_by_another_worker(app):
+    async with app.open(processes=0):
+        errors = []
+        closing = await PostgresStore(app.dsn, drain_s=0).__aenter__()
+        async with app.worker(closing, on_error=errors.append):
+            await app.ask("hold charge")
+            await app.holder()
+            await closing.__aexit__(None, None, None)
+            while not errors:
+                await asyncio.sleep(0.02)
+        async with app.worker():
+            assert (await app.run.result()).stop_cause is StopCause.COMPLETED
+        assert app.ran() == ["hold", "released", "charge"]
+
+
+async def test_starting_a_finished_run_again_gives_its_outcome_and_appends_nothing(app):
+    async with app.open():
+        await app.ask("charge")
+        outcome = await app.run.result()
+        entries = len(await app.conversation.transcript())
+        await app.run.start(app.queue)
+        assert await app.run.result() == outcome
+        assert len(await app.conversation.transcript()) == entries
 
 
 async def test_a_cut_answer_is_not_whole(app):

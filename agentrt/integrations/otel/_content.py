@@ -14,14 +14,17 @@ def encodable(text: str) -> str:
 
 
 def dumps(value: object) -> str:
+    """Compact JSON, with the `repr` of whatever JSON cannot hold."""
     return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=repr))
 
 
 def finish_reason(finish: str) -> str:
+    """The conventions' name for a reply's `finish`."""
     return "tool_call" if finish == "tool_calls" else finish
 
 
 def of_request(request: Request) -> dict[str, str]:
+    """The span attributes for a request's messages, system prompt and tools."""
     content = {"gen_ai.input.messages": dumps([_message(message) for message in request.messages])}
     if request.system:
         content["gen_ai.system_instructions"] = dumps([_part(request.system)])
@@ -36,6 +39,7 @@ def of_request(request: Request) -> dict[str, str]:
 
 
 def of_response(response: Response) -> str:
+    """The value of `gen_ai.output.messages`."""
     return dumps([_message(response)])
 
 

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from time import time_ns
 
-from attrs import asdict
+from attrs import asdict, frozen
 from opentelemetry import context, metrics, trace
 from opentelemetry.metrics import Histogram, MeterProvider
 from opentelemetry.trace import SpanKind, StatusCode, Tracer, TracerProvider
@@ -41,7 +41,20 @@ _current_run: ContextVar[_Run | None] = ContextVar("traced_run", default=None)
 
 
 class Tracing:
-    """An observer for any number of agents. The providers default to the global ones, which may be set later."""
+    """An observer that makes OpenTelemetry spans and metrics for runs, attempts and tool calls.
+
+    ```python
+    agent = Agent(model, name="support", observers=[Tracing()])
+    await agent.run("Where is order 1042?")  # The span "invoke_agent support", with one for each attempt and call.
+    ```
+
+    One instance serves any number of agents, and their sub-agents. Spans hold prompts, replies, arguments and results
+    only if the agent's policy captures them.
+
+    Args:
+        tracer_provider: Where spans go. By default the global provider, which may be set later.
+        meter_provider: The same for metrics.
+    """
 
     def __init__(
         self, *, tracer_provider: TracerProvider | None = None, meter_provider: MeterProvider | None = None
@@ -56,6 +69,7 @@ class Tracing:
         self._instruments = Instruments(metrics.get_meter("agentrt", meter_provider=meter_provider))
 
     def __call__(self, event: events.Event) -> None:
+        """Take one event. The agent calls this, in the task that does the work."""
         run = _current_run.get()
         while run is not None and (run.ended or run.id != event.run_id):
             run = run.outer
@@ -73,33 +87,48 @@ class _Operation:
     def __init__(
         self, tracer: Tracer, duration: Histogram, name: str, kind: SpanKind, labels: Attributes, more: Attributes
     ) -> None:
-        self.labels, self._duration, self._began, self._before = labels, duration, time_ns(), context.get_current()
+        self.labels = labels
+        self._duration = duration
+        self._began = time_ns()
+        self._before = context.get_current()
         self.span = tracer.start_span(name, self._before, kind, {**labels, **more}, start_time=self._began)
         self.context = trace.set_span_in_context(self.span, self._before)
         context.attach(self.context)
 
     def end(self, attributes: Attributes, error: str | None, message: str | None = None) -> None:
+        """End the span and record its duration. `error` is its `error.type`, and `message` describes that."""
         # Middleware may have left this context already, or entered it in another task, so a token cannot undo it.
         if context.get_current() is self.context:
             context.attach(self._before)
-        labels, now = self.labels, max(time_ns(), self._began)
+        labels = self.labels
+        now = max(time_ns(), self._began)
         try:
             self.span.set_attributes(attributes)
             if error is not None:
                 labels = {**labels, "error.type": error}
                 self.span.set_attribute("error.type", error)
-                self.span.set_status(StatusCode.ERROR, message and _content.encodable(message))
+                description = None if message is None else _content.encodable(message)
+                self.span.set_status(StatusCode.ERROR, description)
             self._duration.record((now - self._began) / 1e9, labels, self.context)
         finally:
             self.span.end(now)
 
 
 class _Run:
+    """The open spans of one run, from its `RunStarted` to its terminal event."""
+
     def __init__(self, tracer: Tracer, instruments: Instruments, event: events.RunStarted) -> None:
-        self.id, self.seq, self.ended, self.outer = event.run_id, event.seq, False, _current_run.get()
+        self.id = event.run_id
+        self.seq = event.seq
+        """That of the last event taken."""
+        self.ended = False
+        self.outer = _current_run.get()
+        """The run in whose context this one began, such as a sub-agent's parent."""
         while self.outer is not None and self.outer.ended:  # Runs that start each other must not pile up.
             self.outer = self.outer.outer
-        self._tracer, self._instruments, self._conversation = tracer, instruments, event.conversation_id
+        self._tracer = tracer
+        self._instruments = instruments
+        self._conversation = event.conversation_id
         self._agent: Attributes = {"gen_ai.agent.name": event.agent} if event.agent else {}
         self._open: dict[int | str, _Operation] = {}
         """Attempts by number, and tool calls by id."""
@@ -112,7 +141,7 @@ class _Run:
         if event.tenant is not None:
             more["agentrt.tenant"] = event.tenant
         name = f"invoke_agent {event.agent}" if event.agent else "invoke_agent"
-        self._whole = _Operation(tracer, instruments.run_duration, name, SpanKind.INTERNAL, self._agent, more)
+        self._operation = _Operation(tracer, instruments.run_duration, name, SpanKind.INTERNAL, self._agent, more)
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.ModelStarted):
@@ -126,10 +155,10 @@ class _Run:
         elif isinstance(event, events.RunCompleted | events.RunFailed):
             self._end(event)
         elif isinstance(event, _NOTED):
-            self._whole.span.add_event(f"agentrt.{type(event).__name__}", _fields(event))
+            self._operation.span.add_event(f"agentrt.{type(event).__name__}", _fields(event))
 
     def _start_attempt(self, event: events.ModelStarted) -> None:
-        name, labels = _describe_model(event.provider, event.server, event.model)
+        model = _describe_model(event.provider, event.server, event.model)
         more: Attributes = {
             "gen_ai.conversation.id": self._conversation,
             "agentrt.attempt": event.attempt,
@@ -137,7 +166,8 @@ class _Run:
         }
         if event.max_tokens is not None:
             more["gen_ai.request.max_tokens"] = event.max_tokens
-        attempt = _Operation(self._tracer, self._instruments.attempt_duration, name, SpanKind.CLIENT, labels, more)
+        duration = self._instruments.attempt_duration
+        attempt = _Operation(self._tracer, duration, model.name, SpanKind.CLIENT, model.labels, more)
         self._open[event.attempt] = attempt
         if event.request is not None and attempt.span.is_recording():
             attempt.span.set_attributes(_content.of_request(event.request))
@@ -145,9 +175,11 @@ class _Run:
     def _end_attempt(self, event: events.ModelCompleted) -> None:
         if (attempt := self._open.pop(event.attempt, None)) is None:
             return
-        usage, attributes = event.usage, _spend(event.usage, event.cost_usd)
-        # A status below 400 says nothing of the failure.
-        error = str(event.status) if event.status is not None and event.status >= 400 else event.error
+        usage = event.usage
+        attributes = _spend(usage, event.cost_usd)
+        error = event.error
+        if event.status is not None and event.status >= 400:  # A lower status says nothing of the failure.
+            error = str(event.status)
         try:
             attributes["gen_ai.response.finish_reasons"] = (_content.finish_reason(event.finish or "error"),)
             if usage.cached_tokens:
@@ -161,7 +193,8 @@ class _Run:
             if event.response is not None and attempt.span.is_recording():
                 attributes["gen_ai.output.messages"] = _content.of_response(event.response)
             # The conventions keep a client's own counts out of the metrics.
-            self._instruments.count(_UNREPORTED if event.estimated else usage, attempt.labels, error, attempt.context)
+            reported = _UNREPORTED if event.estimated else usage
+            self._instruments.count(reported, attempt.labels, error, attempt.context)
         finally:
             attempt.end(attributes, error, event.message)
 
@@ -193,25 +226,38 @@ class _Run:
         call.end(attributes, None)
 
     def _end(self, event: events.RunCompleted | events.RunFailed) -> None:
-        self.ended, attributes = True, _spend(event.usage, event.cost_usd)
+        self.ended = True
+        attributes = _spend(event.usage, event.cost_usd)
         attributes["agentrt.run.turns"] = event.turns
+        error = None
+        message = None
         if isinstance(event, events.RunFailed):
-            cause, error, message = StopCause.FAILED, event.error, event.message
+            cause = StopCause.FAILED
+            error = event.error
+            message = event.message
         else:
-            cause, error, message = event.stop_cause, None, None
+            cause = event.stop_cause
             if event.text:
                 attributes["gen_ai.output.messages"] = _content.of_response(Response(event.text))
         attributes["agentrt.run.stop_cause"] = cause.value
-        self._whole.labels = {**self._agent, "agentrt.run.stop_cause": cause.value}
+        self._operation.labels = {**self._agent, "agentrt.run.stop_cause": cause.value}
         with ExitStack() as stack:  # Every span ends, even if a processor raises.
-            stack.callback(self._whole.end, attributes, error, message)
+            stack.callback(self._operation.end, attributes, error, message)
             for stray in self._open.values():  # Work that outlives its run sends no more events.
                 stack.callback(stray.end, {}, "abandoned")
             self._open.clear()
 
 
+@frozen
+class _ModelSpan:
+    """What the spans of all attempts on one model have in common."""
+
+    name: str
+    labels: Attributes
+
+
 @lru_cache(maxsize=256)
-def _describe_model(provider: str | None, server: str | None, model: str) -> tuple[str, Attributes]:
+def _describe_model(provider: str | None, server: str | None, model: str) -> _ModelSpan:
     operation = "generate_content" if provider == "google" else "chat"
     labels: Attributes = {
         "gen_ai.operation.name": operation,
@@ -221,7 +267,7 @@ def _describe_model(provider: str | None, server: str | None, model: str) -> tup
     address, _, port = (server or "").rpartition(":")
     if address and port.isdecimal():
         labels |= {"server.address": address.strip("[]"), "server.port": int(port)}
-    return f"{operation} {model}", labels
+    return _ModelSpan(f"{operation} {model}", labels)
 
 
 def _spend(usage: Usage, cost_usd: float | None) -> Attributes:
@@ -238,7 +284,12 @@ def _fields(event: events.Event) -> Attributes:
     """An event's own fields, as far as they are plain values."""
     attributes: Attributes = {}
     for name, value in asdict(event, recurse=False).items():
-        value = value.value if isinstance(value, StopCause) else value
-        if isinstance(value, str | int | float) and name not in ("run_id", "parent_run_id", "seq", "time"):
-            attributes[name] = _content.encodable(value) if isinstance(value, str) else value
+        if name in ("run_id", "parent_run_id", "seq", "time"):
+            continue
+        if isinstance(value, StopCause):
+            attributes[name] = value.value
+        elif isinstance(value, str):
+            attributes[name] = _content.encodable(value)
+        elif isinstance(value, int | float):
+            attributes[name] = value
     return attributes

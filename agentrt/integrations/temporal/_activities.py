@@ -1,7 +1,6 @@
 """The activities. Each may run more than once, and an error's text never leaves the worker."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +20,8 @@ from agentrt import (
     StoreError,
     UserMessage,
 )
+from agentrt._util import log
+from agentrt._util.awaiting import awaited
 from agentrt.integrations.temporal._payloads import CANCEL, RESUME, Decision, Job, Outcome, Report
 from agentrt.stores import Store, StoredConversation
 
@@ -40,7 +41,16 @@ def agent_activities(
 ) -> list[Callable[..., Any]]:
     """The `activities=` of a worker that runs `AgentWorkflow`.
 
-    `options` gives the keywords of `resume`, such as `deps`. `on_error` gets each exception, with its text.
+    ```python
+    activities = agent_activities(agent, store, options=lambda conversation: {"deps": conversation.tenant})
+    worker = Worker(client, task_queue="support", workflows=[AgentWorkflow], activities=activities)
+    ```
+
+    Args:
+        agent: The agent of every run on the worker's task queue.
+        store: The open store that holds the conversations.
+        options: A sync or async function of the conversation, which gives the keywords of `resume`, such as `deps`.
+        on_error: A sync or async function that gets each exception. Temporal gets only the name of its class.
     """
     if not isinstance(agent, Agent) or not isinstance(store, Store):
         raise ConfigError("agent_activities takes an Agent and a store")
@@ -53,7 +63,8 @@ def agent_activities(
 
 
 async def count_prompts(conversation: Conversation) -> int:
-    return sum(isinstance(entry, UserMessage) for entry in await conversation.transcript())
+    """How many user messages the conversation has."""
+    return len([entry for entry in await conversation.transcript() if isinstance(entry, UserMessage)])
 
 
 @dataclass(frozen=True)
@@ -73,46 +84,72 @@ class _Activities:
 
     async def _resume(self, conversation: StoredConversation, decisions: list[Decision]) -> Report:
         if activity.info().attempt > 1 and await _cancel_requested():
-            raise asyncio.CancelledError  # Each attempt fails like this until the workflow has the news.
-        options, prompts = await self._options(conversation), await count_prompts(conversation)
-        # An earlier attempt may have recorded some of the answers, and each is taken only once.
+            raise asyncio.CancelledError  # Each attempt fails like this until the workflow sees the cancellation.
+        options = await self._options(conversation)
+        prompts = await count_prompts(conversation)
+        # An earlier attempt may have recorded some of the decisions, and each is taken only once.
         pending = {call.id for call in await conversation.pending()} if decisions else set()
         approvals = {decision.id: decision.approval() for decision in decisions if decision.id in pending}
-        result = await self.agent.resume(conversation, approvals=approvals, **options)
+        try:
+            result = await self.agent.resume(conversation, approvals=approvals, **options)
+        except ConfigError as error:
+            has_begun = error.partial is not None
+            if has_begun or (report := await _still_waiting(conversation, prompts)) is None:
+                raise
+            # Such as an approval for a tool that has changed. A failed workflow could not take the denial.
+            log.warn("resume_refused", error, run_id=report.outcome.run_id)
+            await self._tell(error)
+            return report
         if result.stop_cause is StopCause.INTERRUPTED:
-            raise StoreError("the store was closed during the run")
+            raise StoreError("the store was closed during the run")  # Temporal retries it, on any worker.
         outcome = Outcome(result.run_id, result.stop_cause.value, result.has_output)
         return Report(outcome, [call.id for call in result.pending], prompts)
 
     async def _cancel(self, conversation: StoredConversation) -> None:
         """End a run whose worker died, so that nothing takes it for one to be resumed."""
         if await _state(conversation) == "interrupted":
-            async with self.agent.stream_resume(conversation, **await self._options(conversation)) as run:
+            options = await self._options(conversation)
+            async with self.agent.stream_resume(conversation, **options) as run:
                 run.cancel()
                 await run.result()
 
     async def _options(self, conversation: StoredConversation) -> Mapping[str, Any]:
-        options = {} if self.options is None else self.options(conversation)
-        return await options if inspect.isawaitable(options) else options
+        if self.options is None:
+            return {}
+        options: Mapping[str, Any] = await awaited(self.options(conversation))
+        return options
+
+    async def _tell(self, error: Exception) -> None:
+        if self.on_error is not None:
+            with suppress(Exception):  # An error of its own could carry the text into Temporal's history.
+                await awaited(self.on_error(error))
 
     async def _attend(self, job: Job, work: Callable[[StoredConversation], Awaitable[T]]) -> T:
+        """Do `work` with heartbeats, and turn an exception into one that holds only the name of its class."""
         heart = asyncio.create_task(_beat())
         try:
             return await _when_free(self.store.conversation(job.conversation_id, tenant=job.tenant), work)
         except Exception as error:
-            kind, passing = type(error).__name__, _may_pass(error)
-            if self.on_error is not None:
-                with suppress(Exception):  # Its own error would take the text into the history.
-                    if inspect.isawaitable(told := self.on_error(error)):
-                        await told
+            kind = type(error).__name__
+            is_retryable = _is_retryable(error)
+            await self._tell(error)
         finally:
             heart.cancel()
         # Raised out here, so that the error is not chained to it.
-        raise ApplicationError("the worker's on_error has the text", type=kind, non_retryable=not passing)
+        raise ApplicationError("the worker's on_error has the text", type=kind, non_retryable=not is_retryable)
+
+
+async def _still_waiting(conversation: StoredConversation, prompts: int) -> Report | None:
+    """The report of a run that waits for decisions, or `None` if no call is pending."""
+    transcript = await conversation.transcript()
+    if not transcript.pending:
+        return None
+    outcome = Outcome(transcript.run.start.run_id, StopCause.AWAITING_APPROVAL.value, whole=False)
+    return Report(outcome, [call.id for call in transcript.pending], prompts)
 
 
 async def _cancel_requested() -> bool:
-    """A dead worker may have taken the news of a cancellation with it, so a retry asks the server."""
+    """Ask the server, since a cancellation may have been delivered to a worker that then died."""
     info = activity.info()
     assert info.workflow_id is not None
     workflow = await activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id).describe()
@@ -126,7 +163,7 @@ async def _beat() -> None:
 
 
 async def _when_free(conversation: StoredConversation, work: Callable[[StoredConversation], Awaitable[T]]) -> T:
-    """Waiting for a dead worker's lease to lapse uses up no attempt."""
+    """Do `work` once no run holds the conversation. Waiting here uses up none of Temporal's attempts."""
     while True:
         try:
             if await _state(conversation) != "live":
@@ -142,7 +179,7 @@ async def _state(conversation: StoredConversation) -> str | None:
     return None if info is None else info.state
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_retryable(error: Exception) -> bool:
     if isinstance(error, ModelError):
         return error.retryable
     return isinstance(error, StoreError | ConversationBusy | OSError | RPCError)

@@ -20,15 +20,30 @@ _LONGEST_ID = 255  # What Temporal's SQL schemas hold.
 
 
 class TemporalRun:
-    """A conversation's newest workflow. It holds no state, so any process may make one."""
+    """A conversation's newest workflow. It holds no state, so any process may make one.
+
+    ```python
+    conversation = store.conversation("support-17", tenant="acme")
+    await conversation.append("Where is order 7?")
+    run = TemporalRun(client, conversation)
+    await run.start("support")
+    outcome = await run.result()
+    ```
+
+    Args:
+        client: A connected Temporal client.
+        conversation: One from the store that the workers use. Any other is a `ConfigError`.
+    """
 
     def __init__(self, client: Client, conversation: StoredConversation) -> None:
         if not isinstance(conversation, StoredConversation):
             raise ConfigError("workers read the conversation from a store: pass store.conversation(...)")
-        self._client, self._conversation = client, conversation
+        self._client = client
+        self._conversation = conversation
         self.handle: WorkflowHandle[AgentWorkflow, Outcome] = client.get_workflow_handle_for(
             AgentWorkflow.run, _workflow_id(conversation)
         )
+        """Temporal's handle. The id is `agentrt/TENANT/CONVERSATION`, or a hash if that passes 255 characters."""
 
     async def start(
         self,
@@ -38,7 +53,11 @@ class TemporalRun:
         max_attempts: int = Job.max_attempts,
         **workflow_options: Any,
     ) -> None:
-        """Have a worker resume the conversation. If its workflow is open, that one looks at it again."""
+        """Have a worker resume the conversation. If its workflow is open, that one looks at it again.
+
+        `heartbeat_timeout_s` and `max_attempts` are those of `Job`, and other keywords go to `Client.start_workflow`.
+        Raises `ConfigError` if the conversation has no prompt.
+        """
         job = Job(self._conversation.id, self._conversation.tenant, heartbeat_timeout_s, max_attempts)
         if not (prompts := await count_prompts(self._conversation)):
             raise ConfigError("there is nothing to answer: `await conversation.append(prompt)` first")
@@ -53,14 +72,20 @@ class TemporalRun:
         )
 
     async def answer(self, approvals: Mapping[str, Approve | Deny | Answer]) -> None:
-        """Returns once the workflow has the answers. An unknown or used id is a `ConfigError`, and none is taken."""
+        """Send decisions on pending calls, and return once the workflow has them.
+
+        An unknown or used id is a `ConfigError`, and then none is taken. If the worker refuses them, because a call's
+        tool has changed and it can only be denied, the calls are pending again.
+        """
         if not isinstance(approvals, Mapping) or not all(isinstance(call_id, str) for call_id in approvals):
             raise ConfigError("approvals maps the id of each pending call to Approve, Deny or Answer")
         decisions = [Decision.of(call_id, approval) for call_id, approval in approvals.items()]
         try:
             await self.handle.execute_update(AgentWorkflow.answer, decisions)
         except WorkflowUpdateFailedError as error:
-            raise ConfigError(error.cause.message if isinstance(error.cause, ApplicationError) else error) from None
+            if isinstance(error.cause, ApplicationError):
+                raise ConfigError(error.cause.message) from None
+            raise ConfigError(error) from None
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
@@ -87,4 +112,6 @@ def _workflow_id(conversation: StoredConversation) -> str:
     """Each tenant has its own ids, so both are named, and escaped so that no two pairs give one id."""
     parts = (conversation.tenant or "", conversation.id)
     name = "/".join(["agentrt", *(quote(part, safe="", errors="surrogatepass") for part in parts)])
-    return name if len(name) <= _LONGEST_ID else f"agentrt/{sha256(name.encode()).hexdigest()}"
+    if len(name) <= _LONGEST_ID:
+        return name
+    return f"agentrt/{sha256(name.encode()).hexdigest()}"

@@ -6,18 +6,27 @@ from typing import Any, Literal, Self
 from agentrt import Answer, Approve, ConfigError, Deny, StopCause
 from agentrt.core.approvals import put_together, taken_apart
 
-RESUME, CANCEL = "agentrt.resume", "agentrt.cancel"
-"""The activities' names."""
+RESUME = "agentrt.resume"
+"""The name of the activity that resumes a run."""
+CANCEL = "agentrt.cancel"
+"""The name of the activity that ends a dead worker's run."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """A conversation whose newest run, or unanswered message, a workflow is to see through."""
+    """The argument of `AgentWorkflow.run`: a conversation whose newest run, or unanswered message, is to be finished.
+
+    Raises `ConfigError` for a value out of range.
+    """
 
     conversation_id: str
+    """The conversation's id in the workers' store."""
     tenant: str | None = None
+    """The tenant that the conversation belongs to."""
     heartbeat_timeout_s: float = 10
+    """How long a worker may be silent before another gets its run, from 1 to 3600."""
     max_attempts: int = 20
+    """How often Temporal tries one resumption before the workflow fails, from 1 to 1,000,000."""
 
     def __post_init__(self) -> None:
         if type(self.heartbeat_timeout_s) not in (int, float) or not 1 <= self.heartbeat_timeout_s <= 3600:
@@ -28,21 +37,31 @@ class Job:
 
 @dataclass(frozen=True)
 class Decision:
-    """The answer to one pending call."""
+    """An `Approve`, `Deny` or `Answer` for one pending call, as plain values. All of it enters Temporal's history."""
 
     id: str
+    """The pending call's id."""
     kind: Literal["approve", "deny", "answer"]
+    """Whether the call runs, is refused, or gets `result` without running."""
     by: str | None = None
+    """Who decided, for the record."""
     reason: str | None = field(default=None, repr=False)
+    """What the model is told of a denial."""
     result: Any = field(default=None, repr=False)
+    """The call's result if `kind` is `"answer"`. Temporal's converter must be able to write it as JSON."""
 
     @classmethod
     def of(cls, call_id: str, approval: Approve | Deny | Answer) -> Self:
+        """The decision for this call. Raises `ConfigError` if `approval` is none of the three."""
         kind, by, detail = taken_apart(call_id, approval)
-        return cls(call_id, kind, by, result=detail) if kind == "answer" else cls(call_id, kind, by, reason=detail)
+        if kind == "answer":
+            return cls(call_id, kind, by, result=detail)
+        return cls(call_id, kind, by, reason=detail)
 
     def approval(self) -> Approve | Deny | Answer:
-        return put_together(self.kind, self.by, self.result if self.kind == "answer" else self.reason)
+        """The decision in the form that `resume` takes."""
+        detail = self.result if self.kind == "answer" else self.reason
+        return put_together(self.kind, self.by, detail)
 
 
 @dataclass(frozen=True)
@@ -50,12 +69,15 @@ class Outcome:
     """How a run stopped. Its text is in the conversation."""
 
     run_id: str
+    """The id of the agentrt run, not of the workflow's."""
     cause: str
+    """The value of `stop_cause`, as text."""
     whole: bool
-    """Whether the run has a whole answer."""
+    """Whether the run has an answer with nothing cut off, as `RunResult.has_output` says."""
 
     @property
     def stop_cause(self) -> StopCause:
+        """Why the run stopped. A workflow goes on after `AWAITING_APPROVAL` and `INTERRUPTED`, so it is neither."""
         return StopCause(self.cause)
 
 
@@ -65,5 +87,6 @@ class Report:
 
     outcome: Outcome
     pending: list[str]
+    """The ids of the calls that wait for a decision."""
     prompts: int
     """How many user messages the conversation had when it began."""

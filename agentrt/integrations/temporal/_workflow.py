@@ -1,4 +1,4 @@
-"""The workflow: resume the run, wait while it needs an answer, and resume it again. It does no I/O.
+"""The workflow: resume the run, wait while it needs a decision, and resume it again. It does no I/O.
 
 Open workflows replay this code, so a change to the commands that it issues needs `workflow.patched`.
 """
@@ -23,15 +23,30 @@ _LONGEST_CANCELLATION = timedelta(minutes=1)
 # An argument that cannot be decoded is a RuntimeError, which would otherwise be tried again for ever.
 @workflow.defn(name="agentrt.run", sandboxed=False, failure_exception_types=[RuntimeError])
 class AgentWorkflow:
+    """The workflow `agentrt.run`, which has workers resume one conversation until its run has ended.
+
+    Give it to each worker, with `agent_activities`. `TemporalRun` starts it, and so can any Temporal client:
+
+    ```python
+    job = Job("support-17", tenant="acme")
+    outcome = await client.execute_workflow(AgentWorkflow.run, job, id="support-17", task_queue="support")
+    ```
+    """
+
     def __init__(self) -> None:
         self._pending: list[str] = []
         self._decisions: list[Decision] = []
+        """Those that no activity has been given yet."""
         self._prompts = 0
+        """The most user messages that any `wake` has reported."""
         self._woken = False
+        """Whether `wake` has come since the last resumption began."""
         self._working = True
+        """Whether a resumption is under way, so that `_pending` may be out of date."""
 
     @workflow.run
     async def run(self, job: Job) -> Outcome:
+        """Resume the conversation, through any approvals and lost workers, and say how its run ended."""
         try:
             return await self._drive(job)
         except (asyncio.CancelledError, ActivityError):
@@ -56,10 +71,15 @@ class AgentWorkflow:
                 elif self._prompts <= report.prompts or not self._woken:
                     return report.outcome
         finally:
-            self._pending, self._working = [], False  # Answers that still wait are refused.
+            # Updates that still wait are refused.
+            self._pending = []
+            self._working = False
 
     async def _resume(self, job: Job) -> Report:
-        decisions, self._decisions, self._woken, self._working = self._decisions, [], False, True
+        decisions = self._decisions
+        self._decisions = []
+        self._woken = False
+        self._working = True
         report: Report = await workflow.execute_activity(
             RESUME,
             args=[job, decisions],
@@ -77,7 +97,7 @@ class AgentWorkflow:
 
     @workflow.update
     async def answer(self, decisions: list[Decision]) -> None:
-        """Take all of the answers or none."""
+        """Take all of the decisions, or fail the update and take none if one is not for a pending call."""
         # The store shows a pending call before the activity has reported it.
         await workflow.wait_condition(lambda: not self._working or not self._unknown(decisions))
         self._check(decisions)
@@ -94,12 +114,16 @@ class AgentWorkflow:
 
     @workflow.signal
     def wake(self, prompts: int) -> None:
-        """The conversation may have changed. A run that has ended is followed by another only for a new prompt."""
-        self._woken, self._prompts = True, max(self._prompts, prompts)
+        """Say that the conversation may have changed, and now has `prompts` user messages.
+
+        A run that has ended is followed by another only if there is a new one among them.
+        """
+        self._woken = True
+        self._prompts = max(self._prompts, prompts)
 
     @workflow.query
     def pending(self) -> list[str]:
-        """The ids of the calls that wait for an answer."""
+        """The ids of the calls that wait for a decision."""
         return self._pending
 
     def _unknown(self, decisions: list[Decision]) -> list[str]:
