@@ -9,7 +9,6 @@ from typing import Any
 from attrs import frozen
 
 from agentrt.agent import overrides
-from agentrt.context.result import RunResult
 from agentrt.core.capture import PayloadCapture
 from agentrt.core.entries import Entry, RunStart
 from agentrt.core.errors import ConfigError
@@ -20,7 +19,7 @@ from agentrt.history.conversation import Conversation, new_id
 from agentrt.history.state import Resumption
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
-from agentrt.runtime.life import Life, recorded_result
+from agentrt.runtime.life import Ended, Life, read_ended
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run
 from agentrt.tools.approval import check_decisions, decisions_for
@@ -49,7 +48,7 @@ class Start:
     children: bool = False
     """Whether the reader also gets the events of sub-agents."""
 
-    async def prepare(self) -> Life | RunResult[Any]:
+    async def prepare(self) -> Life | Ended:
         """Take the conversation, and check every keyword. For a run that has ended, give its result."""
         own = overrides.given(self.options)
         owner = self.conversation.tenant
@@ -67,7 +66,7 @@ class Start:
             await writer.close()
         return prepared
 
-    async def _resumed(self, writer: Writer, own: dict[str, Any]) -> Life | RunResult[Any]:
+    async def _resumed(self, writer: Writer, own: dict[str, Any]) -> Life | Ended:
         transcript = writer.transcript
         state = transcript.run
         has_open_calls = bool(transcript.open_calls)
@@ -80,7 +79,7 @@ class Start:
             raise ConfigError("the run was started with deps=, which is never stored; pass it again to resume")
         resumption = state.resumption(blueprint.ceilings, has_open_calls=has_open_calls)
         if resumption is Resumption.READ:
-            return await recorded_result(self.conversation, transcript, blueprint.response_format)
+            return await read_ended(self.conversation, transcript, blueprint.response_format, self._reader(blueprint))
         if resumption is Resumption.START_ANOTHER:
             if not transcript.awaits_answer:
                 raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
@@ -88,7 +87,7 @@ class Start:
         start = self._start(blueprint, own, state.start.run_id, state.start.date_line, resumed=True)
         run = self._run(blueprint, writer, start)
         if has_open_calls:
-            await run.toolbox.resolve(run)
+            await run.resolve_tools()
             check_decisions(transcript.open_calls, decisions, run.toolbox.offer)
         return Life(run, self.conversation, start, decisions)
 
@@ -121,7 +120,10 @@ class Start:
         )
 
     def _run(self, blueprint: Blueprint, writer: Writer, start: RunStart) -> Run:
-        reader = None
-        if self.streamed:
-            reader = Reader(self.capture or blueprint.policy.capture, self.children)
-        return Run(blueprint, self.conversation.id, writer, start, self.options.get("deps"), reader, self.parent)
+        deps = self.options.get("deps")
+        return Run(blueprint, self.conversation.id, writer, start, deps, self._reader(blueprint), self.parent)
+
+    def _reader(self, blueprint: Blueprint) -> Reader | None:
+        if not self.streamed:
+            return None
+        return Reader(self.capture or blueprint.policy.capture, self.children)

@@ -7,6 +7,7 @@ and a resumed parent resumes the child.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any
 
 from agentrt.agent.start import Start
@@ -26,6 +27,7 @@ from agentrt.history.view import OpenCall
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import AgentFunction, Blueprint
 from agentrt.runtime.handle import RunHandle
+from agentrt.runtime.life import Ended, Life
 from agentrt.runtime.run import Run
 from agentrt.tools.approval import request
 from agentrt.tools.function import tool
@@ -102,17 +104,28 @@ class Delegate(AgentFunction):
             self.blueprint, self._clock, prompt, conversation, keywords, streamed=False, capture=None, parent=parent
         )
         try:
-            async with RunHandle[Any](conversation, start.prepare) as run:
+            async with RunHandle[Any](conversation, partial(_prepare, start)) as run:
                 result = await run.result()
         except AgentError as error:
             if isinstance(error, ConfigError) and (pending := await conversation.pending()):
                 # This process cannot act on the decisions, so the calls wait for one that can.
                 await _ask_parent(parent, call, pending)
-                raise ConfigError(str(error)) from None
+                raise ConfigError(str(error)) from error.__cause__
             if parent.is_ended_by(error) or never_began(error):
                 raise
             raise ToolError(f"The agent failed with {type(error).__name__}.{_work_done(call)}") from error
         return await _outcome(result, parent, call)
+
+
+async def _prepare(start: Start) -> Life | Ended:
+    """If a child cannot be resumed, the parent's run fails, so that the child's work and approvals are kept."""
+    try:
+        return await start.prepare()
+    except Exception as error:
+        if start.prompt is not None or isinstance(error, ConfigError):
+            raise
+        kind = type(error).__name__
+        raise ConfigError(f"the sub-agent {start.blueprint.name} cannot be resumed for now: {kind}") from error
 
 
 def _work_done(call: OpenCall) -> str:

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agentrt import (
     Agent,
@@ -27,7 +27,6 @@ from agentrt.cli.database import store_at
 from agentrt.cli.display import Display
 from agentrt.cli.status import Status
 from agentrt.cli.text import call_text, totals
-from agentrt.events import RunCompleted
 
 
 @frozen
@@ -136,34 +135,15 @@ def _arose_in_run(error: ConfigError) -> bool:
 
 async def _watch(handle: RunHandle[Any], display: Display) -> RunResult[Any]:
     """Show the run's events as they come, and give its result."""
-    had_events = False
     with display.previewing():
         async with handle:
             async for event in handle:
-                had_events = True
                 display.show(event)
             result = await handle.result()
-    if not had_events:
+    if handle.earlier_ending is not None:
         display.note("the run had already ended")
-        display.show(await _recorded_ending(result))
+        display.show(evolve(handle.earlier_ending, text=result.text))  # With `--json`, nothing else has the answer.
     return result
-
-
-async def _recorded_ending(result: RunResult[Any]) -> RunCompleted:
-    """The terminal event of a run that had ended before. It has the text, since `--json` prints nothing else."""
-    state = (await result.conversation.transcript()).run
-    assert state.end is not None
-    return RunCompleted(
-        run_id=result.run_id,
-        parent_run_id=None,
-        seq=state.end.seq,
-        time=state.end.time,
-        stop_cause=result.stop_cause,
-        usage=result.usage,
-        cost_usd=result.cost_usd,
-        turns=state.totals.turns,
-        text=result.text,
-    )
 
 
 def _report(result: RunResult[Any], seconds: float, display: Display, *, stored: bool) -> Status:

@@ -84,7 +84,8 @@ class Tool:
         A call runs only on a tool that has the same fingerprint as the one which the model was offered.
         """
         approval = "by rule" if callable(self.needs_approval) else self.needs_approval
-        declaration = json.dumps([self.name, self.description, self.schema, approval], sort_keys=True, default=str)
+        schema = json.loads(json.dumps(self.schema, default=str), object_hook=_with_sets_in_order)
+        declaration = json.dumps([self.name, self.description, schema, approval], sort_keys=True)
         return sha256(declaration.encode()).hexdigest()[:16]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -96,6 +97,14 @@ class Tool:
         if instance is None or bind is None:
             return self
         return evolve(self, fn=bind(instance, owner))
+
+
+def _with_sets_in_order(schema: dict[str, Any]) -> dict[str, Any]:
+    """These lists are sets. One that was built from a Python set has another order in each process."""
+    for keyword in ("enum", "required"):
+        if isinstance(schema.get(keyword), list):
+            schema[keyword].sort(key=repr)
+    return schema
 
 
 class ToolError(Exception):

@@ -142,14 +142,16 @@ class SSEResponse(_Response):
         await wire.end()
 
     async def _stream(self, wire: Wire, source: AbstractAsyncContextManager[Any]) -> None:
-        event: Event | None = None
         async with source as events:
             async for event in events:
-                if (visible := shown(event, self._show)) is not None:
-                    await wire.write(self._encode(visible))
-            if event is None and isinstance(self._run, RunHandle):
-                await wire.write(self._encode(await _recorded_ending(self._run)))
+                await self._send(wire, event)
+            if isinstance(self._run, RunHandle) and self._run.earlier_ending is not None:
+                await self._send(wire, self._run.earlier_ending)
         await wire.write(self._encode_end())
+
+    async def _send(self, wire: Wire, event: Event) -> None:
+        if (visible := shown(event, self._show)) is not None:
+            await wire.write(self._encode(visible))
 
     def _source(self, last_id: str) -> AbstractAsyncContextManager[Any] | None:
         """What gives the events to send, or `None` if there are none."""
@@ -177,15 +179,3 @@ class SSEResponse(_Response):
 
     def _encode_failure(self, error: str, message: str | None) -> str:
         return frame(json.dumps({"type": "StreamFailed", "error": error, "message": message}))
-
-
-async def _recorded_ending(handle: RunHandle[Any]) -> RunCompleted:
-    """The terminal event of a run that had ended before it was resumed. Its handle has no events."""
-    result = await handle.result()
-    state = (await handle.conversation.transcript()).run
-    if state.end is None or state.start.run_id != result.run_id:
-        raise ConversationBusy("another run has begun in the conversation")
-    end = state.end
-    return RunCompleted(
-        result.run_id, None, end.seq, end.time, result.stop_cause, result.usage, result.cost_usd, state.totals.turns
-    )

@@ -63,9 +63,9 @@ def charge_lost_attempt(run: Run, request: Request) -> None:
     emitter = run.emitter
     number = max(emitter.attempts, run.transcript.run.totals.last_attempt + 1)
     emitter.attempts = number
-    # It is dated at the run's previous start, so that the time since the crash is not counted as work.
-    when = run.transcript.run.start.time
-    run.writer.stage(Spend(number, model.name, TURN, usage, when, emitter.seq, True, cost_of(model.prices, usage)))
+    cost = cost_of(model.prices, usage)
+    run.writer.stage(Spend(number, model.name, TURN, usage, time.time(), emitter.seq, True, cost))
+    run.meters = run.new_meters(run.transcript.run.totals)
 
 
 def _was_refused(error: BaseException) -> bool:

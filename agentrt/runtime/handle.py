@@ -5,16 +5,17 @@ It holds no cancel scope or task group in its user's task, so it is safe inside 
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Generic, Self
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Generic, Self
 
 from agentrt.context.result import Output, RunResult
-from agentrt.core.errors import ConfigError
-from agentrt.core.events import Event
+from agentrt.core.errors import ConfigError, EventsUnavailable
+from agentrt.core.events import Event, RunCompleted
 from agentrt.core.messages import Prompt
 from agentrt.history.conversation import Conversation
 from agentrt.history.writer import DetachedRun
-from agentrt.runtime.life import Life, too_late_to_steer
+from agentrt.runtime.life import Ended, Life, too_late_to_steer
 
 
 class RunHandle(Generic[Output]):
@@ -38,14 +39,14 @@ class RunHandle(Generic[Output]):
     def __init__(
         self,
         conversation: Conversation,
-        prepare: Callable[[], Awaitable[Life | RunResult[Any]]],
+        prepare: Callable[[], Awaitable[Life | Ended]],
         *,
         children: bool = False,
     ) -> None:
         self.conversation = conversation
         self._children = children
-        self._prepare: Callable[[], Awaitable[Life | RunResult[Any]]] | None = prepare
-        self._entered: Life | RunResult[Any] | None = None
+        self._prepare: Callable[[], Awaitable[Life | Ended]] | None = prepare
+        self._entered: Life | Ended | None = None
 
     async def __aenter__(self) -> Self:
         prepare = self._prepare
@@ -57,7 +58,7 @@ class RunHandle(Generic[Output]):
             self.id = prepared.run.run_id
             await prepared.begin()
         else:
-            self.id = prepared.run_id
+            self.id = prepared.result.run_id
         self._entered = prepared
         return self
 
@@ -76,10 +77,16 @@ class RunHandle(Generic[Output]):
             raise StopAsyncIteration
         return await anext(events)
 
+    @property
+    def earlier_ending(self) -> RunCompleted | None:
+        """For a run that had ended before it was resumed, and so has no events: the `RunCompleted` that it had."""
+        run = self._run()
+        return run.event if isinstance(run, Ended) else None
+
     async def result(self) -> RunResult[Output]:
         """Wait for the run to end. Raises the error that ended it, if one did."""
         run = self._run()
-        return await run.result() if isinstance(run, Life) else run
+        return await run.result() if isinstance(run, Life) else run.result
 
     def cancel(self) -> None:
         """End the run with `CANCELLED`. It does nothing once the run has ended."""
@@ -98,11 +105,38 @@ class RunHandle(Generic[Output]):
         if self._children:
             raise ConfigError("a detached run keeps only its own events, so it cannot have children=True")
         await self.__aenter__()
-        if isinstance(run := self._run(), Life):
-            run.run.writer.keep_events()
+        run = self._run()
+        if isinstance(run, Ended):
+            return _EndedRun(follower(self.id), run.event)
+        run.run.writer.keep_events()
         return follower(self.id)
 
-    def _run(self) -> Life | RunResult[Any]:
+    def _run(self) -> Life | Ended:
         if self._entered is None:
             raise ConfigError("the run has not started: use `async with agent.stream(...) as run`")
         return self._entered
+
+
+class _EndedRun:
+    """The `DetachedRun` of a run that had ended before. If its events were not kept, it has only its last."""
+
+    def __init__(self, stored: DetachedRun, ending: Event) -> None:
+        self.id = stored.id
+        self._stored = stored
+        self._ending = ending
+
+    async def follow(self, after: int = 0, *, wait_s: float = 30) -> AsyncGenerator[Event, None]:
+        try:
+            async with aclosing(self._stored.follow(after, wait_s=wait_s)) as events:
+                async for event in events:
+                    yield event
+        except EventsUnavailable:
+            if after >= self._ending.seq:
+                raise
+            yield self._ending
+
+    async def cancel(self) -> bool:
+        return False
+
+    async def steer(self, text: str) -> bool:
+        return False

@@ -15,7 +15,7 @@ import enum
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from attrs import evolve
@@ -73,6 +73,8 @@ class Life:
         self._opening = opening
         self._lost_attempts: tuple[int, ...] = ()
         """Those whose deltas were out when an earlier process died."""
+        self._died_asking = False
+        """That process was due to ask the model, so a request may have been sent and not recorded."""
         self._stage = _Stage.STARTING
         self._task: asyncio.Task[None] | None = None
         self._done = asyncio.Event()
@@ -108,8 +110,7 @@ class Life:
             run.emitter.attempts = max(state.totals.last_attempt, before.attempts)
             self._lost_attempts = before.shown
             was_asking = state.phase in (Phase.WORKING, Phase.WRAPPING_UP) and not run.transcript.open_calls
-            if run.writer.after_crash and was_asking:
-                charge_lost_attempt(run, evolve(next_request(run), system=run.blueprint.system_prompt))
+            self._died_asking = run.writer.after_crash and was_asking
         for entry in (self._start, *self._opening):
             run.writer.stage(entry)
 
@@ -227,6 +228,8 @@ class Life:
         stopwatch = self.run.stopwatch
         try:
             async with asyncio.timeout_at(stopwatch.own_deadline) as timeout:
+                if self._died_asking:
+                    charge_lost_attempt(self.run, await next_request(self.run))
                 return await drive(self.run)
         except TimeoutError:
             if timeout.expired():
@@ -314,18 +317,33 @@ def too_late_to_steer() -> AgentError:
     return AgentError("the run has ended; send the message as a new prompt")
 
 
-async def recorded_result(
-    conversation: Conversation, transcript: Transcript, form: ResponseFormat | None
-) -> RunResult[Any]:
-    """The result of a run that has ended, read from its transcript. Nothing is appended or emitted."""
+class Ended(NamedTuple):
+    """What `resume` finds of a run that has ended."""
+
+    result: RunResult[Any]
+    event: RunCompleted
+    """Its terminal event, with the payloads that the reader may see."""
+
+
+async def read_ended(
+    conversation: Conversation, transcript: Transcript, form: ResponseFormat | None, reader: Reader | None
+) -> Ended:
+    """Read a run that has ended from its transcript. Nothing is appended or emitted."""
     state = transcript.run
-    assert state.end is not None
+    end = state.end
+    assert end is not None
     try:
-        answer = await _answer_of(state, state.end.cause, form)
+        answer = await _answer_of(state, end.cause, form)
     except StructuredOutputError as error:
-        error.partial = _result(conversation, transcript, state.end.cause, ())
+        error.partial = _result(conversation, transcript, end.cause, ())
         raise
-    return _result(conversation, transcript, state.end.cause, answer)
+    totals = state.totals
+    event = RunCompleted(
+        state.start.run_id, None, end.seq, end.time, end.cause, totals.usage, totals.cost_usd, totals.turns
+    )
+    if reader is not None and reader.capture.model_io:
+        event = evolve(event, text=state.text)
+    return Ended(_result(conversation, transcript, end.cause, answer), event)
 
 
 def _result(

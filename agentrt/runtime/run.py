@@ -60,8 +60,7 @@ class Run(RunContext):
         self.emitter: Emitter = Emitter(self.run_id, reader, blueprint.bus, self.policy.capture, parent_emitter)
         self.deltas = Deltas(self.emitter)
         self.toolbox = Toolbox(blueprint)
-        parent_meters = parent.meters if parent else None
-        self.meters: Meters = Meters(self, blueprint, totals, parent_meters)
+        self.meters: Meters = self.new_meters(totals)
         parent_stopwatch = parent.stopwatch if parent else None
         self.stopwatch: Stopwatch = Stopwatch(
             self.run_id, self.policy.limits.max_wall_clock_s, totals.elapsed_s, parent_stopwatch
@@ -78,6 +77,21 @@ class Run(RunContext):
         """The tasks that have an attempt in flight."""
         self.must_stop = False
         """No more work may start."""
+
+    def new_meters(self, totals: Totals) -> Meters:
+        """The meters of a run that has used `totals` so far."""
+        return Meters(self, self.blueprint, totals, self.parent.meters if self.parent else None)
+
+    async def resolve_tools(self) -> None:
+        """Ask the toolsets. They can make no side calls, since on `resume` they are asked before the run starts."""
+        if not self.blueprint.has_toolsets:
+            return
+        stack = self.stack
+        self.stack = _in_a_toolset
+        try:
+            await self.toolbox.resolve(self)
+        finally:
+            self.stack = stack
 
     def lineage(self) -> Iterator[Run]:
         """This run, its parent, and so on up."""
@@ -151,6 +165,10 @@ class Run(RunContext):
         """Put the messages that wait for the next turn into the transcript."""
         while self.steering:
             self.writer.stage(self.steering.pop(0))
+
+
+async def _in_a_toolset(request: Request) -> Response:
+    raise ConfigError("a Toolset's function cannot make side calls: on resume it must give the same tools again")
 
 
 async def not_under_way(request: Request) -> Response:

@@ -34,9 +34,8 @@ class Toolbox:
 
     async def resolve(self, ctx: RunContext) -> None:
         """Ask the toolsets, and put the run's tools in `ctx.tools`."""
-        if self._blueprint.has_toolsets:
-            self._own = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
-            ctx.tools = self._own
+        self._own = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
+        ctx.tools = self._own
 
     def note_request(self, request: Request) -> None:
         """Call it as a request passes each layer, since one may reply in the model's place."""

@@ -13,12 +13,7 @@ from agentrt.runtime.run import Run
 
 async def take_turn(run: Run) -> None:
     """Ask the model. The reply becomes durable with whatever is appended next, before anything acts on it."""
-    if run.system is None:
-        instructions = await run.blueprint.instructions(run)
-        parts = run.blueprint.system_prompt, instructions, run.transcript.run.start.date_line
-        run.system = "\n\n".join(filter(None, parts))
-    await run.toolbox.resolve(run)
-    reply = await run.stack(next_request(run))
+    reply = await run.stack(await next_request(run))
     if not isinstance(reply, Response):
         raise ConfigError(f"a middleware returned {type(reply).__name__}, not a Response")
     run.deltas.conclude(reply)
@@ -27,9 +22,14 @@ async def take_turn(run: Run) -> None:
     run.writer.stage(run.toolbox.bind(reply, run.transcript.call_ids))
 
 
-def next_request(run: Run) -> Request:
+async def next_request(run: Run) -> Request:
     """The request of the next turn, before any layer has seen it."""
     blueprint = run.blueprint
+    if run.system is None:
+        instructions = await blueprint.instructions(run)
+        parts = blueprint.system_prompt, instructions, run.transcript.run.start.date_line
+        run.system = "\n\n".join(filter(None, parts))
+    await run.resolve_tools()
     config = run.config
     return Request(
         blueprint.model,

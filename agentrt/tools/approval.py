@@ -58,6 +58,8 @@ def check_decisions(calls: Iterable[OpenCall], decisions: Iterable[ApprovalDecis
     for call in calls:
         given = [by_id.get(asked.id) for asked in call.pending]
         name = offer.target(call)
+        if call.fingerprint is not None and by_id:
+            given = [decision for decision in given if decision is not None]  # It waits while others are decided.
         if name not in offer.by_name and any(decision != "deny" for decision in given):
             raise ConfigError(
                 f"a call of {name} is pending, and this agent has no tool {name}; here it can only be denied"
@@ -85,6 +87,7 @@ async def gate(
     call: ToolCall,
     arguments: dict[str, Any],
     tool: Tool,
+    fingerprint: str,
     ctx: RunContext,
     context: Callable[[], ToolContext],
 ) -> ToolResult | None:
@@ -99,9 +102,10 @@ async def gate(
         decision = state.decisions.get(own[-1].id)
         if decision is None:
             raise Stop(StopCause.AWAITING_APPROVAL)
-    if decision is None or (decision.decision == "approve" and not _is_as_asked(state, own[-1], tool, shown)):
-        approval_id = f"{state.call.id}#{len(own) + 1}" if own else state.call.id
-        await request(ctx, state.call.id, PendingCall(approval_id, call.name, shown), tool.fingerprint)
+    approval_id = f"{state.call.id}#{len(own) + 1}" if own else state.call.id
+    now = PendingCall(approval_id, call.name, shown)
+    if decision is None or (decision.decision == "approve" and not _is_as_asked(state, own[-1], now, fingerprint)):
+        await request(ctx, state.call.id, now, fingerprint)
         raise Stop(StopCause.AWAITING_APPROVAL)
     if decision.decision == "deny":
         return denial(call, decision)
@@ -110,10 +114,10 @@ async def gate(
     return None
 
 
-def _is_as_asked(state: OpenCall, asked: PendingCall, tool: Tool, arguments: dict[str, Any]) -> bool:
+def _is_as_asked(state: OpenCall, asked: PendingCall, now: PendingCall, fingerprint: str) -> bool:
     """Whether the tool and the arguments are still those that were approved. Tool middleware may change either."""
-    is_same_tool = asked.name == tool.name and state.request_fingerprints[asked.id] in (None, tool.fingerprint)
-    return is_same_tool and asked.arguments == arguments
+    is_same_tool = asked.name == now.name and state.request_fingerprints[asked.id] in (None, fingerprint)
+    return is_same_tool and asked.arguments == now.arguments
 
 
 async def _needs_approval(arguments: dict[str, Any], tool: Tool, context: Callable[[], ToolContext]) -> bool:

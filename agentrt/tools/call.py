@@ -128,7 +128,8 @@ class _Execution:
                 self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")
             return ToolResult.rejected(call, f"Invalid arguments for {tool.name}: {error}")
         if tool.needs_approval or self._state.requests:
-            instead = await gate(self._state, call, arguments, tool, self._ctx, self._context)
+            fingerprint = self._offer.fingerprint_for_approval(tool.name)
+            instead = await gate(self._state, call, arguments, tool, fingerprint, self._ctx, self._context)
             if instead is not None:
                 return instead
         if self._state.requests and self._result is not None and not tool.idempotent:

@@ -10,7 +10,9 @@ from agentrt.core.tool import Tool
 from agentrt.history.view import OpenCall
 from agentrt.settings.policy import Rewrite, RunPolicy
 
+_NO_TOOL = ""
 _FROM_A_LAYER = "+layer"
+_EDITED = "+edited"
 
 
 class Offer:
@@ -27,19 +29,28 @@ class Offer:
         rule = policy.unknown_tool
         self._rewrite_to = rule.name if isinstance(rule, Rewrite) else None
 
-    def fingerprint(self, name: str) -> str | None:
-        """The fingerprint of the tool with this name, marked if a layer supplied it. `None` if there is none."""
+    def fingerprint(self, name: str) -> str:
+        """The fingerprint of the tool with this name, marked if a layer supplied it or edited its declaration."""
         if (tool := self.by_name.get(name)) is None:
-            return None
-        if self.tools is self.own or any(_is_same(tool, own) for own in self.own):
+            return _NO_TOOL
+        if self.tools is self.own:
             return tool.fingerprint
-        return tool.fingerprint + _FROM_A_LAYER
+        own = next((own for own in self.own if own.name == name), None)
+        if own is None or own.fn is not tool.fn:
+            return tool.fingerprint + _FROM_A_LAYER
+        if own.fingerprint != tool.fingerprint or own.needs_approval is not tool.needs_approval:
+            return own.fingerprint + _EDITED
+        return own.fingerprint
 
     def fingerprint_for_call(self, name: str) -> str | None:
-        """The fingerprint of the tool on which a new call of `name` would run."""
-        if name not in self.by_name and self._rewrite_to:
-            name = self._rewrite_to
-        return self.fingerprint(name)
+        """The fingerprint of the tool on which a new call of `name` would run. `None` if it can run on none."""
+        if name in self.by_name:
+            return self.fingerprint(name)
+        return None if self._rewrite_to is None else self.fingerprint(self._rewrite_to)
+
+    def fingerprint_for_approval(self, name: str) -> str:
+        """The fingerprint that an approval is for. It holds on `resume`, when no layer has edited the tool."""
+        return self.fingerprint(name).removesuffix(_EDITED)
 
     def target(self, call: OpenCall) -> str:
         """The name of the tool that `call` is for: its own, unless the policy rewrites an unknown one."""
@@ -52,9 +63,9 @@ class Offer:
 
     def has_changed(self, call: OpenCall) -> bool:
         """Whether the tool that `call` was made for is now another, or gone."""
-        return call.fingerprint is not None and call.fingerprint != self.fingerprint(self.target(call))
-
-
-def _is_same(tool: Tool, own: Tool) -> bool:
-    """A layer may pass on a copy of the agent's tool."""
-    return tool is own or (tool.fn is own.fn and tool.needs_approval is own.needs_approval and tool == own)
+        if call.fingerprint is None:
+            return False
+        now = self.fingerprint(self.target(call))
+        # A layer's edits are gone on `resume`. They have done their work once the call has passed its checks.
+        has_passed_checks = call.started or bool(call.requests)
+        return call.fingerprint != now and not (has_passed_checks and call.fingerprint == now + _EDITED)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from agentrt import Agent, ModelError, StopCause, providers
+from agentrt import Agent, LimitExceeded, ModelError, StopCause, providers
 from agentrt.testing import Reply, ScriptedModel, call
 from tests.support.databases import store_at
 from tests.support.server import Http, Server, error
@@ -22,8 +22,9 @@ from tests.support.databases import store_at
 
 async def main():
     async with store_at(sys.argv[1], lease_s=0.3) as store:
-        agent = Agent(ScriptedModel(lambda request: os._exit(1)), meters=[store.budget(tokens=10**6)])
-        await agent.run("word " * 16_000, conversation=store.conversation("support", tenant="acme"))
+        model = ScriptedModel(lambda request: os._exit(1))
+        agent = Agent(model, instructions="word " * 16_000, meters=[store.budget(tokens=10**6)])
+        await agent.run("Hi", conversation=store.conversation("support", tenant="acme"))
 
 asyncio.run(main())
 """
@@ -103,6 +104,9 @@ async def test_a_request_in_flight_when_its_process_died_is_charged_to_the_tenan
         await asyncio.sleep(0.4)
         budget = store.budget(tokens=10**6)
         assert await budget.spent("acme") == pytest.approx(20_000, rel=0.01)
-        agent = Agent(ScriptedModel(["done"]), meters=[budget], config={"max_tokens": 100})
-        result = await agent.resume(store.conversation("support", tenant="acme"))
+        agent = Agent(ScriptedModel(["done"]), instructions=PROMPT, meters=[budget], config={"max_tokens": 100})
+        conversation = store.conversation("support", tenant="acme")
+        with pytest.raises(LimitExceeded, match="max_model_calls"):
+            await agent.resume(conversation, policy={"limits": {"max_model_calls": 1}})
+        result = await agent.resume(conversation, policy={"limits": {"max_model_calls": 2}})
         assert result.usage.input_tokens == pytest.approx(20_000, rel=0.01)

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from attrs import evolve
 
 from agentrt import Agent, Approve, ConfigError, IncompleteRun, StopCause, tool
 from agentrt.events import RunCompleted
@@ -65,3 +66,16 @@ async def test_a_snapshots_approval_cannot_run_the_tool_a_second_time(address):
             await agent.resume(await conversation.snapshot(), approvals=approvals)
         assert (await agent.resume(conversation, approvals=approvals)).output == "Paid."
     assert paid == [1]
+
+
+@pytest.mark.parametrize("capture", [False, True])
+async def test_detaching_a_finished_run_whose_events_were_not_kept_gives_its_ending(address, capture):
+    agent = Agent(ScriptedModel(["Hello."]), policy={"capture": {"model_io": capture}})
+    async with store_at(address) as store:
+        conversation = store.conversation("support")
+        events, _ = await read(agent.stream("Hi", conversation=conversation))
+        run = await agent.stream_resume(conversation).detach()
+        [ending] = [event async for event in run.follow()]
+        assert ending == evolve(events.events[-1], time=ending.time)
+        assert ending.text == ("Hello." if capture else None)
+        assert [event async for event in run.follow(ending.seq)] == []

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, Answer, Approve, ConfigError, Conversation, Deny, StopCause, Tool, Toolset, tool
+from agentrt import Agent, Answer, Approve, ConfigError, Conversation, Deny, Rewrite, StopCause, Tool, Toolset, tool
 from agentrt.events import ToolStarted
 from agentrt.testing import ScriptedModel, call
 
@@ -171,3 +171,47 @@ async def test_an_approval_that_a_layer_added_is_not_skipped_on_resume():
     conversation = await cancelled_in_first_tool(tools, *calls, middleware=[ask_first])
     assert (await told_on_resume(conversation, tools, middleware=[ask_first])).outcome == "rejected"
     assert refunded == []
+
+
+@pytest.mark.parametrize("edit", [{"needs_approval": True}, {"description": "Rembourse."}, {"timeout_s": 30}])
+async def test_a_tool_that_a_layer_edited_can_be_approved_unless_it_has_changed_too(edit):
+    refunded = []
+
+    async def editing(request, ctx, call_next):
+        return await call_next(evolve(request, tools=tuple(evolve(each, **edit) for each in request.tools)))
+
+    refund = refund_tool(refunded, needs_approval="needs_approval" not in edit)
+    conversation, pending = await paused_at([refund], middleware=[editing])
+    with pytest.raises(ConfigError, match="can only be denied"):
+        await told_on_resume(conversation, [evolve(refund, schema=DOLLARS)], {pending: Approve()})
+    await told_on_resume(conversation, [refund], {pending: Approve()}, middleware=[editing])
+    assert refunded == [5000]
+
+
+async def test_a_rewritten_call_does_not_reach_a_tool_that_was_hidden():
+    refunded = []
+
+    async def hide_refund(request, ctx, call_next):
+        return await call_next(evolve(request, tools=(slow,)))
+
+    tools = [slow, refund_tool(refunded)]
+    options = {"middleware": [hide_refund], "policy": {"unknown_tool": Rewrite("refund")}}
+    conversation = await cancelled_in_first_tool(tools, call("slow"), call("other", amount=5000), **options)
+    assert (await told_on_resume(conversation, tools, **options)).outcome == "rejected"
+    assert refunded == []
+
+
+async def test_a_call_of_a_missing_tool_waits_while_another_is_approved():
+    refunded = []
+    refund = refund_tool(refunded, needs_approval=True)
+    model = ScriptedModel([[call("refund", amount=1), call("credit", amount=2)]])
+    paused = await Agent(model, tools=[refund, evolve(refund, name="credit")]).run("go")
+    first, second = paused.pending
+    result = await Agent(model, tools=[refund]).resume(paused.conversation, approvals={first.id: Approve()})
+    assert result.pending == (second,)
+    assert refunded == [1]
+
+
+def test_the_order_of_choices_is_no_part_of_a_tool():
+    first, second = ({"properties": {"unit": {"enum": list(units)}}} for units in ("ab", "ba"))
+    assert Tool("t", "", first, print).fingerprint == Tool("t", "", second, print).fingerprint

@@ -151,3 +151,31 @@ async def test_a_run_whose_toolset_failed_can_be_resumed():
     with pytest.raises(OSError, match="down"):
         await agent.run("go", conversation=conversation)
     assert (await agent.resume(conversation)).output == "done"
+
+
+async def test_a_sub_agent_whose_toolset_fails_on_resume_keeps_its_approval():
+    outages = []
+
+    def flaky(ctx):
+        if outages:
+            raise outages.pop()
+        return [tool(refund, needs_approval=True)]
+
+    clerk = Agent(ScriptedModel([call("refund", cents=1), "Refunded."]), name="clerk", tools=[Toolset(flaky)])
+    model = ScriptedModel([call("clerk", task="Refund."), "done"])
+    lead = Agent(model, tools=[clerk.as_tool(description="Refunds.")])
+    paused = await lead.run("go")
+    approvals = {paused.pending[0].id: Approve()}
+    outages.append(ConnectionError())
+    with pytest.raises(ConfigError, match="clerk cannot be resumed for now: ConnectionError"):
+        await lead.resume(paused.conversation, approvals=approvals)
+    await lead.resume(paused.conversation, approvals=approvals)
+    assert model.requests[-1].messages[-1].text == "Refunded."
+
+
+async def test_a_toolset_cannot_make_side_calls():
+    async def asks(ctx):
+        await ctx.side_call("Which tools?", purpose="choosing")
+
+    with pytest.raises(ConfigError, match="cannot make side calls"):
+        await Agent(ScriptedModel([]), tools=[Toolset(asks)]).run("go")
