@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar, overload
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry, RunEnd, RunStart
+from agentrt.core.entries import Entry, RunEnd, RunStart, Spend
 from agentrt.core.messages import DATE, Message, Note, Response
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
@@ -113,6 +113,9 @@ class Transcript(Sequence[Entry]):
 
     def _add(self, entry: Entry) -> None:
         self._entries.append(entry)
+        if type(entry) is Spend:  # Every attempt has one, and it changes only the totals.
+            self.run.totals.add(entry)
+            return
         self._view.add(entry)
         if isinstance(entry, RunStart):
             self._add_start(entry)

@@ -9,7 +9,7 @@ from attrs import define, field
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, RunStart, Spend, ToolStart, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
@@ -99,8 +99,6 @@ class View:
 
     def add(self, entry: Entry) -> None:
         """Take the transcript's next entry."""
-        if type(entry) is Spend:  # Every attempt has one, so it skips the checks below.
-            return
         if isinstance(entry, Response):
             self._add_reply(entry)
         elif isinstance(entry, ToolResult):

@@ -20,7 +20,7 @@ from agentrt.core.messages import Response
 from agentrt.core.prices import Pricing, pricing
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink
 from agentrt.core.tool import Tool
-from agentrt.providers import adaptations, answers, ollama
+from agentrt.providers import adaptations, answers
 from agentrt.providers.body import Body
 from agentrt.providers.connection import Connection
 from agentrt.providers.decoder import Decoder
@@ -256,6 +256,8 @@ class HttpModel(Model):
         try:
             response = await self._connection.exchange(encoded.url, encoded.beta, encoded.body, decoder, sink)
             if target.profile.cuts_long_prompts:
+                from agentrt.providers import ollama  # Its patterns take milliseconds to compile.
+
                 await ollama.refuse_cut_prompt(encoded.request, response, self.name, self._connection.get_json)
         except ModelError as error:
             error.usage = decoder.usage_so_far()

@@ -202,7 +202,12 @@ class Life:
         try:
             self._stage = _Stage.DRIVING
             self._announce_start()
-            cause = await self._drive_until_deadline()
+            if self._died_asking:
+                charge_lost_attempt(run, await next_request(run))
+            if run.stopwatch.own_deadline is None:
+                cause = await drive(run)
+            else:
+                cause = await self._drive_until_deadline()
             answer = await _answer_of(run.transcript.run, cause, run.blueprint.response_format)
         except asyncio.CancelledError:
             if not run.must_stop and run.writer.is_durable:
@@ -228,8 +233,6 @@ class Life:
         stopwatch = self.run.stopwatch
         try:
             async with asyncio.timeout_at(stopwatch.own_deadline) as timeout:
-                if self._died_asking:
-                    charge_lost_attempt(self.run, await next_request(self.run))
                 return await drive(self.run)
         except TimeoutError:
             if timeout.expired():
@@ -304,7 +307,7 @@ class Life:
         """Drop the references that lead back to the run, so that it and its `deps` are freed without the collector."""
         if not self.run.attempting:
             self.run.stack = not_under_way
-            self.run.meters.of_attempts = []
+            self.run.meters.of_attempts = ()
 
     def _on_done(self, _: object) -> None:
         self._done.set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from agentrt.context.budget import DOLLARS, OUTPUT_TOKENS, Unit, fit
@@ -105,9 +105,9 @@ class Meters:
         if parent is not None:
             own = _once_each([*parent.of_attempts, *own])
             own_of_calls = _once_each([*parent._of_tool_calls, *own_of_calls])
-        self.of_attempts: list[Meter] = _shared_last(own) if own else own
+        self.of_attempts: Sequence[Meter] = _shared_last(own) if own else ()
         """What each attempt reserves from, in order."""
-        self._of_tool_calls: list[ToolCallMeter] = own_of_calls
+        self._of_tool_calls: Sequence[ToolCallMeter] = tuple(own_of_calls)
 
     async def allowed_calls(self, wanted: int) -> int:
         """How many of `wanted` tool calls may run now. They are then counted."""

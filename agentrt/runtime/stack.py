@@ -8,7 +8,7 @@ from attrs import evolve
 
 from agentrt.context.layers import CallNext, Layer
 from agentrt.core.messages import Response
-from agentrt.core.request import Request
+from agentrt.core.request import TURN, Request
 from agentrt.runtime.attempt import attempt
 from agentrt.runtime.run import Run
 
@@ -33,9 +33,11 @@ class _Link:
 
     def __call__(self, request: Request) -> Awaitable[Response]:
         run = self._run
-        if isinstance(request.model, str):  # A layer may name a model, and the next one gets the object.
-            request = evolve(request, model=run.resolve_model(request.model))
-        run.toolbox.note_request(request)
+        if request is not run.toolbox.innermost:  # Most layers pass on the request that they got.
+            if isinstance(request.model, str):  # A layer may name a model, and the next one gets the object.
+                request = evolve(request, model=run.resolve_model(request.model))
+            if request.purpose == TURN:
+                run.toolbox.innermost = request
         if self._layer is None or self._call_next is None:
             return attempt(run, request)
         return self._layer(request, run, self._call_next)

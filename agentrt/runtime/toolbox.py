@@ -22,8 +22,9 @@ class Toolbox:
         self._blueprint = blueprint
         self._made: Made = {}
         self._own = blueprint.tools
-        self._innermost = blueprint.tools
-        self._replies: list[tuple[tuple[ToolCall, ...], Offer]] = []
+        self.innermost: Request | None = None
+        """The turn's request as far in as it has got, since a layer may reply in the model's place."""
+        self._replies: tuple[tuple[tuple[ToolCall, ...], Offer], ...] = ()
         """For each attempt of this turn that made calls: those calls, and what it was offered."""
         self._offer: Offer | None = None
 
@@ -37,28 +38,25 @@ class Toolbox:
         self._own = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
         ctx.tools = self._own
 
-    def note_request(self, request: Request) -> None:
-        """Call it as a request passes each layer, since one may reply in the model's place."""
-        if request.purpose == TURN:
-            self._innermost = _usable(request)
-
     def note_reply(self, request: Request, reply: Response) -> tuple[str, ...]:
         """Take an attempt's reply, and give the ids of its calls to tools that `request` did not offer."""
         if not reply.tool_calls:
             return ()
         offer = self._offer_of(_usable(request))
         if request.purpose == TURN:
-            self._replies.append((reply.tool_calls, offer))
+            self._replies += ((reply.tool_calls, offer),)
         return _not_offered(reply.tool_calls, offer)
 
     def bind(self, reply: Response, taken_ids: set[str]) -> Response:
         """The turn's reply with each call bound to its tool, under an id that no other call has."""
         replies = self._replies
-        self._replies = []
+        request = self.innermost
+        self._replies = ()
+        self.innermost = None
         if not reply.tool_calls:
             return reply
         attempts_offer = next((offer for calls, offer in reversed(replies) if calls == reply.tool_calls), None)
-        offer = attempts_offer or self._offer_of(self._innermost)
+        offer = attempts_offer or self._offer_of(self._own if request is None else _usable(request))
         self._offer = offer
         calls: dict[str, ToolCall] = {}
         fingerprints = {}
