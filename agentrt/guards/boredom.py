@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
-from agentrt.context.run import RunContext
-from agentrt.core.entries import Entry
-from agentrt.core.messages import Note, Response, ToolCall, ToolResult
+from agentrt.entries import Entry
+from agentrt.extend import Note, Response, RunContext, ToolCall, ToolResult
 from agentrt.guards.repeats import signature
 
 _SOURCE = "boredom"
 _LONGEST_GAP = 3
+"""A streak survives this many turns in a row without its outcome."""
 _MOST_NOTES = 3
 _NOTES = {
     3: "You have used {tool} in 3 turns with the same outcome. Try another approach.",
@@ -18,34 +19,61 @@ _NOTES = {
 }
 
 
+class _Streak(NamedTuple):
+    turns: int
+    tool: str
+    """How the note names the tool."""
+
+
 class _Streaks:
+    """In how many of the run's turns each outcome has come."""
+
     def __init__(self) -> None:
         self.notes = 0
-        self.due: tuple[int, str] | None = None
-        self._calls: dict[str, tuple[ToolCall, bool]] = {}
+        self.due: _Streak | None = None
+        """The longest streak that has earned a note in the newest turn."""
+        self._calls: dict[str, ToolCall] = {}
+        self._not_offered: tuple[str, ...] = ()
         self._recent: list[dict[Hashable, int]] = []
         """For the newest turns, newest first: how long each outcome's streak was then."""
 
     def add(self, entry: Entry) -> None:
         if type(entry) is Response:
-            self._calls = {call.id: (call, call.id not in entry.not_offered) for call in entry.tool_calls}
-            self._recent, self.due = [{}, *self._recent[: _LONGEST_GAP + 1]], None
+            self._calls = {call.id: call for call in entry.tool_calls}
+            self._not_offered = entry.not_offered
+            self._recent = [{}, *self._recent[: _LONGEST_GAP + 1]]
+            self.due = None
         elif type(entry) is ToolResult and entry.call_id in self._calls:
-            call, exists = self._calls[entry.call_id]
-            outcome = (call.name, entry.content) if entry.is_error else signature(call, entry)
-            if outcome not in self._recent[0]:
-                count = self._recent[0][outcome] = 1 + max([turn.get(outcome, 0) for turn in self._recent])
-                if count in _NOTES:
-                    name = f"the tool {call.name}" if exists else "a tool that does not exist"
-                    self.due = max(self.due or (0, ""), (count, name))
+            call = self._calls[entry.call_id]
+            if entry.is_error:
+                outcome: Hashable = (call.name, entry.content)  # The same error counts, whatever the arguments.
+            else:
+                outcome = signature(call, entry)
+            this_turn = self._recent[0]
+            if outcome not in this_turn:
+                turns = 1 + max([turn.get(outcome, 0) for turn in self._recent])
+                this_turn[outcome] = turns
+                if turns in _NOTES:
+                    self._make_due(call, turns)
         elif type(entry) is Note and entry.source == _SOURCE:
-            self.notes, self.due = self.notes + 1, None
+            self.notes += 1
+            self.due = None
+
+    def _make_due(self, call: ToolCall, turns: int) -> None:
+        if call.id in self._not_offered:
+            streak = _Streak(turns, "a tool that does not exist")  # A name that the model made up is not repeated.
+        else:
+            streak = _Streak(turns, f"the tool {call.name}")
+        if self.due is None or streak > self.due:
+            self.due = streak
 
 
 async def boredom(ctx: RunContext) -> Note | None:
+    """Leave a note when a tool has had the same outcome in 3 turns, and again in 6. A run gets 3 notes at most."""
     if not ctx.config.boredom:
         return None
     streaks = ctx.transcript.fold(_Streaks)
-    if streaks.due is None or streaks.notes >= _MOST_NOTES:
+    streak = streaks.due
+    if streak is None or streaks.notes >= _MOST_NOTES:
         return None
-    return Note(_NOTES[streaks.due[0]].format(tool=streaks.due[1]), _SOURCE)
+    return Note(_NOTES[streak.turns].format(tool=streak.tool), _SOURCE)

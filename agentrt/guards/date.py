@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 
-from agentrt.context.run import RunContext
-from agentrt.core.errors import ConfigError
-from agentrt.core.messages import DATE, Note
-from agentrt.history.transcript import Transcript
+from agentrt.extend import DATE, ConfigError, Note, RunContext, Transcript
 
 Clock = Callable[[], datetime]
+"""Gives the present moment, with a time zone."""
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")  # Whatever the locale.
 
 
 def system_clock() -> datetime:
+    """The default `Clock`: the machine's time, in UTC."""
     return datetime.now(UTC)
 
 
@@ -27,20 +26,27 @@ def _local(clock: Clock, zone: tzinfo) -> datetime:
 
 
 def date_line(clock: Clock, zone: tzinfo) -> str:
+    """The sentence that tells the model today's date. Raises `ConfigError` if `clock` gives no time zone."""
     moment = _local(clock, zone)
-    offset = moment.isoformat(timespec="hours")[13:]
+    offset = moment.isoformat(timespec="hours")[len("YYYY-MM-DDTHH") :]
     return f"Today is {_WEEKDAYS[moment.weekday()]}, {moment.date()} ({zone}, UTC{offset})."
 
 
 def date_note(today: str, transcript: Transcript) -> Note | None:
     """The system prompt keeps the date of the conversation's first run, so a later date is a note."""
     told = transcript.date_told
-    return None if told is None or told.endswith(today) else Note(f"The date has changed. {today}", DATE)
+    if told is None or told.endswith(today):
+        return None
+    return Note(f"The date has changed. {today}", DATE)
 
 
 async def date_change(clock: Clock, ctx: RunContext) -> Note | None:
     """The guard for a date that changes in mid run."""
     told = ctx.transcript.date_told
-    if told is None or _local(clock, zone := ctx.config.zone()).date().isoformat() in told:
+    if told is None:
+        return None
+    zone = ctx.config.zone()
+    today = _local(clock, zone).date()
+    if today.isoformat() in told:
         return None
     return date_note(date_line(clock, zone), ctx.transcript)

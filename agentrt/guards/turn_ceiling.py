@@ -1,8 +1,10 @@
-"""`max_turns`."""
+"""The guard for the ceiling `max_turns`."""
 
-from agentrt.context.run import RunContext
-from agentrt.core.verdicts import StopCause, Verdict
+from agentrt.extend import RunContext, StopCause, Verdict
 
 
 async def turn_ceiling(ctx: RunContext) -> Verdict | None:
-    return ctx.config.ending(StopCause.MAX_TURNS) if ctx.transcript.run.turns >= ctx.config.max_turns else None
+    """End a run that has taken `max_turns` turns."""
+    if ctx.transcript.run.turns >= ctx.config.max_turns:
+        return ctx.config.ending(StopCause.MAX_TURNS)
+    return None

@@ -1,9 +1,18 @@
-"""The built-in layers, and the types for writing your own."""
+"""The built-in layers, and the types for annotating your own. `agentrt.extend` has all that they are written with."""
 
-from agentrt.context.layers import CallNext, CallTool, Guard, Layer, ToolLayer
-from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
-from agentrt.core.caching import ResponseCache
-from agentrt.core.entries import Spend
+from agentrt.entries import Spend
+from agentrt.extend import (
+    CallNext,
+    CallTool,
+    Claim,
+    Guard,
+    Layer,
+    Meter,
+    ResponseCache,
+    SharedMeter,
+    ToolCallMeter,
+    ToolLayer,
+)
 from agentrt.middleware.bad_calls import BadCallRecovery
 from agentrt.middleware.cache.layer import Cache
 from agentrt.middleware.cache.memory import MemoryCache

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.context.layers import CallNext
-from agentrt.context.run import RunContext
-from agentrt.core.errors import ModelError
-from agentrt.core.events import ReplyReissued
-from agentrt.core.fields import checked, integer
-from agentrt.core.messages import Note, Response
-from agentrt.core.request import Request
+from agentrt.events import ReplyReissued
+from agentrt.extend import CallNext, Invalid, ModelError, Note, Request, Response, RunContext, checked, integer
 from agentrt.middleware.written_calls import called_names
-from agentrt.schema.validate import Invalid
 
 _AGAIN = "Make the call again as a real tool call, with valid JSON arguments, or answer without it."
 _NO_TOOLS = "No tool can be used now. Answer in words."
@@ -24,20 +18,26 @@ _LONGEST_REASON = 600
 
 
 class BadCallRecovery:
-    """Tells the model that its call went wrong, and asks again, `retries` times. A call written as text never runs."""
+    """Tells the model that its call went wrong, and asks again, up to `retries` times.
+
+    That is a call which the host could not read, one that was announced and is missing, or one that was written as
+    text, which never runs. When no retry is left, a call that is unreadable or written as text raises `ModelError`.
+    """
 
     def __init__(self, *, retries: int = 2) -> None:
         self._retries: int = checked("retries", integer(0), retries)
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
-        asked, tries_left = request, self._retries
+        asked = request
+        tries_left = self._retries
         while True:
             try:
                 response = await call_next(asked)
             except ModelError as error:
                 if not error.bad_call or not tries_left:
                     raise
-                reason = f"Your tool call could not be read: {str(error).partition(': ')[2][:_LONGEST_REASON]}"
+                _, _, hosts_words = str(error).partition(": ")
+                reason = f"Your tool call could not be read: {hosts_words[:_LONGEST_REASON]}"
             else:
                 if response.tool_calls or not request.tools:
                     return response
@@ -52,10 +52,12 @@ class BadCallRecovery:
             tries_left -= 1
             ctx.emit(ReplyReissued, request.model.name, request.max_tokens, "bad_call")
             advice = _NO_TOOLS if request.tool_choice == "none" else _AGAIN
-            asked = evolve(request, messages=(*request.messages, Note(f"{reason}\n{advice}", "bad_call")))
+            note = Note(f"{reason}\n{advice}", "bad_call")
+            asked = evolve(request, messages=(*request.messages, note))
 
 
 async def _is_written_call(text: str, request: Request) -> bool:
+    """Whether `text` calls one of the request's tools, and is not a valid answer."""
     names = called_names(text)
     if not names or not any(tool.name in names for tool in request.tools):
         return False

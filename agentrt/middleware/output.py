@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from inspect import isawaitable
+
 from attrs import evolve
 
-from agentrt._util.awaiting import awaited
-from agentrt._util.jsonio import without_fence
-from agentrt.context.layers import CallNext
-from agentrt.context.run import OutputValidator, RunContext
-from agentrt.core.caching import CachePolicy
-from agentrt.core.entries import Entry, Record, RunStart
-from agentrt.core.errors import ConfigError, StructuredOutputError
-from agentrt.core.events import OutputRejected
-from agentrt.core.fields import checked, integer
-from agentrt.core.messages import Note, Response
-from agentrt.core.request import TURN, AnswerFormat, Request
-from agentrt.core.tool import ToolError
-from agentrt.schema.formats import ResponseFormat
-from agentrt.schema.validate import Invalid
+from agentrt.entries import Entry, Record, RunStart
+from agentrt.events import OutputRejected
+from agentrt.extend import (
+    TURN,
+    AnswerFormat,
+    CachePolicy,
+    CallNext,
+    ConfigError,
+    Invalid,
+    Note,
+    Request,
+    Response,
+    ResponseFormat,
+    RunContext,
+    StructuredOutputError,
+    ToolError,
+    checked,
+    integer,
+    without_fence,
+)
 
 _REJECTED = "output_rejected"
 _TEXT = ResponseFormat.text()
@@ -25,6 +33,8 @@ _UNCACHED = CachePolicy(response_cache_enabled=False)
 
 
 class _Rejections:
+    """How many answers have been rejected since the run last started or resumed."""
+
     count = 0
 
     def add(self, entry: Entry) -> None:
@@ -35,15 +45,18 @@ class _Rejections:
 
 
 class OutputValidation:
-    """Checks the answer against the request's format, and then with the agent's `output_validator`."""
+    """Checks the answer against the request's format, and then with the agent's `output_validator`.
+
+    A wrong answer goes back to the model with the reason, up to `retries` times. The next one raises
+    `StructuredOutputError`.
+    """
 
     def __init__(self, *, retries: int = 2) -> None:
         self._retries: int = checked("retries", integer(0), retries)
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         form: AnswerFormat = request.response_format or _TEXT
-        validator = ctx.output_validator
-        if request.purpose != TURN or (form.kind == "text" and validator is None):
+        if request.purpose != TURN or (form.kind == "text" and ctx.output_validator is None):
             return await call_next(request)
         note = None
         while True:
@@ -54,9 +67,10 @@ class OutputValidation:
                     await ctx.append(note)  # The model goes on working, so it must remember why.
                 return response
             try:
-                accepted = await _accepted(text, form, validator, ctx)
+                accepted = await _accepted(text, form, ctx)
             except Invalid as reason:
-                if response.from_cache and not request.refresh_cache:  # Or a rejected answer would be served for ever.
+                if response.from_cache and not request.refresh_cache:
+                    # Replace the cached answer, which would otherwise be served and rejected every time.
                     request = evolve(request, refresh_cache=True)
                     continue
                 note = await self._reject(str(reason), ctx)
@@ -68,6 +82,7 @@ class OutputValidation:
             return evolve(response, text=accepted)
 
     async def _reject(self, reason: str, ctx: RunContext) -> Note:
+        """Record a rejection, and give the note that tells the model. Raises if no retry is left."""
         await ctx.append(Record(_REJECTED))
         count = ctx.transcript.fold(_Rejections).count
         ctx.emit(OutputRejected, count, reason)
@@ -79,31 +94,28 @@ class OutputValidation:
 
 
 async def _end_pause(ctx: RunContext, note: Note) -> None:
-    """A note ends a paused turn, whose text is then no part of the answer."""
+    """If the provider paused this turn, append `note`, so that the text from before the pause leaves the answer."""
     if ctx.transcript.run.paused_text:
         await ctx.append(note)
 
 
-async def _accepted(text: str, form: AnswerFormat, validator: OutputValidator | None, ctx: RunContext) -> str:
-    """The answer's text, or that of the validator's replacement: the transcript holds what the caller gets."""
+async def _accepted(text: str, form: AnswerFormat, ctx: RunContext) -> str:
+    """The text to keep as the answer: the model's, or that of the validator's replacement. Raises `Invalid`."""
     value = await form.parse(text)
     if form.kind != "text" and text.lstrip().startswith("```"):
         text = without_fence(text)
+    validator = ctx.output_validator
     if validator is None:
         return text
-    as_given = form.render(value)
+    as_given = form.render(value)  # Rendered first, since the validator may change the value in place.
     try:
-        verdict = await awaited(validator(value, ctx))
+        returned = validator(value, ctx)
+        if isawaitable(returned):
+            returned = await returned
     except (ValueError, ToolError) as error:
         raise Invalid(str(error)) from None
-    if verdict is False and value is False:
-        raise ConfigError(
-            "output_validator returned False for the answer False, which could accept or reject it: "
-            "return None to accept, and raise ValueError to reject"
-        )
-    if verdict is False:
-        raise Invalid("it did not pass the application's check")
-    if (replacement := form.render(value if verdict is None or verdict is True else verdict)) == as_given:
+    replacement = form.render(_value_to_keep(value, returned))
+    if replacement == as_given:
         return text
     try:
         await form.parse(replacement)
@@ -112,3 +124,17 @@ async def _accepted(text: str, form: AnswerFormat, validator: OutputValidator | 
             f"output_validator returned an invalid output ({reason}); to reject, raise ValueError"
         ) from None
     return replacement
+
+
+def _value_to_keep(value: object, returned: object) -> object:
+    """A validator accepts `value` with `None` or `True`, rejects it with `False`, and replaces it with all else."""
+    if returned is None or returned is True:
+        return value
+    if returned is not False:
+        return returned
+    if value is False:
+        raise ConfigError(
+            "output_validator returned False for the answer False, which could accept or reject it: "
+            "return None to accept, and raise ValueError to reject"
+        )
+    raise Invalid("it did not pass the application's check")

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Hashable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
-from attrs import define
-
-from agentrt.context.layers import CallNext
-from agentrt.context.run import RunContext
-from agentrt.core.errors import LimitExceeded, ModelError
-from agentrt.core.events import RateLimited
-from agentrt.core.fields import checked, integer, optional
-from agentrt.core.messages import Response
-from agentrt.core.request import Request
-from agentrt.core.verdicts import Verdict
-from agentrt.history.estimate import request_tokens
+from agentrt.events import RateLimited
+from agentrt.extend import (
+    CallNext,
+    ModelError,
+    Request,
+    Response,
+    RunContext,
+    checked,
+    integer,
+    optional,
+    request_tokens,
+)
 from agentrt.middleware.retry import LONGEST_WAIT_S
 
 _WINDOW_S = 61  # A minute, and a second for requests that reach the provider late.
@@ -25,7 +27,19 @@ _ASSUMED_OUTPUT_TOKENS = 1024
 
 
 class RateLimiter:
-    """Limits for each model, shared by every run and agent that has this instance in its stack."""
+    """Makes requests wait, so that each model's stay under the given rates. A rate of `None` is not enforced.
+
+    Every run and agent that has this instance in its stack shares the counts, which are kept for each endpoint, model
+    and credential. A request counts towards `tokens_per_minute` with its estimated input and its `max_tokens` (1,024
+    if unset) until its usage is known. `max_concurrency` counts for each event loop.
+
+    Put it last, so that retries queue too:
+
+    ```python
+    limiter = RateLimiter(requests_per_minute=500, tokens_per_minute=200_000, max_concurrency=64)
+    agent = Agent(model, stack=lambda layers: [*layers, limiter])
+    ```
+    """
 
     def __init__(
         self,
@@ -49,42 +63,51 @@ class RateLimiter:
             tokens = request_tokens(request) + (request.max_tokens or _ASSUMED_OUTPUT_TOKENS)
         async with gate.slots:
             use = await gate.enter(lane, tokens)
-            if (waited := loop.time() - began) > 0.001:
+            waited = loop.time() - began
+            if waited > 0.001:
                 ctx.emit(RateLimited, request.model.name, waited)
+            totals = ctx.transcript.run.totals
+            attempts_before = totals.model_calls
             try:
                 response = await call_next(request)
             except ModelError as error:
-                # A longer wait is not kept to: runs fail over instead of queueing behind it.
-                if error.status == 429 and 0 < (error.retry_after_s or 0) <= LONGEST_WAIT_S:
-                    lane.hold_until(loop.time() + (error.retry_after_s or 0))
+                asked_s = error.retry_after_s or 0
+                # A longer wait holds nothing, so that runs go to their fallbacks and do not queue behind it.
+                if error.status == 429 and 0 < asked_s <= LONGEST_WAIT_S:
+                    lane.hold_until(loop.time() + asked_s)
                 raise
-            except (LimitExceeded, Verdict):  # A meter refused it, so it was never sent.
-                lane.give_back(use)
-                gate.changed.set()
-                raise
+            finally:
+                if totals.model_calls == attempts_before:  # Nothing was sent, as when a meter refuses.
+                    lane.give_back(use)
+                    gate.changed.set()
             if self._tokens:
                 lane.correct(use, response.usage.input_tokens + response.usage.output_tokens)
                 gate.changed.set()
             return response
 
     def _lane_of(self, account: Hashable) -> _Lane:
-        return self._lanes.get(account) or self._lanes.setdefault(account, _Lane(self._requests, self._tokens))
+        lane = self._lanes.get(account)
+        if lane is None:
+            lane = self._lanes.setdefault(account, _Lane(self._requests, self._tokens))
+        return lane
 
     def _gate_of(self, lane: _Lane, loop: asyncio.AbstractEventLoop) -> _Gate:
         if loop not in lane.gates:
             lane.gates = {other: gate for other, gate in lane.gates.items() if not other.is_closed()}
-            lane.gates[loop] = _Gate(asyncio.Semaphore(self._concurrency) if self._concurrency else nullcontext())
+            lane.gates[loop] = _Gate(self._concurrency)
         return lane.gates[loop]
 
 
-@define(eq=False)
 class _Use:
     """One request's place in a lane."""
 
-    time: float
-    tokens: int
-    counted: bool = True
-    """Whether it is still among the last minute's."""
+    __slots__ = ("counted", "time", "tokens")
+
+    def __init__(self, time: float, tokens: int) -> None:
+        self.time = time
+        self.tokens = tokens
+        self.counted = True
+        """Whether it is still among the last minute's."""
 
 
 class _Lane:
@@ -95,11 +118,13 @@ class _Lane:
         self._most_tokens = tokens
         self._spacing_s = 0 if requests is None else 60 / requests
         # Hosts may enforce the limit by the second, so a burst takes at most one second's requests.
-        self._burst_s = 1 if (requests or 0) > 60 else 0
+        self._burst_s = 1 if requests is not None and requests > 60 else 0
         self._uses: deque[_Use] = deque()
         self._tokens = 0
-        self._next_place = -float("inf")
-        self._held_until = -float("inf")
+        self._next_place = -math.inf
+        """When the next request may go, if requests are spread evenly through the minute."""
+        self._held_until = -math.inf
+        """The end of the wait that the host asked for with a 429."""
         self.gates: dict[asyncio.AbstractEventLoop, _Gate] = {}
 
     def wait_for(self, tokens: int, now: float) -> float:
@@ -109,11 +134,15 @@ class _Lane:
         too_many = self._most_requests is not None and len(self._uses) >= self._most_requests
         # A request that is larger than the limit goes alone.
         too_large = self._most_tokens is not None and self._tokens > 0 and self._tokens + tokens > self._most_tokens
-        room_at = self._uses[0].time + _WINDOW_S if too_many or too_large else now
+        room_at = now
+        if too_many or too_large:
+            room_at = self._uses[0].time + _WINDOW_S
         return max(self._next_place, self._held_until, room_at) - now
 
     def take(self, tokens: int, now: float) -> _Use:
-        self._next_place = max(self._next_place, self._held_until, now - self._burst_s) + self._spacing_s
+        """Count a request that goes now."""
+        place = max(self._next_place, self._held_until, now - self._burst_s)
+        self._next_place = place + self._spacing_s
         use = _Use(now, tokens)
         self._uses.append(use)
         self._tokens += tokens
@@ -144,13 +173,17 @@ class _Lane:
 class _Gate:
     """A lane's queue on one event loop. Only the request at its head has a timer."""
 
-    def __init__(self, slots: AbstractAsyncContextManager[None]) -> None:
-        self.slots = slots
+    def __init__(self, concurrency: int | None) -> None:
+        self.slots: AbstractAsyncContextManager[None] = nullcontext()
+        """Held by each request until its reply has come."""
+        if concurrency is not None:
+            self.slots = asyncio.Semaphore(concurrency)
         self.changed = asyncio.Event()
         """Set when the lane may have room sooner than the head of the queue thought."""
         self._head = asyncio.Lock()
 
     async def enter(self, lane: _Lane, tokens: int) -> _Use:
+        """Wait behind the earlier requests, and then until the lane has room."""
         loop = asyncio.get_running_loop()
         async with self._head:
             while (wait := lane.wait_for(tokens, loop.time())) > 0:

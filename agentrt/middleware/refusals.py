@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.context.layers import CallNext
-from agentrt.context.run import RunContext
-from agentrt.core.errors import ModelError
-from agentrt.core.events import RequestAdapted
-from agentrt.core.messages import Response
-from agentrt.core.request import Request
+from agentrt.events import RequestAdapted
+from agentrt.extend import CallNext, ModelError, Request, Response, RunContext
 
 _MOST_ADAPTATIONS = 8
 
 
 class RefusalRecovery:
-    """Sends the request again when its `ModelError` has an `adaptation`, which the model then applies."""
+    """Sends the request again when its `ModelError` has an `adaptation`, which the model then applies.
+
+    One request is adapted at most eight times.
+    """
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         while True:

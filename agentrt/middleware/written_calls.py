@@ -34,10 +34,13 @@ def called_names(text: str) -> set[str]:
         text = text[:-3].partition("\n")[2].strip()
     if text.endswith((")", ")]")):
         return _in_python(text)
-    return _in_json(text) if text.startswith(("{", "[")) else set()
+    if text.startswith(("{", "[")):
+        return _in_json(text)
+    return set()
 
 
 def _after_marker(text: str) -> set[str]:
+    """Templates differ, so every word just after the marker, and every "name" in JSON, may be the tool's name."""
     head = text.lstrip()[:_HEAD]
     first_line = re.split(r"[\n{(]", head)[0] or head
     if len(first_line) < len(head) and first_line.endswith(">"):  # Such as `<function_calls>`, with the name below.
@@ -60,13 +63,14 @@ def _in_python(text: str) -> set[str]:
         with warnings.catch_warnings(action="ignore"):  # The parser warns of odd escapes in strings.
             tree = ast.parse(text, mode="eval").body
         names = set()
-        for call in tree.elts if isinstance(tree, ast.List) else [tree]:
+        calls = tree.elts if isinstance(tree, ast.List) else [tree]
+        for call in calls:
             if isinstance(call, ast.Call) and ast.unparse(call.func) == "print" and len(call.args) == 1:
                 call = call.args[0]  # As Gemini writes it.
             if not isinstance(call, ast.Call) or not all(isinstance(argument, ast.Dict) for argument in call.args):
                 return set()
             for keyword in call.keywords:
-                ast.literal_eval(keyword.value)
+                ast.literal_eval(keyword.value)  # Raises unless it is a literal.
             names.add(_without_namespace(ast.unparse(call.func)))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return set()
@@ -74,6 +78,7 @@ def _in_python(text: str) -> set[str]:
 
 
 def _in_json(text: str) -> set[str]:
+    """For one call, a list of calls, or an object with nothing but `tool_calls`."""
     if not any(f'"{key}"' in text for key in _ARGUMENT_KEYS):  # So that a typed answer is not parsed twice.
         return set()
     try:
@@ -81,13 +86,24 @@ def _in_json(text: str) -> set[str]:
     except (ValueError, RecursionError):
         return set()
     if isinstance(value, dict):
-        value = value["tool_calls"] if value.keys() == {"tool_calls"} else [value]
-    return {name for call in value if (name := _name_of(call))} if isinstance(value, list) else set()
+        if value.keys() == {"tool_calls"}:
+            value = value["tool_calls"]
+        else:
+            value = [value]
+    if not isinstance(value, list):
+        return set()
+    return {name for name in map(_name_of, value) if name}
 
 
 def _name_of(call: object) -> str | None:
     if isinstance(call, dict) and isinstance(call.get("function"), dict):
         call = call["function"]
-    if not isinstance(call, dict) or not call.keys() <= _CALL_KEYS or not call.keys() & _ARGUMENT_KEYS:
+    if not isinstance(call, dict):
         return None
-    return next((_without_namespace(call[key]) for key in _NAME_KEYS if isinstance(call.get(key), str)), None)
+    has_only_call_keys = call.keys() <= _CALL_KEYS
+    has_arguments = not _ARGUMENT_KEYS.isdisjoint(call)
+    if has_only_call_keys and has_arguments:
+        for key in _NAME_KEYS:
+            if isinstance(call.get(key), str):
+                return _without_namespace(call[key])
+    return None

@@ -3,7 +3,7 @@ from bisect import bisect_left
 
 import pytest
 
-from agentrt import Agent, ModelError, Usage
+from agentrt import Agent, ModelError, Stop, StopCause, Usage
 from agentrt.events import RateLimited
 from agentrt.middleware import RateLimiter
 from agentrt.testing import EventRecorder, Reply, ScriptedModel
@@ -61,3 +61,34 @@ async def test_each_model_has_its_own_lane_and_a_cancelled_run_leaves_the_queue(
         await asyncio.wait_for(agent.run("go"), 5)
     await agent.run("go")
     assert now() == pytest.approx(61)
+
+
+@pytest.mark.parametrize("refusal", [Stop(StopCause.COST_BUDGET), PermissionError("no credit")])
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 1}, {"tokens_per_minute": 1500}])
+async def test_an_attempt_that_a_meter_refuses_gives_its_place_back(limit, refusal):
+    class Credit:
+        async def reserve(self, claim):
+            if claim.ctx.tenant == "spent":
+                raise refusal
+
+        async def settle(self, claim, spend): ...
+
+    limiter = RateLimiter(**limit)
+    agent = Agent(ScriptedModel(["x"]), meters=[Credit()], stack=lambda layers: [*layers, limiter])
+    began = asyncio.get_running_loop().time()
+    runs = [agent.run("go", tenant=tenant) for tenant in ["spent"] * 10 + ["paying"]]
+    *_, paying = await asyncio.gather(*runs, return_exceptions=True)
+    assert paying.output == "x"
+    assert asyncio.get_running_loop().time() - began < 1
+
+
+async def test_a_request_that_was_sent_keeps_its_place_whatever_is_raised_after_it():
+    async def moderate(request, ctx, call_next):
+        await call_next(request)
+        raise Stop(StopCause.REFUSED)
+
+    limiter = RateLimiter(requests_per_minute=1)
+    agent = Agent(ScriptedModel(lambda request: "x"), stack=lambda layers: [*layers, limiter, moderate])
+    began = asyncio.get_running_loop().time()
+    await asyncio.gather(*(agent.run("go") for _ in range(3)))
+    assert asyncio.get_running_loop().time() - began >= 120

@@ -1,23 +1,32 @@
-"""The cache key: all that shapes a reply, the tenant, and no bookkeeping.
+"""The cache key: a hash of the tenant and of all that shapes a reply.
 
 Results follow their calls in order, so call ids need not enter it.
 """
 
 from __future__ import annotations
 
+import json
 from hashlib import sha256
 
-from agentrt._util.jsonio import dumps_exact
-from agentrt.core.messages import Message, Response, ToolResult
-from agentrt.core.request import Request
-from agentrt.core.tool import Tool
+import orjson
+
+from agentrt.extend import Message, Request, Response, Tool, ToolResult
 
 
 def cache_key(request: Request, tenant: str | None) -> str:
+    """64 hexadecimal digits. Each tool and message is hashed once, and keeps its digest in its `memo`."""
+    effort = None if request.effort is None else request.effort.value
     form = request.response_format
+    answer_format = None if form is None else [form.kind, form.name, form.schema]
     settings = [
-        *(tenant, request.model.identity, request.system, request.tool_choice, request.max_tokens),
-        *(request.effort and request.effort.value, request.thinking, form and [form.kind, form.name, form.schema]),
+        tenant,
+        request.model.identity,
+        request.system,
+        request.tool_choice,
+        request.max_tokens,
+        effort,
+        request.thinking,
+        answer_format,
         len(request.tools),
     ]
     tools = [tool.memo.get("digest") or _tool_digest(tool) for tool in request.tools]
@@ -26,26 +35,35 @@ def cache_key(request: Request, tenant: str | None) -> str:
 
 
 def _digest(value: object) -> bytes:
-    return sha256(dumps_exact(value).encode()).digest()
+    try:
+        encoded = orjson.dumps(value)
+    except orjson.JSONEncodeError:  # A huge integer or a lone surrogate.
+        encoded = json.dumps(value, separators=(",", ":")).encode()
+    return sha256(encoded).digest()
 
 
 def _tool_digest(tool: Tool) -> bytes:
-    digest = tool.memo["digest"] = _digest([tool.name, tool.description, tool.schema])
+    digest = _digest([tool.name, tool.description, tool.schema])
+    tool.memo["digest"] = digest
     return digest
 
 
 def _message_digest(message: Message) -> bytes:
     content: list[object]
     if isinstance(message, Response):
-        opaque = [block.data for block in message.echo.blocks if block.kind == "opaque"] if message.echo else []
-        content = [message.text, [[call.name, call.arguments] for call in message.tool_calls], opaque]
+        calls = [[call.name, call.arguments] for call in message.tool_calls]
+        opaque = []
+        if message.echo is not None:
+            opaque = [block.data for block in message.echo.blocks if block.kind == "opaque"]
+        content = [message.text, calls, opaque]
     else:
-        content = [
-            part
-            if isinstance(part, str)
-            else [type(part).__name__, part.url, part.media_type, sha256(part.data or b"").hexdigest()]
-            for part in message.parts()
-        ]
+        content = []
+        for part in message.parts():
+            if isinstance(part, str):
+                content.append(part)
+            else:
+                content.append([type(part).__name__, part.url, part.media_type, sha256(part.data or b"").hexdigest()])
     is_error = isinstance(message, ToolResult) and message.is_error
-    digest = message.memo["digest"] = _digest([message.role, is_error, content])
+    digest = _digest([message.role, is_error, content])
+    message.memo["digest"] = digest
     return digest

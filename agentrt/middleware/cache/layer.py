@@ -9,29 +9,45 @@ from contextlib import contextmanager, suppress
 
 from attrs import evolve
 
-from agentrt._util import imports, log
-from agentrt._util.awaiting import is_cancellation
-from agentrt.context.layers import CallNext
-from agentrt.context.run import RunContext
-from agentrt.core.caching import ResponseCache
-from agentrt.core.errors import ConfigError
-from agentrt.core.events import CacheHit
-from agentrt.core.fields import checked, instance
-from agentrt.core.messages import Response, ToolCall, new_call_id
-from agentrt.core.request import TURN, Request
-from agentrt.core.usage import Usage
+from agentrt.events import CacheHit
+from agentrt.extend import (
+    TURN,
+    CallNext,
+    ConfigError,
+    Invalid,
+    Request,
+    Response,
+    ResponseCache,
+    RunContext,
+    ToolCall,
+    Usage,
+    checked,
+    dump_reply,
+    instance,
+    load_reply,
+    log_warning,
+    new_call_id,
+)
 from agentrt.middleware.cache.key import cache_key
-from agentrt.schema.validate import Invalid
 
 CACHE_TIMEOUT_S = 5
-_LONGEST_WAIT_S = 300  # The first request may be held up by its own reader, for any length of time.
+"""How many seconds a cache's `get` or `set` may take before it counts as failed."""
+_LONGEST_WAIT_S = 300
+"""How long a request waits for an identical one, which a slow reader of its stream could hold up for ever."""
 
-# By event loop, cache and key, so that agents which share a cache share its calls too.
 _in_flight: dict[tuple[object, int, str], asyncio.Event] = {}
+"""Set when the first of several identical requests ends, by event loop, `id` of the cache, and key.
+
+It is not kept on the layer, so that agents which share a cache also wait for each other.
+"""
 
 
 class Cache:
-    """Follows the request's `cache_policy`, or else the run's `RunPolicy.cache`."""
+    """Answers a turn from `cache` if the same request was made before. `Agent(cache=...)` adds this layer.
+
+    It follows the request's `cache_policy`, or else the run's `RunPolicy.cache`. Identical concurrent requests wait
+    for the first. A cache that raises, takes over 5 seconds or gives what cannot be read is logged, and is a miss.
+    """
 
     def __init__(self, cache: ResponseCache) -> None:
         self._cache: ResponseCache = checked("cache", instance(ResponseCache, "a ResponseCache"), cache)
@@ -42,52 +58,63 @@ class Cache:
         policy = request.cache_policy or ctx.policy.cache
         if request.purpose != TURN or not policy.response_cache_enabled:
             return await call_next(request)
-        key, mine = cache_key(request, ctx.tenant), asyncio.Event()
-        flight = asyncio.get_running_loop(), id(self._cache), key
+        key = cache_key(request, ctx.tenant)
+        flight = (asyncio.get_running_loop(), id(self._cache), key)
+        ended = asyncio.Event()
+        first_ended = _in_flight.setdefault(flight, ended)
+        is_first = first_ended is ended
         try:
-            if (first := _in_flight.setdefault(flight, mine)) is not mine:
+            if not is_first:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(first.wait(), _LONGEST_WAIT_S)
-            if not request.refresh_cache and (hit := await self._read(key, ctx)) is not None:
-                ctx.check_deadline()
-                ctx.emit(CacheHit, request.model.name)
-                return hit
+                    await asyncio.wait_for(first_ended.wait(), _LONGEST_WAIT_S)
+            if not request.refresh_cache:
+                hit = await self._read(key, ctx)
+                if hit is not None:
+                    ctx.check_deadline()
+                    ctx.emit(CacheHit, request.model.name)
+                    return hit
             response = await call_next(request)
             if await _is_worth_keeping(request, response):
                 await self._write(key, response, policy.ttl_s, ctx)
             return response
         finally:
-            if first is mine:
-                _in_flight.pop(flight).set()
+            if is_first:
+                del _in_flight[flight]
+                ended.set()
 
     async def _read(self, key: str, ctx: RunContext) -> Response | None:
-        codec = await imports.load("agentrt.history.codec")
         with _failure_logged(ctx):
             async with asyncio.timeout(CACHE_TIMEOUT_S):
                 value = await self._cache.get(key)
-            if value is not None and _is_whole(stored := codec.load_entry(value)):
+            if value is None:
+                return None
+            stored = await load_reply(value)
+            if _is_whole(stored):
                 calls = tuple([ToolCall(new_call_id(), call.name, call.arguments) for call in stored.tool_calls])
-                hit: Response = evolve(stored, tool_calls=calls, from_cache=True)
-                return hit
+                return evolve(stored, tool_calls=calls, from_cache=True)
         return None
 
     async def _write(self, key: str, response: Response, ttl_s: float | None, ctx: RunContext) -> None:
-        codec = await imports.load("agentrt.history.codec")
         # The prompt's size is kept, since compaction goes by it.
         stored = evolve(response, usage=Usage(input_tokens=response.usage.input_tokens), request_id=None)
         with _failure_logged(ctx):
+            value = await dump_reply(stored)
             async with asyncio.timeout(CACHE_TIMEOUT_S):
-                await self._cache.set(key, codec.dump_entry(stored).encode(), ttl_s)
+                await self._cache.set(key, value, ttl_s)
 
 
 @contextmanager
 def _failure_logged(ctx: RunContext) -> Iterator[None]:
+    """Log a failure of the cache and go on. Only the cancellation of this task passes through."""
     try:
         yield
-    except (Exception, asyncio.CancelledError) as error:
-        if is_cancellation(error):
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is not None and task.cancelling():
             raise
-        log.warn("cache_failed", error, run_id=ctx.run_id)
+        log_warning("cache_failed", error, run_id=ctx.run_id)  # The cache awaited something that was cancelled.
+    except Exception as error:
+        log_warning("cache_failed", error, run_id=ctx.run_id)
 
 
 def _is_whole(response: Response) -> bool:

@@ -6,48 +6,81 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
-from agentrt.core.compaction import SUMMARY, Compacted, cut_position, result_size
-from agentrt.core.messages import Message, Note, Response, ToolResult
-from agentrt.core.usage import BYTES_PER_TOKEN
-from agentrt.history.estimate import message_tokens
+from agentrt.entries import Compacted
+from agentrt.extend import (
+    BYTES_PER_TOKEN,
+    SUMMARY,
+    Message,
+    Note,
+    Response,
+    ToolResult,
+    cut_position,
+    message_tokens,
+    result_size,
+)
 
 _SHORTEST_RESULT = 200
+"""In characters. No result is shortened to less."""
 
 
 def choose(messages: Sequence[Message], keep_recent: int, room: float | None) -> Compacted | None:
     """Keep as many recent turns as fit in `room` tokens, and shorten results if even one turn does not.
 
-    The result's summary is `""` if one has to be written. `None` means that nothing can be given up.
+    The compaction's summary is `""` if one has to be written. `None` means that nothing can be given up.
     """
-    turns = sum(isinstance(message, Response) for message in messages)
-    unread = next((m for m in reversed(messages) if isinstance(m, Response | ToolResult)), None)
-    least = int(isinstance(unread, ToolResult) or (unread is not None and unread.paused))  # The model needs this turn.
-    plan = Compacted("", max(least, min(keep_recent, turns)))
-    while room is not None and plan.kept_turns > least and _size(plan, messages) > room:
-        plan = evolve(plan, kept_turns=plan.kept_turns - 1)
-    plan, cut = _with_short_results(plan, messages, room), cut_position(messages, plan.kept_turns)
-    still_shown = {id(message) for message in plan.apply(messages)}
-    if any(id(m) not in still_shown and not (isinstance(m, Note) and m.source == SUMMARY) for m in messages[:cut]):
-        return plan
-    return None if plan.longest_result is None else evolve(plan, summary=None)
+    turns = len([message for message in messages if isinstance(message, Response)])
+    fewest_turns = 1 if _is_in_mid_work(messages) else 0
+    compaction = Compacted("", max(fewest_turns, min(keep_recent, turns)))
+    while room is not None and compaction.kept_turns > fewest_turns and _size(compaction, messages) > room:
+        compaction = evolve(compaction, kept_turns=compaction.kept_turns - 1)
+    compaction = _with_short_results(compaction, messages, room)
+    if _hides_something_new(compaction, messages):
+        return compaction
+    if compaction.longest_result is None:
+        return None
+    return evolve(compaction, summary=None)
 
 
 def shorten_only(messages: Sequence[Message], room: float | None) -> Compacted | None:
     """A compaction that needs no summary, if shortening every result makes enough room."""
-    plan = _with_short_results(Compacted(None, len(messages)), messages, room)
-    return plan if room is not None and plan.longest_result and _size(plan, messages) <= room else None
+    compaction = _with_short_results(Compacted(None, len(messages)), messages, room)
+    if room is not None and compaction.longest_result and _size(compaction, messages) <= room:
+        return compaction
+    return None
 
 
-def _with_short_results(plan: Compacted, messages: Sequence[Message], room: float | None) -> Compacted:
-    results = [
-        message for message in messages[cut_position(messages, plan.kept_turns) :] if isinstance(message, ToolResult)
-    ]
-    longest = max(map(result_size, results), default=0)
-    while room is not None and longest > _SHORTEST_RESULT and _size(plan, messages) > room:
-        longest = max(_SHORTEST_RESULT, min(longest * 4 // 5, int(room * BYTES_PER_TOKEN)))
-        plan = evolve(plan, longest_result=longest)
-    return plan
+def _is_in_mid_work(messages: Sequence[Message]) -> bool:
+    """Whether the model needs the newest turn: it has yet to read its results, or to continue it after a pause."""
+    for message in reversed(messages):
+        if isinstance(message, ToolResult):
+            return True
+        if isinstance(message, Response):
+            return message.paused
+    return False
 
 
-def _size(plan: Compacted, messages: Sequence[Message]) -> int:
-    return sum(map(message_tokens, plan.apply(messages)))
+def _hides_something_new(compaction: Compacted, messages: Sequence[Message]) -> bool:
+    """Whether a summary would replace anything but an earlier summary."""
+    still_shown = {id(message) for message in compaction.apply(messages)}
+    cut = cut_position(messages, compaction.kept_turns)
+    for message in messages[:cut]:
+        is_summary = isinstance(message, Note) and message.source == SUMMARY
+        if id(message) not in still_shown and not is_summary:
+            return True
+    return False
+
+
+def _with_short_results(compaction: Compacted, messages: Sequence[Message], room: float | None) -> Compacted:
+    """Shorten the longest of the kept results, by a fifth or more at a time, until the prompt fits."""
+    kept = messages[cut_position(messages, compaction.kept_turns) :]
+    longest = max((result_size(message) for message in kept if isinstance(message, ToolResult)), default=0)
+    while room is not None and longest > _SHORTEST_RESULT and _size(compaction, messages) > room:
+        shorter = min(longest * 4 // 5, int(room * BYTES_PER_TOKEN))
+        longest = max(_SHORTEST_RESULT, shorter)
+        compaction = evolve(compaction, longest_result=longest)
+    return compaction
+
+
+def _size(compaction: Compacted, messages: Sequence[Message]) -> int:
+    """The estimated tokens of the messages that `compaction` leaves."""
+    return sum(map(message_tokens, compaction.apply(messages)))

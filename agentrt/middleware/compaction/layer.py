@@ -4,26 +4,35 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from agentrt.context.budget import BUDGET_CAUSES
-from agentrt.context.layers import CallNext
-from agentrt.context.run import RunContext
-from agentrt.core.compaction import Compacted, cut_position
-from agentrt.core.entries import Entry, Record
-from agentrt.core.errors import ContextOverflow, ModelError
-from agentrt.core.events import CompactionFailed, HistoryCompacted
-from agentrt.core.messages import Response
-from agentrt.core.request import TURN, Model, Request
-from agentrt.core.usage import Usage
-from agentrt.history.estimate import prompt_tokens, request_tokens, text_tokens
+from agentrt.entries import Compacted, Entry, Record
+from agentrt.events import CompactionFailed, HistoryCompacted
+from agentrt.extend import (
+    BUDGET_CAUSES,
+    COMPACT_FRACTION,
+    TURN,
+    CallNext,
+    ContextOverflow,
+    Model,
+    ModelError,
+    Request,
+    Response,
+    RunContext,
+    Usage,
+    cut_position,
+    prompt_tokens,
+    request_tokens,
+    text_tokens,
+)
 from agentrt.middleware.compaction.cut import choose, shorten_only
 from agentrt.middleware.compaction.summary import INSTRUCTIONS, Summariser
 from agentrt.middleware.fallback import largest_window
-from agentrt.settings.config import COMPACT_FRACTION
 
 _MOST_SUMMARY_TOKENS = 4096
-_SUMMARY_SHARE = 1 / 8  # Of the window, at most.
+_SUMMARY_SHARE = 1 / 8
+"""A summary takes at most this share of a window."""
 _MOST_DENSITY = 3
-_USABLE_SHARE = 0.9  # Of the window, as sizes are only estimates.
+_USABLE_SHARE = 0.9
+"""A request for a summary is planned to fill only this share of its window, as sizes are estimates."""
 _FRAMING_TOKENS = 100
 _FAILED = "compaction_failed"
 _HEADING = (
@@ -35,10 +44,24 @@ _GROWTH_BETWEEN = 0.25
 
 
 class Compaction:
-    """`model` writes the summaries, by default the request's own. `instructions` replace what it is asked for."""
+    """Replaces older turns with a summary when the prompt reaches the run's threshold, or overflows the window.
+
+    `model` writes the summaries, and `instructions` replace what it is asked to record. The run's `AgentConfig` sets
+    the threshold, and how many recent turns stay word for word.
+
+    ```python
+    def cheap_summaries(layers):
+        return [Compaction(model=small) if isinstance(layer, Compaction) else layer for layer in layers]
+
+
+    agent = Agent(model, stack=cheap_summaries)
+    ```
+    """
 
     def __init__(self, *, model: Model | str | None = None, instructions: str = INSTRUCTIONS) -> None:
-        self.model, self._instructions = model, instructions
+        self.model = model
+        """The model that writes the summaries, or its name. With `None`, it is the model of the request."""
+        self._instructions = instructions
 
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         if request.purpose != TURN:
@@ -46,7 +69,9 @@ class Compaction:
         window = request.model.context_window
         threshold = ctx.config.compact_at(window)
         if threshold is not None and _is_due(ctx, threshold):
-            request = await self._compacted(request, ctx, window, overflowed=False) or request
+            smaller = await self._compacted(request, ctx, window, overflowed=False)
+            if smaller is not None:
+                request = smaller
         try:
             return await call_next(request)
         except ContextOverflow as overflow:
@@ -54,88 +79,150 @@ class Compaction:
                 hint = "To compact long prompts, set compact_at_tokens or give the model a context_window."
                 overflow.args = (f"{overflow} {hint}",)
                 raise
-            failures = ctx.transcript.fold(_Tries, whole=True).failures
-            if (smaller := await self._compacted(request, ctx, overflow.context_window, overflowed=True)) is None:
-                if ctx.transcript.fold(_Tries, whole=True).failures > failures:
+            earlier_failures = ctx.transcript.fold(_Tries, whole=True).failures
+            smaller = await self._compacted(request, ctx, overflow.context_window, overflowed=True)
+            if smaller is None:
+                if ctx.transcript.fold(_Tries, whole=True).failures > earlier_failures:
                     overflow.args = (f"{overflow} Compaction got no summary, and will be tried again.",)
                     overflow.prompt_refused = False
                 raise
         except ModelError as error:
+            window = largest_window(error.causes)
+            if window is None:
+                raise
             # The model is down, and every fallback that is up was too small. Only a shorter history gets an answer,
             # but an outage must not cost the conversation anything, so this compaction is not recorded.
-            window = largest_window(error.causes)
-            if (
-                window is None
-                or (smaller := await self._compacted(request, ctx, window, overflowed=True, lasting=False)) is None
-            ):
+            smaller = await self._compacted(request, ctx, window, overflowed=True, lasting=False)
+            if smaller is None:
                 raise
         return await call_next(smaller)
 
     async def _compacted(
         self, request: Request, ctx: RunContext, window: int | None, *, overflowed: bool, lasting: bool = True
     ) -> Request | None:
-        guessed, before = request_tokens(request), prompt_tokens(request, ctx.transcript)
-        density = min(_MOST_DENSITY, max(1, before / guessed))  # Real tokens for each estimated one.
+        """The request with a shorter history, or `None` if there can be none. A `lasting` compaction is recorded."""
         model = request.model if self.model is None else ctx.resolve_model(self.model)
-        budget = min(
-            [
-                _MOST_SUMMARY_TOKENS,
-                *(max(1, int(size * _SUMMARY_SHARE)) for size in (window, model.context_window) if size),
-            ]
-        )
-        fixed = request_tokens(evolve(request, messages=()))
-        room = None if window is None else (COMPACT_FRACTION * window - budget) / density - fixed
-        if overflowed and (window is None or before <= window):  # The estimate is no guide, so halve the history.
-            room = min((guessed - fixed) / 2, guessed if room is None else room)
-        if (plan := choose(request.messages, ctx.config.compact_keep_recent, room)) is None:
+        sizes = _Sizes(request, ctx, window, model)
+        compaction = _chosen(request, ctx, window, sizes.room(overflowed))
+        if compaction is None:
             return None
-        if window is not None and request_tokens(evolve(request, messages=plan.apply(request.messages))) >= window:
-            return None  # What must stay word for word does not fit, so giving up the rest would gain nothing.
-        if ctx.transcript.run.wrap_up in BUDGET_CAUSES:
-            plan = shorten_only(request.messages, room) or plan  # What is left of the budget is for the answer.
-        summariser, summary = Summariser(ctx, model, self._instructions, budget), None
-        if plan.summary is not None:
-            size = min(filter(None, (model.context_window, None if self.model else window)), default=None)
-            older = request.messages[: cut_position(request.messages, plan.kept_turns)]
-            summary = await summariser.summarise(older, self._piece_tokens(size, budget, density) if size else None)
+        summariser = Summariser(ctx, model, self._instructions, sizes.summary_cap)
+        summary = None
+        if compaction.summary is not None:
+            older = request.messages[: cut_position(request.messages, compaction.kept_turns)]
+            summary = await summariser.summarise(older, self._piece_tokens(model, sizes))
             if summary is None:
                 await ctx.append(Record(_FAILED))
                 ctx.emit(CompactionFailed)
                 return None
-            steps = f"\n\nThe plan:\n{ctx.transcript.plan.as_text()}" if ctx.transcript.plan.steps else ""
-            plan = evolve(plan, summary=_HEADING + summary + steps)
-        kept = plan.apply(request.messages)
+            compaction = evolve(compaction, summary=_note_text(summary, ctx))
+        kept = compaction.apply(request.messages)
         if lasting:
-            await ctx.append(plan)
-        else:  # The counts on these replies are of the full history, so no estimate may start from them.
-            kept = [evolve(each, usage=Usage()) if isinstance(each, Response) else each for each in kept]
+            await ctx.append(compaction)
+        else:
+            # The counts on these replies are of the full history, so no estimate may start from them.
+            for position, message in enumerate(kept):
+                if isinstance(message, Response):
+                    kept[position] = evolve(message, usage=Usage())
         smaller = evolve(request, messages=tuple(kept))
-        after = int(request_tokens(smaller) * density)
-        ctx.emit(HistoryCompacted, before, after, plan.kept_turns, summariser.regenerated, summary, lasting)
+        after = int(request_tokens(smaller) * sizes.density)
+        ctx.emit(HistoryCompacted, sizes.before, after, compaction.kept_turns, summariser.regenerated, summary, lasting)
         return smaller
 
-    def _piece_tokens(self, window: int, budget: int, density: float) -> float:
-        """A piece shares its window with the summary so far, the summary under check, and the reply."""
-        return (_USABLE_SHARE * window - 3 * budget) / density - text_tokens(self._instructions) - _FRAMING_TOKENS
+    def _piece_tokens(self, model: Model, sizes: _Sizes) -> float | None:
+        """How much of the history `model` can summarise at once, or `None` if its window is not known."""
+        windows = [model.context_window]
+        if not self.model:
+            windows.append(sizes.window)
+        window = min(filter(None, windows), default=None)
+        if window is None:
+            return None
+        # A piece shares its window with the summary so far, the summary under check, and the reply.
+        free = _USABLE_SHARE * window - 3 * sizes.summary_cap
+        return free / sizes.density - text_tokens(self._instructions) - _FRAMING_TOKENS
+
+
+class _Sizes:
+    """The token counts that one compaction goes by."""
+
+    def __init__(self, request: Request, ctx: RunContext, window: int | None, summary_model: Model) -> None:
+        self.window = window
+        """The context window that the request must fit, if it is known."""
+        self.estimated = request_tokens(request)
+        """The request, estimated from its size alone."""
+        self.fixed = request_tokens(evolve(request, messages=()))
+        """The part of that estimate which is not messages."""
+        self.before = prompt_tokens(request, ctx.transcript)
+        """The request, going by what the provider last reported."""
+        self.density = min(_MOST_DENSITY, max(1, self.before / self.estimated))
+        """Real tokens for each estimated one."""
+        self.summary_cap = _MOST_SUMMARY_TOKENS
+        """The `max_tokens` of a summary."""
+        for size in (window, summary_model.context_window):
+            if size:
+                share = max(1, int(size * _SUMMARY_SHARE))
+                self.summary_cap = min(self.summary_cap, share)
+
+    def room(self, overflowed: bool) -> float | None:
+        """How many estimated tokens of messages may stay, or `None` for any number."""
+        half_the_history = (self.estimated - self.fixed) / 2
+        if self.window is None:
+            return half_the_history if overflowed else None
+        room = (COMPACT_FRACTION * self.window - self.summary_cap) / self.density - self.fixed
+        if overflowed and self.before <= self.window:
+            return min(half_the_history, room)  # The estimate said that it would fit, so it is no guide.
+        return room
+
+
+def _chosen(request: Request, ctx: RunContext, window: int | None, room: float | None) -> Compacted | None:
+    """The compaction to make, still without its summary, or `None` if none would help."""
+    compaction = choose(request.messages, ctx.config.compact_keep_recent, room)
+    if compaction is None:
+        return None
+    if window is not None:
+        remainder = evolve(request, messages=compaction.apply(request.messages))
+        if request_tokens(remainder) >= window:
+            return None  # What must stay word for word does not fit, so giving up the rest would gain nothing.
+    if ctx.transcript.run.wrap_up in BUDGET_CAUSES:
+        # What is left of the budget is for the answer, so a summary is the last resort.
+        return shorten_only(request.messages, room) or compaction
+    return compaction
+
+
+def _note_text(summary: str, ctx: RunContext) -> str:
+    """What the model reads in place of the older turns."""
+    text = _HEADING + summary
+    plan = ctx.transcript.plan
+    if plan.steps:
+        text += f"\n\nThe plan:\n{plan.as_text()}"
+    return text
 
 
 class _Tries:
     """How the conversation's earlier compactions went."""
 
     def __init__(self) -> None:
-        self.turns_since = self.failures = 0
+        self.turns_since = 0
+        """Turns since the last compaction, or the last that failed."""
+        self.failures = 0
+        """Failures since the last success."""
         self.size_after: int | None = None
+        """The input tokens of the first turn after the last compaction."""
         self._measuring = False
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Response):
             self.turns_since += 1
             if self._measuring:
-                self.size_after, self._measuring = entry.usage.input_tokens, False
+                self.size_after = entry.usage.input_tokens
+                self._measuring = False
         elif isinstance(entry, Compacted):
-            self.turns_since, self.failures, self._measuring = 0, 0, True
+            self.turns_since = 0
+            self.failures = 0
+            self._measuring = True
         elif isinstance(entry, Record) and entry.name == _FAILED:
-            self.turns_since, self.failures = 0, self.failures + 1
+            self.turns_since = 0
+            self.failures += 1
 
 
 def _is_due(ctx: RunContext, threshold: int) -> bool:
@@ -144,9 +231,11 @@ def _is_due(ctx: RunContext, threshold: int) -> bool:
         return False
     tries = ctx.transcript.fold(_Tries, whole=True)
     if tries.failures:
-        return bool(tries.turns_since >= 2 ** (tries.failures - 1))
+        turns_to_wait: int = 2 ** (tries.failures - 1)
+        return tries.turns_since >= turns_to_wait
     if tries.size_after is None or tries.size_after < threshold:
         return True
     # The last one did not get under the threshold, so another is worth its cost only once there is more to give up.
-    grown = reported.input_tokens - tries.size_after >= max(_GROWTH_BETWEEN * threshold, tries.size_after / 2)
-    return grown or tries.turns_since >= max(_TURNS_BETWEEN, ctx.config.compact_keep_recent)
+    growth = reported.input_tokens - tries.size_after
+    has_grown = growth >= max(_GROWTH_BETWEEN * threshold, tries.size_after / 2)
+    return has_grown or tries.turns_since >= max(_TURNS_BETWEEN, ctx.config.compact_keep_recent)
