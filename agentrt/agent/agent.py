@@ -39,7 +39,8 @@ from agentrt.schema.formats import format_for
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.files import naming
 from agentrt.settings.policy import RunPolicy
-from agentrt.tools.function import ToolOptions, is_async
+from agentrt.tools.function import ToolOptions
+from agentrt.tools.signature import is_async
 from agentrt.tools.toolset import ToolLike, Toolset, as_sources
 
 T = TypeVar("T")
@@ -252,6 +253,7 @@ class Agent(Generic[Deps, Output]):
             prompt: The user's message: text, or a list of text and media.
             capture: Which payloads this reader sees in events, in place of `policy.capture`. It always sees the text.
             children: Whether the reader also gets the events of sub-agents. By default it does not.
+            partial_output: Whether the reader gets `PartialOutput` events, with the JSON answer so far as plain data.
             **options: Those of `run`: `conversation`, `deps`, `tenant`, `config`, `policy`, `model`, `tools` and
                 `output_type`.
         """
@@ -303,7 +305,7 @@ class Agent(Generic[Deps, Output]):
         self, conversation: Conversation, **options: Unpack[StreamResumeOptions[Deps]]
     ) -> RunHandle[Output]: ...
     def stream_resume(self, conversation: Conversation, **options: Any) -> RunHandle[Any]:
-        """`resume`, as a handle with events. It takes the keywords of `resume`, and `capture` and `children`."""
+        """`resume`, as a handle with events. It takes the keywords of `resume`, and those that `stream` adds."""
         return self._handle(None, conversation, options, streamed=True)
 
     @overload
@@ -383,9 +385,11 @@ class Agent(Generic[Deps, Output]):
     ) -> RunHandle[Any]:
         capture = None
         children = False
+        partial_output = False
         if streamed:
             capture = options.pop("capture", None)
             children = checked("children", flag, options.pop("children", False))
+            partial_output = checked("partial_output", flag, options.pop("partial_output", False))
         own_keyword = "conversation" if prompt else "approvals"
         keywords = (*_RUN_KEYWORDS, own_keyword)
         check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
@@ -393,7 +397,15 @@ class Agent(Generic[Deps, Output]):
             conversation = Conversation()
         conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)
         start = Start(
-            self._blueprint, self._clock, prompt, conversation, options, streamed, _capture(capture), children=children
+            self._blueprint,
+            self._clock,
+            prompt,
+            conversation,
+            options,
+            streamed,
+            _capture(capture),
+            children=children,
+            partial_output=partial_output,
         )
         return RunHandle(conversation, start.prepare, children=children)
 

@@ -54,6 +54,8 @@ class _Streaming(TypedDict, total=False):
     """Which payloads the reader sees in events, in place of `policy.capture`. It always sees the text."""
     children: bool
     """Whether the reader also gets the events of sub-agents. By default it does not."""
+    partial_output: bool
+    """Whether the reader gets `PartialOutput` events, with the JSON answer so far. By default it does not."""
 
 
 class StreamResumeOptions(ResumeOptions[Deps], _Streaming, total=False):

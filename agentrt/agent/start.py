@@ -45,6 +45,8 @@ class Start:
     """Which payloads the reader sees. `None` leaves that to the run's policy."""
     parent: Run | None = None
     """The run that called this one, if it is a sub-agent's."""
+    partial_output: bool = False
+    """Whether the reader gets `PartialOutput` events."""
     children: bool = False
     """Whether the reader also gets the events of sub-agents."""
 

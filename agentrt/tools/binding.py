@@ -17,7 +17,8 @@ from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.tool import Tool
 from agentrt.schema.validate import Invalid, Validator
-from agentrt.tools.function import hint_of, is_async, is_context, parameters_of, source_of, tool
+from agentrt.tools.function import tool
+from agentrt.tools.signature import hint_of, is_async, is_context, parameters_of, source_of
 
 MAX_THREADS = 64
 """How many sync tools can run at once for one event loop."""
