@@ -15,7 +15,7 @@ async def report_size(request: Request, ctx: RunContext, call_next: CallNext) ->
 """
 
 from agentrt._util import imports, log
-from agentrt._util.jsonio import without_fence
+from agentrt._util.jsonio import json_in
 from agentrt.context.budget import BUDGET_CAUSES
 from agentrt.context.layers import CallNext, CallTool, Guard, Layer, ToolLayer
 from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
@@ -31,7 +31,18 @@ from agentrt.core.errors import (
     StructuredOutputError,
 )
 from agentrt.core.fields import checked, instance, integer, optional, positive
-from agentrt.core.messages import DATE, Message, Note, Outcome, Response, ToolCall, ToolResult, UserMessage, new_call_id
+from agentrt.core.messages import (
+    DATE,
+    KeptOutput,
+    Message,
+    Note,
+    Outcome,
+    Response,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+    new_call_id,
+)
 from agentrt.core.request import TURN, AnswerFormat, Model, Request, Sink
 from agentrt.core.tool import Tool, ToolError
 from agentrt.core.usage import BYTES_PER_TOKEN, Usage
@@ -59,6 +70,7 @@ __all__ = [
     "EmptyResponse",
     "Guard",
     "Invalid",
+    "KeptOutput",
     "Layer",
     "LimitExceeded",
     "Message",
@@ -93,6 +105,7 @@ __all__ = [
     "dump_reply",
     "instance",
     "integer",
+    "json_in",
     "load_reply",
     "log_warning",
     "message_tokens",
@@ -103,7 +116,6 @@ __all__ = [
     "request_tokens",
     "result_size",
     "text_tokens",
-    "without_fence",
 ]
 
 _CODEC = "agentrt.history.codec"

@@ -26,10 +26,10 @@ def loads(data: bytes) -> Any:
     return value
 
 
-def loads_exact(text: str) -> Any:
+def loads_exact(text: str, decoder: json.JSONDecoder | None = None) -> Any:
     """Parse with every integer exact. Raises `ValueError`."""
     try:
-        value = _DECODER.decode(text)
+        value = (decoder or _DECODER).decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if text.count("[") + text.count("{") > MAX_DEPTH:
@@ -64,6 +64,17 @@ def without_fence(text: str) -> str:
     return text
 
 
+def json_in(text: str) -> str:
+    """The JSON in a reply: what its one code fence holds, if only prose stands round that. Otherwise all of it."""
+    text = text.strip()
+    start = text.find("```")
+    end = text.rfind("```") + 3
+    prose = text[:start] + text[end:]
+    if start < 0 or end - start < 6 or text[0] in '["' or "{" in prose:
+        return text
+    return without_fence(text[start:end])
+
+
 def well_formed(text: str) -> str:
     """Join surrogate pairs, and replace lone halves with U+FFFD."""
     try:
@@ -89,11 +100,12 @@ def _check_depth(value: object) -> None:
     raise ValueError(_TOO_DEEP)
 
 
-def _finite(text: str) -> float:
+def finite(text: str) -> float:
+    """The float for a number in JSON. Raises `ValueError` for one that is too large, or is not a number."""
     number = float(text)
     if not math.isfinite(number):
         raise ValueError(f"{text[:30]} is not a finite number")
     return number
 
 
-_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
+_DECODER = json.JSONDecoder(parse_constant=finite, parse_float=finite)

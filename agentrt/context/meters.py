@@ -54,8 +54,8 @@ class ToolCallMeter(Protocol):
     async def reserve_calls(self, wanted: int) -> int:
         """How many of `wanted` calls may run now, at least one. Raise a verdict or an error to allow none."""
 
-    async def settle_calls(self, reserved: int, allowed: int) -> None:
-        """Of the calls that this meter `reserved`, all the meters together `allowed` this many."""
+    async def settle_calls(self, reserved: int, used: int) -> None:
+        """Of the calls that this meter `reserved`, `used` have a result. Any other is reserved again later."""
 
 
 class SharedMeter(ABC):

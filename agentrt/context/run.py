@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 from agentrt.core.entries import Entry
 from agentrt.core.events import Event
 from agentrt.core.messages import Prompt, Response
-from agentrt.core.request import Model
+from agentrt.core.request import AnswerFormat, Model
 from agentrt.core.tool import Tool
 from agentrt.core.usage import Usage
 from agentrt.history.transcript import Transcript
@@ -55,6 +55,8 @@ class RunContext(ABC, Generic[Deps]):
     """Every entry of the conversation so far. `transcript.run` is the state of this run."""
     tools: tuple[Tool, ...]
     """The agent's tools, with those that its toolsets gave for this turn."""
+    response_format: AnswerFormat | None
+    """The form that the run's answer must take, if it has one."""
     output_validator: OutputValidator | None
     """The agent's check of the answer."""
     deadline: float | None

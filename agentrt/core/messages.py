@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
 
-from agentrt._util.jsonio import loads_exact
+from agentrt._util.digits import loads_apart
 from agentrt.core.errors import ConfigError
 from agentrt.core.media import Media
 from agentrt.core.usage import NO_USAGE, Usage
@@ -52,6 +52,17 @@ def new_call_id(seed: bytes | None = None) -> str:
     return source[:9].translate(_TO_ID_CHARACTERS).decode()
 
 
+class KeptOutput(NamedTuple):
+    """An output that the application's code gave, and the answer that stands for it in the transcript."""
+
+    value: Any
+    """The output itself."""
+    text: str
+    """The answer."""
+    is_lossy: bool = False
+    """Whether the answer reads back as something else than `value`."""
+
+
 @frozen
 class ToolCall:
     """A model's use of a tool."""
@@ -64,6 +75,8 @@ class ToolCall:
     """The arguments as JSON values, not yet validated. To change them, use a `detached` copy."""
     malformed: str | None = field(default=None, repr=False)
     """What the model wrote, if that was not a JSON object. `arguments` is then empty."""
+    digits: dict[str, str] = field(factory=dict, repr=False, eq=False, kw_only=True)
+    """By path, the numbers in `arguments` that the model wrote otherwise than a float prints: `{"/price": "19.90"}`."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.id, str) and isinstance(self.name, str) and isinstance(self.arguments, dict)):
@@ -71,7 +84,7 @@ class ToolCall:
 
     def detached(self) -> ToolCall:
         """A copy whose arguments can be changed without changing the history."""
-        return ToolCall(self.id, self.name, _map_strings(self.arguments, str), self.malformed)
+        return ToolCall(self.id, self.name, _map_strings(self.arguments, str), self.malformed, digits=self.digits)
 
     @classmethod
     def parse(cls, call_id: str, name: str, text: str) -> ToolCall:
@@ -79,11 +92,11 @@ class ToolCall:
         if text.strip() in ("", "null"):
             return cls(call_id, name, {})
         try:
-            arguments = loads_exact(text)
+            arguments, digits = loads_apart(text)
         except ValueError:
             arguments = None
         if isinstance(arguments, dict):
-            return cls(call_id, name, arguments)
+            return cls(call_id, name, arguments, digits=digits)
         return cls(call_id, name, {}, malformed=text)
 
 
@@ -217,6 +230,8 @@ class ToolResult(_Content):
     """What the tool raised, for tool middleware. It is not stored."""
     value: Any = transient(NO_VALUE)
     """The output that the tool gave to `FinishRun`, or else `NO_VALUE`. It is not stored."""
+    is_lossy: bool = field(default=False, kw_only=True)
+    """Whether `value` cannot be read back from the text, as when it holds a secret."""
 
     def __attrs_post_init__(self) -> None:
         self._check_content()
@@ -276,6 +291,10 @@ class Response(_Message):
     """The ids of calls to tools that the request did not offer."""
     fingerprints: dict[str, str] = field(factory=dict, repr=False, hash=False)
     """By call id, the fingerprint of the tool that the call is bound to."""
+    output: KeptOutput | None = transient()
+    """The run's output, if an `output_validator` has seen this answer. It counts only while the text is the same."""
+    is_lossy: bool = field(default=False, kw_only=True)
+    """Whether `output` cannot be read back from the text, as when it holds a secret."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.text, str) and isinstance(self.reasoning, str) and isinstance(self.usage, Usage)):

@@ -11,7 +11,7 @@ from attrs import field, frozen
 
 from agentrt.core.caching import CachePolicy
 from agentrt.core.errors import Adaptation
-from agentrt.core.messages import Message, Response, transient
+from agentrt.core.messages import KeptOutput, Message, Response, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
 
@@ -65,7 +65,10 @@ class AnswerFormat(Protocol):
         """The value of a model's answer, checked in full. Raises `Invalid`."""
 
     def render(self, value: Any) -> str:
-        """The answer that `parse` reads as `value`."""
+        """The answer that stands for `value`."""
+
+    async def adopt(self, value: Any) -> KeptOutput:
+        """Make a value that the application gave the output. Raises `Invalid` if it does not have this form."""
 
 
 class Sink(Protocol):

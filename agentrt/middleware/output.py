@@ -15,6 +15,7 @@ from agentrt.extend import (
     CallNext,
     ConfigError,
     Invalid,
+    KeptOutput,
     Note,
     Request,
     Response,
@@ -24,7 +25,7 @@ from agentrt.extend import (
     ToolError,
     checked,
     integer,
-    without_fence,
+    json_in,
 )
 
 _REJECTED = "output_rejected"
@@ -76,10 +77,12 @@ class OutputValidation:
                 note = await self._reject(str(reason), ctx)
                 request = evolve(request, messages=(*request.messages, response, note), cache_policy=_UNCACHED)
                 continue
-            if accepted == text:
+            if ctx.output_validator is not None:
+                response = evolve(response, output=accepted, is_lossy=accepted.is_lossy)
+            if accepted.text == text:
                 return response
             await _end_pause(ctx, Note("Give the whole answer.", "output"))
-            return evolve(response, text=accepted)
+            return evolve(response, text=accepted.text)
 
     async def _reject(self, reason: str, ctx: RunContext) -> Note:
         """Record a rejection, and give the note that tells the model. Raises if no retry is left."""
@@ -99,14 +102,15 @@ async def _end_pause(ctx: RunContext, note: Note) -> None:
         await ctx.append(note)
 
 
-async def _accepted(text: str, form: AnswerFormat, ctx: RunContext) -> str:
-    """The text to keep as the answer: the model's, or that of the validator's replacement. Raises `Invalid`."""
+async def _accepted(text: str, form: AnswerFormat, ctx: RunContext) -> KeptOutput:
+    """The output and its answer: the model's, or the validator's replacement. Raises `Invalid`."""
     value = await form.parse(text)
-    if form.kind != "text" and text.lstrip().startswith("```"):
-        text = without_fence(text)
+    is_plain_text = isinstance(value, str) and value == text
+    if "```" in text and not is_plain_text:
+        text = json_in(text)
     validator = ctx.output_validator
     if validator is None:
-        return text
+        return KeptOutput(value, text)
     as_given = form.render(value)  # Rendered first, since the validator may change the value in place.
     try:
         returned = validator(value, ctx)
@@ -114,16 +118,15 @@ async def _accepted(text: str, form: AnswerFormat, ctx: RunContext) -> str:
             returned = await returned
     except (ValueError, ToolError) as error:
         raise Invalid(str(error)) from None
-    replacement = form.render(_value_to_keep(value, returned))
-    if replacement == as_given:
-        return text
+    kept = _value_to_keep(value, returned)
+    if kept is value and form.render(value) == as_given:
+        return KeptOutput(value, text)
     try:
-        await form.parse(replacement)
+        return await form.adopt(kept)
     except Invalid as reason:
         raise ConfigError(
             f"output_validator returned an invalid output ({reason}); to reject, raise ValueError"
         ) from None
-    return replacement
 
 
 def _value_to_keep(value: object, returned: object) -> object:

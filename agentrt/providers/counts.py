@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from agentrt._util.digits import Written
 from agentrt.core.usage import Usage
 from agentrt.providers.history import Json
 
@@ -22,7 +23,7 @@ _TICKS_A_DOLLAR = 10**10
 def count(fields: Any, key: str) -> int:
     """A token count, where a missing or absurd one is 0."""
     value: Any = fields.get(key) if isinstance(fields, dict) else None
-    if type(value) in (int, float) and 0 < value < 2**40:
+    if type(value) in (int, float, Written) and 0 < value < 2**40:
         return int(value)
     return 0
 
@@ -72,7 +73,7 @@ def reported_cost(usage: Json) -> float | None:
 
 def dollars(value: Any) -> float | None:
     """An amount given as a number or as text. `None` for anything else."""
-    if type(value) not in (int, float, str):
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
         amount = float(value)

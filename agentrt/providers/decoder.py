@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from attrs import define, field
 
+from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps, well_formed
 from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
 from agentrt.core.request import Request, Sink
@@ -270,7 +271,7 @@ class Decoder(ABC):
 
     def arguments(self, call: Part, value: Any) -> None:
         """Take a piece of a call's JSON text, or its arguments already parsed."""
-        piece = value if isinstance(value, str) else dumps(value).decode()
+        piece = value if isinstance(value, str) else dumps_written(value)
         self.content_size += len(piece)
         call.pieces.append(piece)
         if call.kind == "call":

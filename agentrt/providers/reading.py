@@ -11,7 +11,8 @@ from typing import Any, cast
 
 import httpx
 
-from agentrt._util.jsonio import loads, loads_exact
+from agentrt._util.digits import loads_written
+from agentrt._util.jsonio import loads
 from agentrt.core.errors import ModelError
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
@@ -170,7 +171,7 @@ class Reading:
             raise ModelError(
                 f"{self._where} answered HTTP {self._status} {what}", retryable=not text, status=self._status
             )
-        body = loads_exact(text)
+        body = loads_written(text)  # Some dialects give a call's arguments as part of the body.
         self._decoder.undecoded = 0
         self._decoder.read_unstreamed(body)
         self._decoder.ended = True

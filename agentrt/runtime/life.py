@@ -369,6 +369,14 @@ async def _answer_of(state: RunState, cause: StopCause, form: ResponseFormat | N
         return (state.text,)
     if cause is StopCause.NO_OUTPUT:
         return ()
+    source = conclusion.finished_by or state.reply
+    if isinstance(source, Response) and source.output is not None and source.output.text == state.text:
+        return (source.output.value,)
+    if source is not None and source.is_lossy:
+        raise StructuredOutputError(
+            "the output was a value that its JSON does not hold whole, such as one with a secret, so only the process "
+            "that made it has it; the JSON is in this error's partial.text"
+        )
     try:
         return (await form.parse(state.text),)
     except Invalid as reason:

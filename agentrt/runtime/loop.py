@@ -42,8 +42,8 @@ async def drive(run: Run) -> StopCause:
 async def _step(run: Run) -> StopCause | None:
     await run.checkpoint()
     if calls := run.transcript.open_calls:
-        allowed = await run.meters.allowed_calls(len(calls))
-        await dispatch(calls[:allowed], run.blueprint.tool_layers, run, run.toolbox.offer)
+        layers = run.blueprint.tool_layers
+        await run.meters.run_calls(calls, lambda allowed: dispatch(allowed, layers, run, run.toolbox.offer))
         return None
     run.take_steering()
     state = run.transcript.run

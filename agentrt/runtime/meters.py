@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from agentrt.context.budget import DOLLARS, OUTPUT_TOKENS, Unit, fit
@@ -12,6 +12,7 @@ from agentrt.context.run import RunContext
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.history.totals import Totals
+from agentrt.history.view import OpenCall
 from agentrt.runtime.blueprint import Blueprint
 
 M = TypeVar("M")
@@ -50,8 +51,8 @@ class ToolCallLimit:
         self._used += reserved
         return reserved
 
-    async def settle_calls(self, reserved: int, allowed: int) -> None:
-        self._used -= reserved - allowed
+    async def settle_calls(self, reserved: int, used: int) -> None:
+        self._used -= reserved - used
 
 
 class RunBudget:
@@ -109,24 +110,22 @@ class Meters:
         """What each attempt reserves from, in order."""
         self._of_tool_calls: Sequence[ToolCallMeter] = tuple(own_of_calls)
 
-    async def allowed_calls(self, wanted: int) -> int:
-        """How many of `wanted` tool calls may run now. They are then counted."""
+    async def run_calls(self, calls: list[OpenCall], dispatch: Callable[[list[OpenCall]], Awaitable[None]]) -> None:
+        """Dispatch as many of `calls` as the meters allow. A call counts once it has a result, so only once."""
         reservations: list[tuple[ToolCallMeter, int]] = []
-        allowed = 0
         try:
             for meter in self._of_tool_calls:
-                reserved = await meter.reserve_calls(wanted)
-                if type(reserved) is not int or not 1 <= reserved <= wanted:
+                reserved = await meter.reserve_calls(len(calls))
+                if type(reserved) is not int or not 1 <= reserved <= len(calls):
                     raise ConfigError(
-                        f"reserve_calls must give a number from 1 to {wanted}, or raise, not {reserved!r}"
+                        f"reserve_calls must give a number from 1 to {len(calls)}, or raise, not {reserved!r}"
                     )
                 reservations.append((meter, reserved))
-                wanted = reserved
-            allowed = wanted
+                calls = calls[:reserved]
+            await dispatch(calls)
         finally:
             for meter, reserved in reservations:
-                await meter.settle_calls(reserved, allowed)
-        return allowed
+                await meter.settle_calls(reserved, len([call for call in calls if call.result is not None]))
 
 
 def _once_each(meters: Iterable[M]) -> list[M]:

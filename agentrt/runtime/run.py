@@ -50,6 +50,7 @@ class Run(RunContext):
         self.policy = blueprint.policy
         self.transcript = writer.transcript
         self.tools = blueprint.tools
+        self.response_format = blueprint.response_format
         self.output_validator = blueprint.output_validator
 
         totals = self.transcript.run.totals if start.resumed else Totals()

@@ -1,4 +1,4 @@
-"""The constraints in `Annotated`, as `annotated_types` and Pydantic's `Field` write them. Neither is imported.
+"""The constraints in `Annotated`, where Pydantic does not judge the type. `annotated_types` is not imported.
 
 Each constraint that JSON Schema can express goes into the schema. The Python value is checked too,
 since a schema cannot bound a date, or a `Decimal` that came as text.
@@ -9,11 +9,12 @@ from __future__ import annotations
 import datetime as dt
 import math
 import operator
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from numbers import Number
 from typing import Any, NamedTuple
 
 from agentrt.core.errors import ConfigError
+from agentrt.schema.values import to_plain
 from agentrt.schema.walk import Schema
 
 
@@ -28,7 +29,7 @@ class Constraint(NamedTuple):
     """One thing that `Annotated` says about a value."""
 
     name: str
-    """Its name in `annotated_types`, such as `ge` or `max_length`; or `pattern` or `description`."""
+    """Its name in `annotated_types`, such as `ge` or `max_length`; or a keyword of JSON Schema."""
     value: Any
     """The number, date or text that was given for it."""
 
@@ -49,22 +50,26 @@ _BOUNDS = {
 }
 _LENGTHS = {"min_length": _Rule("min", operator.ge, "at least"), "max_length": _Rule("max", operator.le, "at most")}
 _LENGTH_UNITS = {"string": "Length", "array": "Items", "object": "Properties"}
-_TEXTS = ("pattern", "description")
+_TEXTS = ("pattern", "description", "title")
 _COMPARABLE = (Number, dt.date, dt.time, dt.timedelta)
-_MARKERS = ("SkipValidation", "Tag")  # They add no check.
-_UNSUPPORTED_KINDS = ("Predicate", "Timezone")
-_UNSUPPORTED_OPTIONS = ("max_digits", "decimal_places", "strip_whitespace", "to_upper", "to_lower")
 
 
-def constraints_in(notes: Iterable[Any]) -> list[Constraint]:
+def refuse_unchecked(notes: Iterable[Any]) -> None:
+    """Raise `ConfigError` for a note that neither agentrt nor Pydantic checks."""
+    if any(type(note).__module__ == "annotated_types" and type(note).__name__ == "Timezone" for note in notes):
+        raise ConfigError("Timezone is not enforced in Annotated; use Pydantic's AwareDatetime or NaiveDatetime")
+
+
+def constraints_in(notes: Sequence[Any]) -> list[Constraint]:
     """The constraints among the extra arguments of `Annotated`. Raises `ConfigError` for one that is not enforced."""
+    refuse_unchecked(notes)
     found: list[Constraint] = []
     for note in notes:
         if isinstance(note, str):
             found.append(Constraint("description", note))
             continue
-        if what := _unsupported(note):
-            raise ConfigError(f"{what} is not enforced in Annotated; put it in a Pydantic model, or check it yourself")
+        if any(isinstance(getattr(note, name, None), str) for name in _BOUNDS):
+            raise ConfigError("a bound given as text is not enforced in Annotated; give a number or a date")
         step = getattr(note, "multiple_of", None)
         if isinstance(step, int | float) and not 0 < step < math.inf:
             raise ConfigError(f"multiple_of must be a positive number, not {step}")
@@ -77,37 +82,19 @@ def constraints_in(notes: Iterable[Any]) -> list[Constraint]:
         for name in _TEXTS:
             if isinstance(value := getattr(note, name, None), str):
                 found.append(Constraint(name, value))
+        if isinstance(examples := getattr(note, "examples", None), list):
+            found.append(Constraint("examples", to_plain(examples)))
     return found
 
 
-def _unsupported(note: Any) -> str | None:
-    """What to call `note` in an error, if it asks for a check that would not be made. Otherwise `None`."""
-    kind = note if isinstance(note, type) else type(note)
-    if not any(base.__module__.startswith(("pydantic", "annotated_types")) for base in kind.__mro__):
-        return None
-    validates = hasattr(kind, "__get_pydantic_core_schema__") and "Serializ" not in kind.__name__
-    is_marker = kind.__name__ in _MARKERS or isinstance(getattr(note, "discriminator", None), str)
-    if (validates and not is_marker) or kind.__name__ in _UNSUPPORTED_KINDS:
-        return kind.__name__
-    if not isinstance(getattr(note, "pattern", None), str | None):
-        return "a compiled pattern"
-    if any(isinstance(getattr(note, name, None), str) for name in _BOUNDS):
-        return "a bound given as text"
-    for name in _UNSUPPORTED_OPTIONS:
-        value = getattr(note, name, None)
-        if value is not None and value is not False:
-            return name
-    return None
-
-
-def constrained(schema: Schema, notes: Iterable[Any]) -> Schema:
+def constrained(schema: Schema, notes: Sequence[Any]) -> Schema:
     """Add the constraints among `notes` to `schema`, in place, and return it. Raises `ConfigError`."""
     for name, value in constraints_in(notes):
         if name in _LENGTHS:
             for member in schema.get("anyOf", [schema]):
                 if unit := _LENGTH_UNITS.get(str(member.get("type"))):
                     _require(member, _LENGTHS[name].keyword + unit, value)
-        elif name == "description":
+        elif name in ("description", "title", "examples"):
             schema[name] = value
         elif name == "pattern":
             _require(schema, name, value)

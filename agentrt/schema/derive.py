@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections import abc, deque
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal, get_args, get_origin
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from agentrt.core.errors import ConfigError
 from agentrt.schema import hints
-from agentrt.schema.constraints import constrained
+from agentrt.schema.constraints import constrained, refuse_unchecked
 from agentrt.schema.docstrings import describe
 from agentrt.schema.hints import Field
 from agentrt.schema.values import to_plain
@@ -31,20 +31,36 @@ ARRAYS: dict[Any, type] = {
     **{kind: kind for kind in (frozenset, deque, tuple)},
 }
 """The types that are arrays in JSON, each with the class that its value is built as."""
-MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+MAPPINGS: tuple[Any, ...] = (dict, abc.Mapping, abc.MutableMapping)
 """The types that are JSON objects with keys of any name."""
 
 
-def schema_of(hint: Any) -> Schema:
-    """The schema of a type. Raises `ConfigError` if JSON cannot carry it."""
-    deriver = _Deriver()
-    return deriver.with_definitions(deriver.schema(hint))
+class Schemas(NamedTuple):
+    """The two schemas of a type."""
+
+    shown: Schema
+    """The one that a model reads."""
+    checked: Schema
+    """The one that a value must pass. It allows anything where Pydantic judges, and is otherwise `shown` itself."""
 
 
-def object_schema(fields: Iterable[Field]) -> Schema:
-    """The schema of an object with these fields and no others. Raises a `ConfigError` that names a bad field."""
-    deriver = _Deriver()
-    return deriver.with_definitions(deriver.object(fields))
+def schemas_of(hint: Any) -> Schemas:
+    """The schemas of a type. Raises `ConfigError` if JSON cannot carry it."""
+    return _derived(lambda deriver: deriver.schema(hint))
+
+
+def object_schemas(fields: Sequence[Field]) -> Schemas:
+    """The schemas of an object with these fields and no others. Raises a `ConfigError` that names a bad field."""
+    return _derived(lambda deriver: deriver.object(fields))
+
+
+def _derived(derive: Callable[[_Deriver], Schema]) -> Schemas:
+    deriver = _Deriver(shows_pydantic=True)
+    shown = deriver.with_definitions(derive(deriver))
+    if not deriver.pydantic_types:
+        return Schemas(shown, shown)
+    deriver = _Deriver(shows_pydantic=False)
+    return Schemas(shown, deriver.with_definitions(derive(deriver)))
 
 
 def is_fixed_tuple(hint: Any) -> bool:
@@ -55,10 +71,13 @@ def is_fixed_tuple(hint: Any) -> bool:
 class _Deriver:
     """Derives one schema, and collects the `$defs` that it needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, shows_pydantic: bool) -> None:
+        self._shows_pydantic = shows_pydantic
+        self.pydantic_types: list[Any] = []
+        """Those that have been met. The position of each gives the prefix of its definitions."""
         self._definitions: dict[str, Schema] = {}
         self._names: dict[Any, str] = {}
-        """The name in `$defs` of each type that refers to itself, and the prefix of each Pydantic model."""
+        """The name in `$defs` of each type that refers to itself."""
         self._open: list[Any] = []
         """The classes and aliases that are being derived now. To meet one of them again is to find a cycle."""
 
@@ -77,12 +96,12 @@ class _Deriver:
             try:
                 schema = self.schema(field.hint)
             except ConfigError as error:
-                raise ConfigError(f"{field.name}: {error}") from None
-            properties[field.name] = schema
+                raise type(error)(f"{field.name}: {error}") from None
+            properties[field.key] = schema
             if field.description:
-                schema["description"] = field.description
+                schema["description"] = _joined(field.description, schema.get("description"), field.hint)
             if field.required:
-                required.append(field.name)
+                required.append(field.key)
             elif isinstance(field.default, str | int | float | enum.Enum):
                 schema["default"] = to_plain(field.default)
         return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
@@ -94,6 +113,8 @@ class _Deriver:
         arguments = get_args(hint)
         if hint is Any or hint is object:
             return {}
+        if hints.is_pydantic(hint):
+            return self._pydantic(hint)
         if origin is Annotated:
             return constrained(self.schema(arguments[0]), arguments[1:])
         if hints.is_record(hint) or hints.is_alias(hint):
@@ -113,8 +134,6 @@ class _Deriver:
             return {"type": _JSON_TYPES[origin]}
         if issubclass(origin, enum.Enum):
             return _one_of(origin)
-        if hints.is_pydantic(hint):
-            return self._pydantic(hint)
         if is_fixed_tuple(hint):
             return self._fixed_tuple(arguments)
         if origin in ARRAYS:
@@ -176,16 +195,30 @@ class _Deriver:
         schema = self.object(field._replace(description=described.get(field.name)) for field in hints.fields_of(hint))
         return {**schema, "description": summary} if summary else schema
 
-    def _pydantic(self, model: Any) -> Schema:
-        # Each model's definitions get a prefix of their own, since two models may use one name.
-        prefix = self._names.setdefault(model, f"P{len(self._names)}_")
+    def _pydantic(self, hint: Any) -> Schema:
+        if not self._shows_pydantic:
+            return {}
+        if hint not in self.pydantic_types:
+            self.pydantic_types.append(hint)
+        prefix = f"P{self.pydantic_types.index(hint)}_"  # Two models may use one name.
+        judge = hints.pydantic_type(hint)
         try:
-            derive = hints.pydantic_method(model, "json_schema")
-            schema: Schema = derive(ref_template=f"#/$defs/{prefix}{{model}}")
+            schema: Schema = judge.schema(f"#/$defs/{prefix}{{model}}")
         except Exception as error:
-            raise ConfigError(f"{model.__name__} has no JSON Schema: {error}") from None
+            kind = hints.Undefined if "is not fully defined" in str(error) else ConfigError
+            raise kind(f"{getattr(hint, '__name__', hint)} has no JSON Schema: {error}") from None
         self._definitions.update({prefix + name: value for name, value in schema.pop("$defs", {}).items()})
-        return schema
+        notes = get_args(hint)[1:]
+        refuse_unchecked(notes)
+        texts = [note for note in notes if isinstance(note, str)]
+        return constrained(schema, texts)
+
+
+def _joined(from_docstring: str, from_type: str | None, hint: Any) -> str:
+    """A parameter's description. What `Annotated` says of it is kept too; a class's own summary gives way."""
+    if from_type is None or get_origin(hint) is not Annotated or from_type in from_docstring:
+        return from_docstring
+    return f"{from_docstring} {from_type}"
 
 
 def _one_of(choices: Iterable[Any]) -> Schema:

@@ -5,20 +5,25 @@ from __future__ import annotations
 import json
 import re
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from attrs import field, frozen
 
-from agentrt._util import imports
-from agentrt._util.jsonio import dumps, loads_exact, without_fence
+from agentrt._util import digits, imports
+from agentrt._util.jsonio import dumps, json_in
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import Checked, instance, setting, text
-from agentrt.schema.derive import object_schema, schema_of
+from agentrt.core.messages import KeptOutput
+from agentrt.schema import hints
+from agentrt.schema.derive import object_schemas, schemas_of
 from agentrt.schema.hints import Field
+from agentrt.schema.instances import is_instance
+from agentrt.schema.places import Place
 from agentrt.schema.validate import Invalid, Validator
 from agentrt.schema.values import to_plain, to_text
 
 _WRAPPER = "value"
+_STRUCTURE = "agentrt.schema.structure"
 _KINDS = ("text", "json_object", "json_schema")
 
 
@@ -76,8 +81,12 @@ class ResponseFormat(Checked):
             raise ConfigError("ResponseFormat.schema goes with the kind json_schema, and with no other")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ConfigError(f"ResponseFormat.name must be 1 to 64 letters, digits, _ or -, not {self.name!r}")
-        schema = {"type": "object"} if self.schema is None else self.schema
-        object.__setattr__(self, "_validator", Validator(schema, derived=not has_schema))
+        object.__setattr__(self, "_validator", self._new_validator())
+
+    def _new_validator(self) -> Validator:
+        if self.schema is None:
+            return Validator({"type": "object"}, derived=True)
+        return Validator(self.schema)
 
     def __hash__(self) -> int:
         return hash((self.kind, self.name))
@@ -87,19 +96,29 @@ class ResponseFormat(Checked):
         """Whether a Python type gave the schema."""
         return False
 
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether the value is asked for as `{"value": ...}`, since hosts take only an object at the root."""
+        return False
+
     async def parse(self, answer: str) -> Any:
         """The value of a model's answer, checked in full. Raises `Invalid`."""
         if self.kind == "text":
             return answer
         value = _parsed(answer)
         self._validator.check(value, "answer")
-        return value
+        return digits.plain(value)
 
     def render(self, value: Any) -> str:
-        """The answer that `parse` reads as `value`."""
+        """The answer that stands for `value`."""
         if self.kind == "text":
             return to_text(value)
         return dumps(to_plain(value)).decode()
+
+    async def adopt(self, value: Any) -> KeptOutput:
+        """Make a value that the application gave the output. Raises `Invalid` if it does not have this form."""
+        answer = self.render(value)
+        return KeptOutput(await self.parse(answer), answer)
 
     @classmethod
     def text(cls) -> ResponseFormat:
@@ -122,22 +141,64 @@ class _TypedFormat(ResponseFormat):
     """The format of an `output_type`."""
 
     output_type: Any = field(repr=False, kw_only=True)
-    is_wrapped: bool = field(kw_only=True)
-    """The value stands inside an object, since hosts take nothing else at the root."""
+    checked_schema: dict[str, Any] = field(repr=False, kw_only=True)
+    """What the value must pass, without any wrapper."""
+    has_wrapper: bool = field(kw_only=True)
+
+    def _new_validator(self) -> Validator:
+        return Validator(self.checked_schema, derived=True)
 
     @property
     def from_types(self) -> bool:
         return True
 
+    @property
+    def is_wrapped(self) -> bool:
+        return self.has_wrapper
+
     async def parse(self, answer: str) -> Any:
-        value = _parsed(answer)
-        if self.is_wrapped and not self._validator.accepts(value) and self._validator.accepts({_WRAPPER: value}):
-            value = {_WRAPPER: value}  # The model left the wrapper out, and its meaning is still clear.
+        try:
+            return await self._unwrapped(_parsed(answer))
+        except Invalid:
+            if not _takes_text(self.output_type) or _is_meant_as_json(answer):
+                raise
+        return await self._structured(answer)
+
+    async def _unwrapped(self, value: Any) -> Any:
+        if not (self.is_wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER}):
+            return await self._structured(value)  # A model may leave the wrapper out, and its meaning is still clear.
+        try:
+            return await self._structured(value[_WRAPPER])
+        except Invalid:
+            # Unless the type has such a key, a Pydantic model would ignore it, and take the object as empty.
+            if not Place.root(self.schema or {}).key(_WRAPPER).key(_WRAPPER).is_described:
+                raise
+        return await self._structured(value)
+
+    async def _structured(self, value: Any) -> Any:
         self._validator.check(value, "answer")
-        structure = await imports.load("agentrt.schema.structure")
-        if self.is_wrapped:
-            value = value[_WRAPPER]
+        structure = await imports.load(_STRUCTURE)
         return structure.structure(value, self.output_type, "answer")
+
+    async def adopt(self, value: Any) -> KeptOutput:
+        """A value of the type stays itself. Any other, such as a dict for a class, is converted if it loses nothing."""
+        plain = to_plain(value)
+        answer = self.render(value)
+        if self._validator.accepts(plain) and is_instance(value, self.output_type):
+            return KeptOutput(value, answer, is_lossy=not await self._reads_back(answer, value))
+        converted = await self._structured(plain)
+        structure = await imports.load(_STRUCTURE)
+        if not structure.keeps(plain, to_plain(converted)) and not isinstance(value, dict | list):
+            raise Invalid(f"answer: a {type(value).__name__} has more in it than the output type can hold")
+        return KeptOutput(converted, answer)
+
+    async def _reads_back(self, answer: str, value: Any) -> bool:
+        try:
+            again = await self.parse(answer)
+            has_no_equality = not any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
+            return has_no_equality or bool(again == value)
+        except Exception:  # `==` may raise too, as it does for arrays.
+            return False
 
     def render(self, value: Any) -> str:
         if self.is_wrapped:
@@ -153,9 +214,26 @@ class _TypedFormat(ResponseFormat):
 
 def _parsed(answer: str) -> Any:
     try:
-        return loads_exact(without_fence(answer))
+        return digits.loads_written(json_in(answer))
     except ValueError as error:
         raise Invalid(f"it is not JSON ({error})") from None
+
+
+def _takes_text(hint: Any) -> bool:
+    """Whether the hint is a union that has `str` among its members."""
+    hint = _bare(hint)
+    return hints.is_union(hint) and any(_bare(member) is str for member in get_args(hint))
+
+
+def _bare(hint: Any) -> Any:
+    while (inner := hints.unwrap(hint)) is not hint:
+        hint = inner
+    return hint
+
+
+def _is_meant_as_json(answer: str) -> bool:
+    """A wrong or broken object or array goes back to the model. It must not pass as the text member of a union."""
+    return re.match(r'\{|\[\s*[\[{"\]]', json_in(answer)) is not None
 
 
 def format_for(output_type: Any) -> ResponseFormat:
@@ -171,9 +249,12 @@ def format_for(output_type: Any) -> ResponseFormat:
 def _format_for(output_type: Any, _: str) -> ResponseFormat:
     if output_type is str:
         return ResponseFormat.text()
-    schema = schema_of(output_type)
-    is_wrapped = schema.get("type") != "object"
-    if is_wrapped:
-        schema = object_schema([Field(_WRAPPER, output_type, required=True)])
+    schemas = schemas_of(output_type)
+    shown = schemas.shown
+    has_wrapper = shown.get("type") != "object"
+    if has_wrapper:
+        shown = object_schemas([Field(_WRAPPER, output_type, required=True)]).shown
     name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(output_type, "__name__", "answer"))[:64]
-    return _TypedFormat("json_schema", schema, name, output_type=output_type, is_wrapped=is_wrapped)
+    return _TypedFormat(
+        "json_schema", shown, name, output_type=output_type, checked_schema=schemas.checked, has_wrapper=has_wrapper
+    )

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import inspect
 import sys
 import types
 import typing
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any, NamedTuple, NotRequired, Required, TypeVar, get_args, get_origin
 
 import attrs
@@ -18,11 +21,15 @@ NO_DEFAULT: Any = inspect.Parameter.empty
 """The `default` of a field that has none, since `None` could be a default."""
 
 
+class Undefined(ConfigError):
+    """A hint names something that is not defined, or not yet."""
+
+
 class Field(NamedTuple):
     """A property of an object schema: a function's parameter, or a field of a class."""
 
     name: str
-    """The key in JSON, which is also the keyword in Python."""
+    """The keyword in Python."""
     hint: Any
     """The type, with no string left in it."""
     required: bool
@@ -31,6 +38,15 @@ class Field(NamedTuple):
     """The value when it is left out, or `NO_DEFAULT`."""
     description: str | None = None
     """What the docstring says about it, for the model."""
+    alias: str | None = None
+    """Another name for it in JSON."""
+    fill: Callable[[], Any] | None = None
+    """Makes the value when it is left out, if Python would not supply that by itself."""
+
+    @property
+    def key(self) -> str:
+        """The name in JSON."""
+        return self.alias or self.name
 
 
 def resolve(annotation: Any, global_names: dict[str, Any], local_names: dict[str, Any] | None = None) -> Any:
@@ -41,7 +57,11 @@ def resolve(annotation: Any, global_names: dict[str, Any], local_names: dict[str
     try:
         return get_type_hints(holder, global_names, local_names or {}, include_extras=True)["hint"]
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        raise ConfigError(f"cannot resolve the type {annotation!r}: {error}") from None
+        raise _kind_of(error)(f"cannot resolve the type {annotation!r}: {error}") from None
+
+
+def _kind_of(error: Exception) -> type[ConfigError]:
+    return Undefined if isinstance(error, NameError) else ConfigError
 
 
 def unwrap(hint: Any) -> Any:
@@ -80,22 +100,91 @@ def is_literal(hint: Any) -> bool:
 
 
 def is_pydantic(hint: Any) -> bool:
-    """Whether the hint is a Pydantic model or a Pydantic dataclass."""
-    kind = get_origin(hint) or hint
-    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__")
+    """Whether Pydantic judges a value of this type.
+
+    It does for its own classes, for a type with its notes in `Annotated`, and for a choice that has either. It cannot
+    take every dataclass, attrs class and TypedDict, so those stay ours unless a note needs Pydantic.
+    """
+    origin = get_origin(hint) or hint
+    if origin is Annotated:
+        inner, *notes = get_args(hint)
+        theirs = [note for note in notes if _is_pydantic_note(note)]
+        return bool(theirs) and not (all(map(_has_only_bounds, theirs)) and _has_record(inner))
+    if is_union(hint):
+        members = [member for member in get_args(hint) if member is not type(None)]
+        has_theirs = any(is_pydantic(part) for member in members for part in _parts(member))
+        return len(members) > 1 and has_theirs and not _has_record(hint)
+    if is_alias(hint):
+        return str(origin.__module__).startswith("pydantic")
+    return isinstance(origin, type) and _is_pydantic_class(origin)
 
 
-def pydantic_method(hint: Any, name: str) -> Any:
-    """A model's `model_<name>`, which it may override. A dataclass has none, so it gets its adapter's."""
-    import pydantic
+def pydantic_type(hint: Any) -> Any:
+    """The `PydanticType` for a hint that `is_pydantic`. Raises `ConfigError`."""
+    try:
+        by_pydantic = importlib.import_module("agentrt.schema.by_pydantic")
+    except ImportError:
+        raise ConfigError(f"{hint!r} can be checked only by Pydantic 2, which is not installed") from None
+    return by_pydantic.pydantic_type(hint)
 
-    return getattr(hint, f"model_{name}", None) or getattr(pydantic.TypeAdapter(hint), name)
+
+def _is_pydantic_class(kind: type) -> bool:
+    has_rules = hasattr(kind, "__pydantic_validator__") or hasattr(kind, "__get_pydantic_core_schema__")
+    return has_rules or kind.__module__.startswith("pydantic")
+
+
+def _is_pydantic_note(note: Any) -> bool:
+    kind = note if isinstance(note, type) else type(note)
+    if any(map(_is_pydantic_class, kind.__mro__)):
+        return True
+    return kind.__module__ == "annotated_types" and kind.__name__ == "Predicate"
+
+
+def _has_only_bounds(note: Any) -> bool:
+    """Whether this is a `Field` that checks nothing but what `constraints.py` can."""
+    return _is_field_info(note) and not any(map(_is_pydantic_note, note.metadata))
+
+
+def _is_field_info(value: Any) -> bool:
+    return any(base.__name__ == "FieldInfo" and _is_pydantic_class(base) for base in type(value).__mro__)
+
+
+def _has_record(hint: Any) -> bool:
+    """An alias counts as one, since it may stand for one."""
+    return any(is_record(part) or (is_alias(part) and not is_pydantic(part)) for part in _parts(hint))
+
+
+def _parts(hint: Any) -> Iterator[Any]:
+    """The hint, and every hint in its brackets."""
+    yield hint
+    arguments = get_args(hint)
+    if get_origin(hint) is Annotated:
+        arguments = arguments[:1]
+    for argument in () if is_literal(hint) else arguments:
+        yield from _parts(argument)
+
+
+def with_field_info(field: Field) -> Field:
+    """The field, with the alias and the default of a Pydantic `Field`: one in `Annotated`, or one as the default."""
+    if _is_field_info(field.default):
+        field = Field(field.name, Annotated[field.hint, field.default], required=True)
+    notes = get_args(field.hint)[1:] if get_origin(field.hint) is Annotated else ()
+    for info in filter(_is_field_info, notes):
+        if isinstance(info.validation_alias, str):
+            field = field._replace(alias=info.validation_alias)
+        elif info.validation_alias is not None:
+            raise ConfigError(f"{field.name}: outside a Pydantic model, an alias must be one name")
+        if field.default is NO_DEFAULT and not info.is_required():
+            default = NO_DEFAULT if info.default_factory else info.default
+            fill = partial(info.get_default, call_default_factory=True)
+            field = field._replace(required=False, default=default, fill=fill)
+    return field
 
 
 def is_record(hint: Any) -> bool:
     """Whether the hint is a dataclass, attrs class, TypedDict or NamedTuple. Pydantic's dataclasses do not count."""
     kind = get_origin(hint) or hint
-    if not isinstance(kind, type) or is_pydantic(hint):
+    if not isinstance(kind, type) or _is_pydantic_class(kind):
         return False
     return dataclasses.is_dataclass(kind) or attrs.has(kind) or is_typeddict(kind) or _is_named_tuple(kind)
 
@@ -110,14 +199,14 @@ def fields_of(hint: Any) -> list[Field]:
     try:
         found = get_type_hints(kind, localns=own_name, include_extras=True)
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        raise ConfigError(f"cannot resolve the types of {kind.__name__}: {error}") from None
+        raise _kind_of(error)(f"cannot resolve the types of {kind.__name__}: {error}") from None
     hints = {name: _substitute(value, variables) for name, value in found.items()}
     if is_typeddict(kind):
-        return [Field(name, value, _key_is_required(kind, name, value)) for name, value in hints.items()]
+        return [with_field_info(Field(name, each, _key_is_required(kind, name, each))) for name, each in hints.items()]
     if attrs.has(kind):
         hints = {field.alias: hints.get(field.name, field.type or Any) for field in attrs.fields(kind)}
     return [
-        Field(name, hints.get(name, Any), parameter.default is NO_DEFAULT, parameter.default)
+        with_field_info(Field(name, hints.get(name, Any), parameter.default is NO_DEFAULT, parameter.default))
         for name, parameter in inspect.signature(kind).parameters.items()
         if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     ]

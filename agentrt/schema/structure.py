@@ -7,15 +7,17 @@ import decimal
 import enum
 import uuid
 from collections.abc import Callable, Mapping
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from typing import Annotated, Any, get_args, get_origin
 
 import cattrs
 
-from agentrt._util.jsonio import dumps
+from agentrt._util import digits
 from agentrt._util.text import clip
-from agentrt.schema import constraints, hints
-from agentrt.schema.derive import ARRAYS, schema_of
+from agentrt.schema import constraints, hints, numbers
+from agentrt.schema.derive import ARRAYS, MAPPINGS, is_fixed_tuple, schemas_of
+from agentrt.schema.hints import Field
 from agentrt.schema.validate import Invalid, Validator
 from agentrt.schema.values import to_plain
 
@@ -23,6 +25,7 @@ Hook = Callable[[Any, Any], Any]
 """What cattrs calls with a JSON value and a hint, to get the Python value."""
 
 _converter = cattrs.Converter(detailed_validation=False)
+_tried: ContextVar[dict[tuple[int, Any], Any]] = ContextVar("tried")
 
 
 def structure(value: Any, hint: Any, name: str) -> Any:
@@ -42,34 +45,89 @@ def structure(value: Any, hint: Any, name: str) -> Any:
         raise Invalid(f"{name}: {reason}") from None
 
 
-def structure_fields(values: Mapping[str, Any], field_hints: Mapping[str, Any]) -> dict[str, Any]:
-    """Each value as the type that `field_hints` has under its name. Raises `Invalid`."""
-    return {name: structure(value, field_hints[name], name) for name, value in values.items()}
+def structure_fields(values: Mapping[str, Any], fields: Mapping[str, Field]) -> dict[str, Any]:
+    """The keyword arguments for an object's properties. `fields` are by their names in JSON. Raises `Invalid`."""
+    keywords = {fields[key].name: structure(value, fields[key].hint, key) for key, value in values.items()}
+    if len(keywords) < len(fields):
+        for key, field in fields.items():
+            if field.fill is not None and key not in values:
+                keywords[field.name] = field.fill()
+    return keywords
+
+
+def keeps(given: Any, plain: Any) -> bool:
+    """Whether `plain`, a structured value's plain form, still has every key, item and digit that was `given`."""
+    if isinstance(given, dict) and isinstance(plain, dict):
+        return all(key in plain and keeps(item, plain[key]) for key, item in given.items())
+    if isinstance(given, list) and isinstance(plain, list):
+        return len(given) == len(plain) and all(map(keeps, given, plain))
+    if isinstance(given, int | float) and type(plain) is float:
+        return type(given) is not bool and not digits.is_rounded(given)
+    return True
 
 
 def _record_hook(hint: Any) -> Hook:
     kind = get_origin(hint) or hint
-    field_hints = {field.name: field.hint for field in hints.fields_of(hint)}
-    return lambda value, _: kind(**structure_fields(value, field_hints))
+    fields = {field.key: field for field in hints.fields_of(hint)}
+    return lambda value, _: kind(**structure_fields(value, fields))
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _validator(hint: Any) -> Validator:
-    return Validator(schema_of(hint), derived=True)
+    return Validator(schemas_of(hint).checked, derived=True)
+
+
+@lru_cache(maxsize=4096)
+def _pydantic_union(hint: Any, members: tuple[Any, ...]) -> Any:
+    """Unions compare equal in any order, so the members are part of the cache's key."""
+    return hints.pydantic_type(hint) if hints.is_pydantic(hint) else None
 
 
 def _union(value: Any, hint: Any) -> Any:
-    """The first member that takes the value. Unions compare equal in any order, so nothing is cached by union."""
-    if type(value) in (int, float, bool, type(None)) and type(value) in get_args(hint):
+    members = get_args(hint)
+    if (judge := _pydantic_union(hint, members)) is not None:
+        return judge.structure(value)
+    if type(value) in (int, float, bool, type(None)) and type(value) in members:
         return value
+    fitting = [member for member in members if _validator(member).accepts(value)]
+    if len(fitting) == 1:
+        return _converter.structure(value, fitting[0])
+    if _tried.get(None) is not None:
+        return _member_that_loses_least(value, fitting)
+    token = _tried.set({})
+    try:
+        return _member_that_loses_least(value, fitting)
+    finally:
+        _tried.reset(token)
+
+
+def _member_that_loses_least(value: Any, members: list[Any]) -> Any:
+    """The value as the first member that loses nothing, or else as the first that takes it."""
     error = ValueError("it fits none of the allowed types")
-    for member in get_args(hint):
-        if _validator(member).accepts(value):
-            try:
-                return _converter.structure(value, member)
-            except ValueError as refusal:
-                error = refusal
-    raise error
+    lossy = []
+    for member in members:
+        outcome = _try(value, member)
+        if isinstance(outcome, ValueError):
+            error = outcome
+        elif keeps(value, to_plain(outcome)):
+            return outcome
+        else:
+            lossy.append(outcome)
+    if not lossy:
+        raise error
+    return lossy[0]
+
+
+def _try(value: Any, member: Any) -> Any:
+    """The value as this member, or its refusal. Each pair is tried once, or nested unions take exponential time."""
+    tried = _tried.get()
+    key = id(value), member
+    if key not in tried or not isinstance(value, dict | list):
+        try:
+            tried[key] = _converter.structure(value, member)
+        except ValueError as refusal:
+            tried[key] = refusal
+    return tried[key]
 
 
 def _choice_hook(hint: Any) -> Hook:
@@ -84,19 +142,23 @@ def _array(value: Any, hint: Any) -> Any:
     return kind([_converter.structure(element, item) for element in value])
 
 
+def _is_array(hint: Any) -> bool:
+    return (get_origin(hint) or hint) in ARRAYS and not is_fixed_tuple(hint)
+
+
+def _mapping(value: Any, hint: Any) -> Any:
+    key_hint, item_hint = get_args(hint) or (str, Any)
+    mapping = {
+        _converter.structure(key, key_hint): _converter.structure(item, item_hint) for key, item in value.items()
+    }
+    if len(mapping) < len(value):
+        raise ValueError("two of its keys mean the same")
+    return mapping
+
+
 def _pydantic_hook(hint: Any) -> Hook:
-    validate = hints.pydantic_method(hint, "validate_json")
-    return lambda value, _: validate(dumps(value))
-
-
-def _decimal(value: Any, _: Any) -> decimal.Decimal:
-    try:
-        number = decimal.Decimal(str(value))
-        if number.is_finite():
-            return number
-    except decimal.InvalidOperation:
-        pass
-    raise ValueError("not a decimal number")
+    judge = hints.pydantic_type(hint)
+    return lambda value, _: judge.structure(value)
 
 
 def _unwrapping_hook(hint: Any) -> Hook:
@@ -113,20 +175,32 @@ def _unwrapping_hook(hint: Any) -> Hook:
     return hook
 
 
+def _integer(value: Any, kind: Any) -> Any:
+    """cattrs calls it for the subclasses of `int` too, such as `bool`."""
+    return kind(value if type(value) is int else numbers.as_integer(value))
+
+
+def _untyped(value: Any, _: Any) -> Any:
+    return digits.plain(value)
+
+
 def _is_class(hint: Any, base: type) -> bool:
     return isinstance(hint, type) and issubclass(hint, base)
 
 
-_converter.register_structure_hook_func(lambda hint: hint in (None, type(None), object), lambda value, _: value)
-_converter.register_structure_hook_func(lambda hint: (get_origin(hint) or hint) in ARRAYS.keys() - {tuple}, _array)
+_converter.register_structure_hook_func(lambda hint: hint in (None, type(None), object, Any), _untyped)
+_converter.register_structure_hook_func(_is_array, _array)
+_converter.register_structure_hook_func(lambda hint: (get_origin(hint) or hint) in MAPPINGS, _mapping)
 _converter.register_structure_hook_factory(hints.is_record, _record_hook)
-_converter.register_structure_hook_func(hints.is_union, _union)
 _converter.register_structure_hook_factory(hints.is_literal, _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: _is_class(hint, enum.Enum), _choice_hook)
 _converter.register_structure_hook_factory(lambda hint: hints.unwrap(hint) is not hint, _unwrapping_hook)
 _converter.register_structure_hook_factory(hints.is_pydantic, _pydantic_hook)
+_converter.register_structure_hook_func(hints.is_union, _union)
+_converter.register_structure_hook(int, _integer)
+_converter.register_structure_hook(float, lambda value, kind: kind(numbers.as_float(value)))
 _converter.register_structure_hook(datetime.date, lambda value, kind: kind.fromisoformat(value))
 _converter.register_structure_hook(datetime.time, lambda value, kind: kind.fromisoformat(value))
 _converter.register_structure_hook(datetime.timedelta, lambda value, kind: kind(seconds=value))
 _converter.register_structure_hook(uuid.UUID, lambda value, kind: kind(value))
-_converter.register_structure_hook(decimal.Decimal, _decimal)
+_converter.register_structure_hook(decimal.Decimal, lambda value, _: numbers.as_decimal(value))

@@ -141,7 +141,7 @@ class RunPolicy(Settings):
     as a mapping. A run's changes are merged at every depth.
 
     ```python
-    policy = RunPolicy(limits=RunLimits(max_tool_calls=50), invalid_args="normalize")
+    policy = RunPolicy(limits=RunLimits(max_tool_calls=50), invalid_args="fail")
     agent = Agent(model, policy=policy)
     await agent.run("Hi", policy={"retry": {"max_attempts": 2}})
     ```
@@ -151,8 +151,8 @@ class RunPolicy(Settings):
     """Hard limits on attempts, calls, time and depth."""
     unknown_tool: UnknownToolPolicy | Rewrite = setting(_unknown_tool, UnknownToolPolicy.RETURN_ERROR)
     """What happens to a call of a tool that does not exist. By default the model is told the real names."""
-    invalid_args: InvalidArgsPolicy = setting(member(InvalidArgsPolicy), InvalidArgsPolicy.RETURN_ERROR)
-    """What happens to a call with invalid arguments. By default the model is told what is wrong."""
+    invalid_args: InvalidArgsPolicy = setting(member(InvalidArgsPolicy), InvalidArgsPolicy.NORMALIZE)
+    """What happens to invalid arguments. By default they are repaired if that loses nothing, or the model is told."""
     retry: RetryPolicy = setting(group(RetryPolicy), RetryPolicy())
     """How failed attempts are made again. By default a request gets 4, with exponential backoff."""
     fallback: FallbackPolicy | None = setting(group(FallbackPolicy), None)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from agentrt._util.awaiting import awaited
 from agentrt._util.jsonio import dumps
@@ -144,9 +144,7 @@ class ScriptedModel(Model):
             await sink.drain()
             if reply.gap_s:
                 await asyncio.sleep(reply.gap_s)
-        calls = tuple(
-            ToolCall(made.id or new_call_id(), made.name, made.arguments, made.malformed) for made in reply.calls
-        )
+        calls = tuple(evolve(made, id=made.id or new_call_id()) for made in reply.calls)
         for index, made in enumerate(calls):
             sink.tool_call(index, made.name, made.malformed or dumps(made.arguments).decode())
         if reply.error is not None:

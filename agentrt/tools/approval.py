@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from agentrt._util import digits
 from agentrt._util.awaiting import awaited
 from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
@@ -96,7 +97,7 @@ async def gate(
     own = [asked for asked in state.requests if state.call.id in (asked.id, asked.id.rpartition("#")[0])]
     if not own and not await _needs_approval(arguments, tool, context):
         return None
-    shown = to_plain(call.arguments)
+    shown = to_plain(digits.readable(digits.joined(call.arguments, call.digits)))
     decision = None
     if own:
         decision = state.decisions.get(own[-1].id)

@@ -11,14 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from agentrt._util import imports
+from agentrt._util import digits, imports
 from agentrt._util.awaiting import awaited
 from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
+from agentrt.core.messages import ToolCall
 from agentrt.core.tool import Tool
 from agentrt.schema.validate import Invalid, Validator
 from agentrt.tools.function import tool
-from agentrt.tools.signature import hint_of, is_async, is_context, parameters_of, source_of
+from agentrt.tools.signature import Parameters, hint_of, is_async, is_context, parameters_of, source_of
 
 MAX_THREADS = 64
 """How many sync tools can run at once for one event loop."""
@@ -39,10 +40,15 @@ class Binding:
             except TypeError:
                 raise ConfigError("needs_approval is called with the arguments and the context") from None
         self._is_async = is_async(spec.fn)
-        if "validator" not in spec.memo:
-            spec.memo["validator"] = Validator(spec.schema, derived=spec.hints is not None)
-        self.validator: Validator = spec.memo["validator"]
-        """Checks arguments against the tool's schema."""
+        schema = spec.schema
+        if isinstance(spec.hints, Parameters) and schema is spec.hints.schemas.shown:  # Not so if a layer narrowed it.
+            schema = spec.hints.schemas.checked
+        self._checks_all = schema is spec.schema
+        """Otherwise Pydantic judges some of the arguments."""
+        memo = spec.memo if self._checks_all else spec.fn_memo
+        if "validator" not in memo:
+            memo["validator"] = Validator(schema, derived=spec.hints is not None)
+        self._validator: Validator = memo["validator"]
         parameters = parameters_of(spec.fn)
         self._positional = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -50,9 +56,10 @@ class Binding:
         """The parameters that get the `ToolContext`."""
         self._accepted: set[str] | None = None
         """For a hand-written schema, the keywords that the function takes. `None` if it takes any."""
+        filled = {field.name for field in (spec.hints or {}).values()}
         for parameter in parameters:
             with suppress(ConfigError):  # A raw tool's other hints need not resolve.
-                if parameter.name not in (spec.hints or ()) and is_context(hint_of(spec.fn, parameter)):
+                if parameter.name not in filled and is_context(hint_of(spec.fn, parameter)):
                     self._contexts.append(parameter.name)
         if spec.hints is None:
             self._check_signature(spec, parameters)
@@ -74,11 +81,18 @@ class Binding:
                 f"fn needs {min(missing)!r}, which is not in the schema; it is called with keyword arguments"
             )
 
-    async def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The model's JSON arguments, checked and made the values that the function takes. Raises `Invalid`."""
+    def plainly_takes(self, given: dict[str, Any]) -> bool:
+        """Whether the schema alone shows that these arguments need no repair."""
+        return self._checks_all and self._validator.accepts(given)
+
+    async def arguments(self, call: ToolCall) -> dict[str, Any]:
+        """A copy of the call's arguments, checked and made the values that the function takes. Raises `Invalid`."""
         structure = await imports.load("agentrt.schema.structure")
-        self.validator.check(given, "arguments")
+        given = call.arguments
+        self._validator.check(given, "arguments")
         if self._hints is not None:
+            if call.digits:
+                given = digits.joined(given, call.digits)
             structured: dict[str, Any] = structure.structure_fields(given, self._hints)
             return structured
         # A raw schema may allow what its function cannot take.
@@ -86,7 +100,7 @@ class Binding:
             raise Invalid(f"{min(missing)!r} is required")
         if self._accepted is not None and (extra := given.keys() - self._accepted):
             raise Invalid(f"{min(extra)[:100]!r} was unexpected")
-        return given
+        return call.detached().arguments
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments, and the function's default for each one that the model left out."""
@@ -150,6 +164,15 @@ def check_names(tools: Iterable[Tool]) -> None:
         by_name[spec.name] = spec
 
 
+class KnowsItsOrigin:
+    """A tool's function that is one of many alike, such as those of an MCP server."""
+
+    origin: str
+    """Where the tool comes from, for an error. It holds no secret."""
+
+
 def _origin(spec: Tool) -> str:
     source = source_of(spec.fn)
+    if isinstance(source, KnowsItsOrigin):
+        return source.origin
     return f"{source.__module__}.{getattr(source, '__qualname__', type(source).__qualname__)}"

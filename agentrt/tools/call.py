@@ -21,7 +21,7 @@ from agentrt.context.layers import CallTool, ToolLayer
 from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
 from agentrt.core.entries import ToolStart
-from agentrt.core.errors import ConfigError, InvalidToolArgs, UnknownTool, never_began
+from agentrt.core.errors import ConfigError, InvalidToolArgs, StructuredOutputError, UnknownTool, never_began
 from agentrt.core.events import ToolCompleted, ToolStarted
 from agentrt.core.messages import Outcome, ToolCall, ToolResult
 from agentrt.core.tool import FinishRun, Tool, ToolError
@@ -42,6 +42,7 @@ _CHANGED = "The tool was not run: it has changed or been withdrawn since you mad
 async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext, offer: Offer) -> None:
     """Take one open call through the tool middleware, and append its result."""
     execution = _Execution(state, ctx, offer)
+    await execution.repair()
     handler: CallTool = execution.run
     for layer in reversed(layers):
         handler = partial(_through, layer, ctx, handler)
@@ -86,13 +87,17 @@ class _Execution:
         self.call = state.call.detached()
         if (name := offer.target(state)) != self.call.name:
             self.call = evolve(self.call, name=name)
-        if ctx.policy.invalid_args is InvalidArgsPolicy.NORMALIZE and (tool := self._tool()) is not None:
-            self.call = repaired(self.call, tool)
         self._result: ToolResult | None = None
         self.began: float | None = None
         """When `ToolStarted` was emitted, on the monotonic clock. `None` until then."""
         self.failure: Exception | None = None
         """The error that the policy wants the run to fail with, once the result is on record."""
+
+    async def repair(self) -> None:
+        """Repair the arguments, if the policy says so. A call that was cut is not complete, however it looks."""
+        if self._ctx.policy.invalid_args is InvalidArgsPolicy.NORMALIZE and not self._state.cut:
+            if (tool := self._tool()) is not None:
+                self.call = await repaired(self.call, tool)
 
     def without_running(self) -> ToolResult | None:
         """The result of a call that must not run: its tool has changed, or an earlier try may have had its effect."""
@@ -121,8 +126,7 @@ class _Execution:
         try:
             if call.malformed is not None:
                 raise Invalid(f"they are not a JSON object: {clip(call.malformed, 400)}")
-            # The tool gets a copy that it may change, since events hold the original.
-            arguments = await binding_of(tool).arguments(call.detached().arguments)
+            arguments = await binding_of(tool).arguments(call)
         except Invalid as error:
             if self._ctx.policy.invalid_args is InvalidArgsPolicy.FAIL:
                 self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")
@@ -164,7 +168,7 @@ class _Execution:
                     value = await binding_of(tool).call(arguments, self._context)
             content = to_content(value)
         except FinishRun as finish:
-            return ToolResult(call.id, call.name, to_text(finish.output), "finished", value=finish.output)
+            return await self._finished(finish.output)
         except ToolError as error:
             outcome: Outcome = "unknown" if error.unknown else "error"
             return ToolResult(call.id, call.name, to_text(str(error)) or "The tool failed.", outcome, exception=error)
@@ -182,6 +186,19 @@ class _Execution:
                 call.id, call.name, f"The tool failed with {type(error).__name__}.", "error", exception=error
             )
         return ToolResult(call.id, call.name, content)
+
+    async def _finished(self, output: Any) -> ToolResult:
+        """The result for `FinishRun`. On a run with a JSON format, a value of another form fails the run."""
+        call = self.call
+        form = self._ctx.response_format
+        if form is None or form.kind == "text":
+            return ToolResult(call.id, call.name, to_text(output), "finished", value=output)
+        try:
+            kept = await form.adopt(output)
+        except Invalid as reason:
+            self.failure = StructuredOutputError(f"the tool {call.name} gave FinishRun an invalid output: {reason}")
+            return ToolResult(call.id, call.name, "The tool ran, but could not give the final answer.", "error")
+        return ToolResult(call.id, call.name, kept.text, "finished", value=kept.value, is_lossy=kept.is_lossy)
 
     def _context(self) -> ToolContext:
         ctx = self._ctx

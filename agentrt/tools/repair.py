@@ -1,97 +1,98 @@
-"""Repairs of a model's arguments that lose nothing, for `InvalidArgsPolicy.NORMALIZE`."""
+"""Repairs of a model's arguments, for `InvalidArgsPolicy.NORMALIZE`. A repair never changes or completes a value."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from agentrt._util.jsonio import loads_exact, without_fence
+from agentrt._util import digits
+from agentrt._util.jsonio import without_fence
 from agentrt.core.messages import ToolCall
 from agentrt.core.tool import Tool
-from agentrt.schema.walk import Schema
-from agentrt.tools.binding import binding_of
+from agentrt.schema.places import Place
+from agentrt.schema.validate import Invalid
+from agentrt.tools.binding import Binding, binding_of
 
-_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
-_MOST_MEMBERS = 64
+_WRAPPERS = ("arguments", "args", "kwargs", "input", "parameters", "params")
+"""Keys that say nothing. Under any other, as in `purge({"keep": {...}})`, the key is part of the meaning."""
 
 
-def repaired(call: ToolCall, tool: Tool) -> ToolCall:
+async def repaired(call: ToolCall, tool: Tool) -> ToolCall:
     """The call with valid arguments if a repair gives them; otherwise the call as it is."""
-    validator = binding_of(tool).validator
-    if call.malformed is None and validator.accepts(call.arguments):
+    binding = binding_of(tool)
+    if call.malformed is None and binding.plainly_takes(call.arguments):
         return call
-    arguments = call.arguments
-    if call.malformed is not None:
-        arguments = _parsed(_parsed(call.malformed))  # Twice, since the JSON may stand inside a JSON string.
-    candidates = [arguments]
-    if isinstance(arguments, dict) and len(arguments) == 1 and not arguments.keys() & tool.schema.get("properties", ()):
-        (wrapped,) = arguments.values()  # The real arguments may stand under one key that the schema does not have.
-        candidates.append(_parsed(wrapped))
-    for candidate in candidates:
-        if isinstance(candidate, dict):
-            fitted = _fitted(candidate, [tool.schema], tool.schema)
-            if validator.accepts(fitted):
-                return ToolCall(call.id, call.name, fitted)
+    if "place" not in tool.memo:
+        tool.memo["place"] = Place.root(tool.schema)
+    place = tool.memo["place"]
+    for reading in _readings(call, tool.name, place):
+        arguments, kept_digits = digits.split(_fitted(reading, place, is_root=True))
+        if call.malformed is None and arguments == call.arguments:
+            continue
+        candidate = ToolCall(call.id, call.name, arguments, digits=kept_digits)
+        # Pydantic may take what the schema does not, and then its reading counts.
+        if await _is_valid(candidate, binding) and not await _is_valid(call, binding):
+            return candidate
     return call
+
+
+async def _is_valid(call: ToolCall, binding: Binding) -> bool:
+    if call.malformed is not None:
+        return False
+    try:
+        await binding.arguments(call)
+    except Invalid:
+        return False
+    return True
+
+
+def _readings(call: ToolCall, tool_name: str, place: Place) -> Iterator[dict[str, Any]]:
+    """The objects that the model may have meant as the arguments."""
+    if call.malformed is None:
+        given = digits.joined(call.arguments, call.digits)
+    else:
+        given = _parsed(_parsed(call.malformed))  # Twice, since the JSON may stand inside a JSON string.
+    if not isinstance(given, dict):
+        return
+    yield given
+    if len(given) == 1:
+        [(key, inner)] = given.items()
+        inner = _parsed(inner)
+        if key in (*_WRAPPERS, tool_name) and not place.has_property(key) and isinstance(inner, dict):
+            yield inner
 
 
 def _parsed(value: Any) -> Any:
     """The value of JSON text, which may be in a code fence. Anything else comes back as it is."""
     if isinstance(value, str):
         with suppress(ValueError):
-            return loads_exact(without_fence(value))
+            return digits.loads_written(without_fence(value))
     return value
 
 
-def _fitted(value: Any, schemas: list[Any], root: Schema) -> Any:
-    """The value, with each part converted to a type that one of `schemas` allows there, where that can be done."""
-    members = list(_members(schemas, root))
-    allowed = {kind for member in members for kind in _types_of(member)}
-    if allowed and _TYPES.get(type(value), "null") not in allowed:
-        value = _converted(value, allowed)
-    if isinstance(value, dict):
-        return {key: _fitted(item, _schemas_of_key(key, members), root) for key, item in value.items()}
+def _fitted(value: Any, place: Place, *, is_root: bool = False) -> Any:
+    """The value, with each part converted to a type that its place allows, where that loses nothing."""
+    if not place.allows(value):
+        value = _converted(value, place)
     if isinstance(value, list):
-        return [_fitted(item, [member.get("items") for member in members], root) for item in value]
-    return value
+        return [_fitted(item, place.item(position)) for position, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    fitted = {}
+    for key, item in value.items():
+        inner = place.key(key)
+        # Inside an argument, a null may mean "clear this", so it goes only where the schema has a default.
+        stands_for_default = item is None and not inner.allows(None) and (is_root or inner.has_default())
+        if not (stands_for_default and place.has_property(key)):
+            fitted[key] = _fitted(item, inner)
+    return fitted
 
 
-def _schemas_of_key(key: str, members: list[Schema]) -> list[Any]:
-    return [member.get("properties", {}).get(key, member.get("additionalProperties")) for member in members]
-
-
-def _converted(value: Any, allowed: set[str]) -> Any:
-    """The value as one of the `allowed` JSON types if that loses nothing, and otherwise as it is."""
-    if type(value) is int and "string" in allowed:
+def _converted(value: Any, place: Place) -> Any:
+    if type(value) is int and "string" in place.types:
         return str(value)
     parsed = _parsed(value)
-    if type(parsed) is float:
-        without_trailing_zeros = re.sub(r"(\.\d+?)0+$", r"\1", str(value).strip())
-        if repr(parsed) != without_trailing_zeros:
-            return value  # A float cannot hold all of those digits.
-    if parsed is not None and _TYPES[type(parsed)] in allowed:
-        return parsed
-    return value
-
-
-def _types_of(schema: Schema) -> list[str]:
-    kinds = schema.get("type") or [_TYPES.get(type(choice), "null") for choice in schema.get("enum", ())]
-    if isinstance(kinds, str):
-        kinds = [kinds]
-    return [*kinds, "integer"] if "number" in kinds else kinds
-
-
-def _members(schemas: list[Any], root: Schema) -> Iterator[Schema]:
-    """These schemas, and those that they refer to or choose between."""
-    seen: set[int] = set()
-    while schemas and len(seen) < _MOST_MEMBERS:
-        schema = schemas.pop()
-        if isinstance(schema, dict) and id(schema) not in seen:
-            seen.add(id(schema))
-            yield schema
-            schemas += [member for keyword in ("anyOf", "oneOf", "allOf") for member in schema.get(keyword, ())]
-            if reference := re.fullmatch(r"#/(\$defs|definitions)/(.+)", schema.get("$ref", "")):
-                section, name = reference.groups()
-                schemas.append(root.get(section, {}).get(name))
+    if isinstance(parsed, float) and digits.is_rounded(parsed):
+        return value
+    return parsed if parsed is not None and place.allows(parsed) else value

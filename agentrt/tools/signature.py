@@ -4,16 +4,32 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
+import typing
 from collections.abc import Iterable
 from typing import Any, get_args, get_origin
+
+import typing_extensions
 
 from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.tool import Tool
 from agentrt.schema import hints
-from agentrt.schema.derive import object_schema
+from agentrt.schema.derive import object_schemas
 from agentrt.schema.docstrings import describe
+
+_NAMES_THE_CONTEXT = re.compile(r"""['"]?(\w+\.)*(Optional\[)?(\w+\.)*ToolContext\b""")
+
+
+class Parameters(dict[str, hints.Field]):
+    """A function's parameters, by their names in JSON. It is the tool's `hints`."""
+
+    def __init__(self, fields: list[hints.Field]) -> None:
+        super().__init__({field.key: field for field in fields})
+        if len(self) < len(fields):
+            raise ConfigError("two parameters have the same name in JSON")
+        self.schemas = object_schemas(fields)
 
 
 def tool_from(fn: Any, options: dict[str, Any]) -> Tool:
@@ -23,13 +39,41 @@ def tool_from(fn: Any, options: dict[str, Any]) -> Tool:
     if name == "<lambda>":
         raise ConfigError("a lambda needs a name to be a tool: use tool(fn, name=...)")
     summary, described = describe(_docstring(fn))
-    try:
-        fields = [field._replace(description=described.get(field.name)) for field in _fields(fn)]
-        schema = object_schema(fields)
-    except ConfigError as error:
-        raise ConfigError(f"tool {name}: {error}") from None
     description = options.pop("description", summary)
-    return Tool(name, description, schema, fn, hints={field.name: field.hint for field in fields}, **options)
+    try:
+        parameters = _parameters(fn, name, described)
+    except hints.Undefined:
+        return _LateTool.of(name, description, fn, options)
+    return Tool(name, description, parameters.schemas.shown, fn, hints=parameters, **options)
+
+
+def _parameters(fn: Any, name: str, described: dict[str, str]) -> Parameters:
+    try:
+        fields = [field._replace(description=described.get(field.name, field.description)) for field in _fields(fn)]
+        return Parameters(fields)
+    except ConfigError as error:
+        raise type(error)(f"tool {name}: {error}") from None
+
+
+class _LateTool(Tool):
+    """A tool whose hints name a class that is defined further down. Its schema is derived when it is first read."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, name: str, description: str, fn: Any, options: dict[str, Any]) -> Tool:
+        late = cls(name, description, {}, fn, **options)
+        object.__delattr__(late, "schema")
+        object.__delattr__(late, "hints")
+        return late
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("schema", "hints"):
+            return super().__getattr__(name)  # type: ignore[misc]  # attrs adds it, for cached properties.
+        parameters = _parameters(self.fn, self.name, describe(_docstring(self.fn))[1])
+        object.__setattr__(self, "schema", parameters.schemas.shown)
+        object.__setattr__(self, "hints", parameters)
+        return getattr(self, name)
 
 
 def source_of(fn: Any) -> Any:
@@ -59,12 +103,23 @@ def parameters_of(fn: Any) -> list[inspect.Parameter]:
 
 def hint_of(fn: Any, parameter: inspect.Parameter) -> Any:
     """The type of one of `fn`'s parameters, with any string evaluated in `fn`'s module. Raises `ConfigError`."""
+    annotation = parameter.annotation
+    if is_context(annotation):
+        return ToolContext
     function = inspect.unwrap(_code_owner(fn))
-    return hints.resolve(parameter.annotation, getattr(function, "__globals__", {}))
+    try:
+        return hints.resolve(annotation, getattr(function, "__globals__", {}))
+    except hints.Undefined:
+        # The context or its deps may be imported only under `TYPE_CHECKING`, and nothing here needs either.
+        if isinstance(annotation, str) and _NAMES_THE_CONTEXT.match(annotation):
+            return ToolContext
+        raise
 
 
 def is_context(hint: Any) -> bool:
-    """Whether the hint is `ToolContext`, alone or in a union."""
+    """Whether the hint is `ToolContext`: alone, in a union, annotated or under an alias."""
+    while (inner := hints.unwrap(hint)) is not hint:
+        hint = inner
     members: Iterable[Any] = get_args(hint) if hints.is_union(hint) else (hint,)
     return any((get_origin(member) or member) is ToolContext for member in members)
 
@@ -94,17 +149,26 @@ def _fields(fn: Any) -> Iterable[hints.Field]:
     if inspect.isgeneratorfunction(_code_owner(fn)) or inspect.isasyncgenfunction(_code_owner(fn)):
         raise ConfigError("a generator cannot be a tool; return the result, and report progress with ctx.emit")
     for parameter in parameters_of(fn):
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise ConfigError(f"{parameter} has no schema; name each parameter, or use Tool with a JSON Schema")
-        if parameter.annotation is parameter.empty:
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.annotation is parameter.empty and not is_variadic:
             raise ConfigError(f"parameter {parameter.name} has no type hint")
         try:
             hint = hint_of(fn, parameter)
         except ConfigError as error:
-            raise ConfigError(f"{parameter.name}: {error}") from None
-        if (get_origin(hint) or hint) is RunContext:
+            raise type(error)(f"{parameter.name}: {error}") from None
+        if is_variadic:
+            yield from _unpacked(parameter, hint)
+        elif (get_origin(hint) or hint) is RunContext:
             raise ConfigError(f"{parameter.name}: a tool takes a ToolContext, not a RunContext")
-        if type(parameter.default).__name__ == "FieldInfo":
-            raise ConfigError(f"{parameter.name}: write Field(...) inside Annotated[...], not as the default")
-        if not is_context(hint):
-            yield hints.Field(parameter.name, hint, parameter.default is parameter.empty, parameter.default)
+        elif not is_context(hint):
+            required = parameter.default is parameter.empty
+            yield hints.with_field_info(hints.Field(parameter.name, hint, required, parameter.default))
+
+
+def _unpacked(parameter: inspect.Parameter, hint: Any) -> list[hints.Field]:
+    """The keys of the TypedDict in `**keywords: Unpack[...]`."""
+    is_unpacked = get_origin(hint) in (typing.Unpack, typing_extensions.Unpack)
+    if not (is_unpacked and parameter.kind is parameter.VAR_KEYWORD and hints.is_record(keys := get_args(hint)[0])):
+        raise ConfigError(f"{parameter} has no schema; name each parameter, or use Tool with a JSON Schema")
+    _, described = describe(keys.__doc__ or "")
+    return [field._replace(description=described.get(field.name)) for field in hints.fields_of(keys)]

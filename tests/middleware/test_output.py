@@ -100,7 +100,7 @@ async def test_an_invalid_answer_goes_back_with_the_reason_and_is_withdrawn():
     events, result = await read(Agent(model, output_type=Pet).stream("go"))
     assert (result.output, result.text, events.text) == (Pet(age=3), '{"age": 3}', '{"age": 3}')
     told = [message.text for message in model.requests[-1].messages if message.role == "note"]
-    assert "not JSON" in told[0] and "answer.age: -3 is less than the minimum" in told[1]
+    assert "not JSON" in told[0] and "answer: age: Input should be greater than" in told[1]
     assert len(events.of(OutputRejected)) == 2 and len(await result.conversation.messages()) == 2
 
 

@@ -5,6 +5,7 @@ from attrs import evolve
 
 from agentrt import (
     Agent,
+    Approve,
     ConfigError,
     Conversation,
     FallbackPolicy,
@@ -21,6 +22,7 @@ from agentrt import (
     StopCause,
     UnknownTool,
     WrapUp,
+    tool,
 )
 from agentrt.events import ToolStarted
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
@@ -248,3 +250,13 @@ async def test_a_meter_of_tool_calls_bounds_them_and_gets_back_what_another_refu
     assert result.stop_cause is StopCause.MAX_TURNS
     assert ran == [0, 1]
     assert (roomy.left, tight.left) == (8, 0)
+
+
+async def test_a_meter_of_tool_calls_counts_an_approved_call_once():
+    quota = CallQuota(1)
+    pay = tool(lambda: "paid", name="pay", needs_approval=True)
+    agent = Agent(ScriptedModel([call("pay"), "Paid."]), tools=[pay], meters=[quota])
+    paused = await agent.run("go")
+    assert quota.left == 1
+    assert (await agent.resume(paused.conversation, approvals={paused.pending[0].id: Approve()})).output == "Paid."
+    assert quota.left == 0

@@ -79,10 +79,16 @@ def taking(hint):
         (Annotated[PositiveInt, Gt(-5)], [1], [-1]),
         (Annotated[int, Le(10), Le(100), Le(5)], [5], [6, 50]),
         (Annotated[int, MultipleOf(2), MultipleOf(3)], [6], [2, 3]),
-        (Annotated[str, Field(pattern="^a"), Field(pattern="b$")], ["ab"], ["xb", "ax"]),
+        (Annotated[str, Field(pattern="^a.*b$")], ["ab"], ["xb", "ax"]),
         (Annotated[Decimal, MultipleOf(Decimal("0.01"))], ["1e27"], ["1e-9999999", "1e9999999"]),
         (Annotated[date | timedelta, Gt(date(2030, 1, 1))], [5, "2030-01-02"], ["2030-01-01"]),
-        (SkipValidation[int], [1], ["a"]),
+        (SkipValidation[int], [1, "a"], []),
+        (Annotated[str, AfterValidator(int)], ["1"], ["a"]),
+        (Annotated[str, Predicate(str.islower)], ["a"], ["A"]),
+        (Annotated[Decimal, Field(decimal_places=0)], ["1"], ["1.5"]),
+        (Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], [" a "], [" "]),
+        (PastDate, ["2020-01-01"], ["2999-01-01"]),
+        (Annotated[Decimal, Field(ge="0")], ["0"], ["-1"]),
         (Annotated[Cat | Dog, Discriminator("kind")], [{"kind": "dog"}], [{"kind": "fox"}]),
         (Cat | Dog, [{"kind": "cat"}, {"kind": "dog"}], [{"kind": "fox"}]),
         (Annotated[int | str, OwnBound(0)], [1, "any"], [0]),
@@ -105,27 +111,23 @@ async def test_a_subclass_of_a_pydantic_dataclass_keeps_its_class_and_fields():
 
 
 async def test_an_answer_is_held_to_its_constraints_too():
-    with pytest.raises(StructuredOutputError, match="at most 100"):
+    with pytest.raises(StructuredOutputError, match="less than or equal to 100"):
         await Agent(ScriptedModel(lambda _: '{"value": "101"}'), output_type=Annotated[Decimal, Field(le=100)]).run(
             "go"
         )
 
 
 @pytest.mark.parametrize(
-    ("note", "says"),
+    ("hint", "says"),
     [
-        (AfterValidator(str.strip), "AfterValidator"),
-        (Predicate(str.islower), "Predicate"),
-        (Field(decimal_places=0), "decimal_places"),
-        (StringConstraints(to_lower=True), "to_lower"),
-        (PastDate, "PastDate"),
-        (Field(ge="0"), "a bound given as text"),
-        (Timezone(None), "Timezone"),
+        (Annotated[str, Gt("0")], "a bound given as text"),
+        (Annotated[datetime, Timezone(None)], "Timezone"),
+        (Annotated[datetime, Field(description="When."), Timezone(None)], "Timezone"),
     ],
 )
-def test_a_constraint_that_would_be_ignored_is_refused(note, says):
+def test_a_constraint_that_would_be_ignored_is_refused(hint, says):
     with pytest.raises(ConfigError, match=f"value: {says} is not enforced"):
-        taking(Annotated[str, note])
+        taking(hint)
 
 
 async def test_unique_items_are_compared_as_json_does():

@@ -67,6 +67,9 @@ class Person(pydantic.BaseModel):
     friends: list[Person] = []
 
 
+NO_REPAIRS = {"invalid_args": "return_error"}
+
+
 def taking(hint, received):
     async def take(value):
         received.append(value)
@@ -88,7 +91,7 @@ def taking(hint, received):
         (date | str, "soon", "soon", 1),
         (str | date, "2020-01-02", "2020-01-02", 1),
         (date | str, "2020-01-02", date(2020, 1, 2), 1),
-        (Annotated[float, pydantic.Field(le=float("inf"))], 1, 1.0, "1"),
+        (Annotated[float, pydantic.Field(le=float("inf"))], 1, 1.0, True),
         (Literal["a", 1], 1, 1, True),
         (Literal[Colour.RED], "red", Colour.RED, "RED"),
         (Colour, "red", Colour.RED, "blue"),
@@ -121,7 +124,7 @@ async def test_a_hint_gives_its_own_type_and_rejects_a_wrong_value(hint, given, 
     received = []
     take = taking(hint, received)
     jsonschema.Draft202012Validator.check_schema(take.schema)
-    good, bad = await call_results([take], call("take", value=given), call("take", value=wrong))
+    good, bad = await call_results([take], call("take", value=given), call("take", value=wrong), policy=NO_REPAIRS)
     assert (good.outcome, bad.outcome) == ("ok", "rejected") and "value" in bad.text
     assert received == [expected] and type(received[0]) is type(expected)
 
@@ -181,7 +184,7 @@ def untyped(city): ...
 def starred(*cities: str): ...
 def unresolvable(city: Missing): ...  # noqa: F821
 def unsupported(items: list[Exception]): ...
-def field_as_default(n: int = pydantic.Field(3)): ...
+def two_aliases(n: int = pydantic.Field(validation_alias=pydantic.AliasChoices("a", "b"))): ...
 def generator(city: str):
     yield city
 
@@ -193,8 +196,8 @@ def generator(city: str):
         (lambda: starred, "starred.*cities"),
         (lambda: unresolvable, "unresolvable: city.*Missing"),
         (lambda: unsupported, "unsupported: items: Exception"),
-        (lambda: taking(Annotated[str, pydantic.Field(pattern="(")], []), "the schema is invalid"),
-        (lambda: field_as_default, "Annotated"),
+        (lambda: taking(Annotated[str, pydantic.Field(pattern="(")], []), "regex parse error"),
+        (lambda: two_aliases, "an alias must be one name"),
         (lambda: tool(taking(int, []), idempotent="no"), "idempotent"),
         (lambda: Tool("t", "", {"properties": {}}, untyped), "needs 'city'"),
         (lambda: generator, "generator"),
@@ -206,7 +209,7 @@ def generator(city: str):
         (lambda: Tool("t", "", {"properties": {"city": {"type": "text"}}}, untyped), "tool t: the schema is invalid"),
         (lambda: Tool("t", "", {"properties": {"city": {"pattern": "("}}}, untyped), "the schema is invalid"),
         (lambda: Tool("t", "", {"properties": {"city": {"multipleOf": float("inf")}}}, untyped), "multipleOf is inf"),
-        (lambda: taking(Annotated[int, pydantic.Field(multiple_of=0)], []), "multiple_of must be a positive"),
+        (lambda: taking(Annotated[int, pydantic.Field(multiple_of=0)], []), "multiple_of. must be a finite number"),
     ],
 )
 def test_a_wrong_tool_fails_when_the_agent_is_built(build, message):
@@ -246,7 +249,7 @@ HOSTILE = '"]); import os; os._exit(1) # {data} \\ \n'
 async def test_a_raw_schema_is_checked_in_full(schema, good, bad):
     received = []
     raw = Tool("raw", "", {"type": "object", **schema}, lambda **arguments: received.append(arguments))
-    results = await call_results([raw], call("raw", good), call("raw", bad))
+    results = await call_results([raw], call("raw", good), call("raw", bad), policy=NO_REPAIRS)
     assert [result.outcome for result in results] == ["ok", "rejected"] and received == [good]
 
 

@@ -102,7 +102,7 @@ async def test_finish_run_waits_for_the_other_calls():
     [
         (call("wiat"), "no tool named 'wiat'. The tools are: wait, other."),
         (call("wait"), "'seconds' is a required property"),
-        (call("wait", seconds="1"), "arguments.seconds: '1' is not of type 'integer'"),
+        (call("wait", seconds="one"), "arguments.seconds: 'one' is not of type 'integer'"),
         (call("wait", seconds=1, extra=1), "'extra' was unexpected"),
         (call("wait", '{"seconds": '), "not a JSON object"),
         (call("wait", "[1]"), "not a JSON object"),

@@ -19,7 +19,6 @@ from agentrt.extend import (
     Response,
     ResponseCache,
     RunContext,
-    ToolCall,
     Usage,
     checked,
     dump_reply,
@@ -90,7 +89,7 @@ class Cache:
                 return None
             stored = await load_reply(value)
             if _is_whole(stored):
-                calls = tuple([ToolCall(new_call_id(), call.name, call.arguments) for call in stored.tool_calls])
+                calls = tuple([evolve(call, id=new_call_id()) for call in stored.tool_calls])
                 return evolve(stored, tool_calls=calls, from_cache=True)
         return None
 

@@ -1,0 +1,120 @@
+"""Numbers in JSON that a float would not write the same, such as 19.90 or 12345678901234567.89.
+
+Such a number is parsed as a `Written`, so that a `Decimal` can get its digits. No `Written` reaches a user's code.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+
+from agentrt._util.jsonio import dumps, finite, loads_exact
+
+
+class Written(float):
+    """A float that remembers how it was written. `str` gives that."""
+
+    __slots__ = ("_text",)
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def is_rounded(number: float) -> bool:
+    """Whether the nearest float prints as another number than this `Written` or integer."""
+    from decimal import Decimal
+
+    return Decimal(repr(float(number))) != Decimal(repr(number))
+
+
+def _number(text: str) -> float:
+    number = finite(text)
+    return number if repr(number) == text else Written(text)
+
+
+class _HasWritten(Exception):
+    pass
+
+
+def _plain_number(text: str) -> float:
+    if type(number := _number(text)) is Written:
+        raise _HasWritten
+    return number
+
+
+_LENIENT = json.JSONDecoder(parse_constant=finite, parse_float=_number, strict=False)
+_PLAIN = json.JSONDecoder(parse_constant=finite, parse_float=_plain_number)
+_STRICT = json.JSONDecoder(parse_constant=finite, parse_float=_number)
+
+
+def loads_written(text: str) -> Any:
+    """Parse with every digit kept. A string may hold a raw newline or tab. Raises `ValueError`."""
+    return loads_exact(text, _LENIENT)
+
+
+def loads_apart(text: str) -> tuple[Any, dict[str, str]]:
+    """Parse as plain data, with the digits apart as `split` gives them. Raises `ValueError`."""
+    try:
+        return loads_exact(text, _PLAIN), {}
+    except _HasWritten:
+        return split(loads_exact(text, _STRICT))
+
+
+def dumps_written(value: Any) -> str:
+    """Encode with every digit kept."""
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:
+        return _encoded(value)
+
+
+def _encoded(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_encoded(key)}:{_encoded(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_encoded, value)) + "]"
+    return repr(value) if type(value) is Written else dumps(value).decode()
+
+
+def split(value: Any) -> tuple[Any, dict[str, str]]:
+    """A copy with plain floats, and the text of each `Written` by its path, such as `/lines/0/price`."""
+    digits = {}
+
+    def take(number: float, path: str) -> float:
+        if type(number) is Written:
+            digits[path] = repr(number)
+        return float(number)
+
+    return _map_floats(value, take), digits
+
+
+def joined(value: Any, digits: Mapping[str, str]) -> Any:
+    """A copy with what `split` took put back, wherever the number is still the same."""
+
+    def restore(number: float, path: str) -> float:
+        text = digits.get(path)
+        return Written(text) if text is not None and float(text) == number else number
+
+    return _map_floats(value, restore)
+
+
+def plain(value: Any) -> Any:
+    """A copy with plain floats."""
+    return _map_floats(value, lambda number, _: float(number))
+
+
+def readable(value: Any) -> Any:
+    """A copy with plain floats, in which a number that a float would round is text."""
+    return _map_floats(value, lambda number, _: repr(number) if is_rounded(number) else float(number))
+
+
+def _map_floats(value: Any, change: Callable[[float, str], Any], path: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _map_floats(item, change, f"{path}/{key}") for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_floats(item, change, f"{path}/{index}") for index, item in enumerate(value)]
+    return change(value, path) if isinstance(value, float) else value
