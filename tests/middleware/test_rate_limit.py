@@ -1,5 +1,6 @@
 import asyncio
 from bisect import bisect_left
+from contextlib import suppress
 
 import pytest
 
@@ -92,3 +93,47 @@ async def test_a_request_that_was_sent_keeps_its_place_whatever_is_raised_after_
     began = asyncio.get_running_loop().time()
     await asyncio.gather(*(agent.run("go") for _ in range(3)))
     assert asyncio.get_running_loop().time() - began >= 120
+
+
+class SlowRefusal:
+    """A meter that takes 5 s to refuse an attempt."""
+
+    async def reserve(self, claim):
+        await asyncio.sleep(5)
+        raise Stop(StopCause.COST_BUDGET)
+
+    async def settle(self, claim, spend): ...
+
+
+async def sending_times(limiter, meters_of_runs, step):
+    """Start a run each second, with these meters, and give the times at which requests were sent."""
+    sent = []
+
+    def reply(request):
+        sent.append(now())
+        return step(len(sent))
+
+    model = ScriptedModel(reply)
+
+    async def run(position, meters):
+        await asyncio.sleep(position)
+        with suppress(ModelError):
+            await Agent(model, stack=lambda _: [limiter], meters=meters).run("go")
+
+    await asyncio.gather(*(run(position, meters) for position, meters in enumerate(meters_of_runs)))
+    return sent
+
+
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 1}, {"tokens_per_minute": 1500}])
+async def test_a_place_that_is_given_back_goes_at_once_to_one_waiting_request(limit):
+    reply = Reply("x", usage=Usage(10, output_tokens=1000))
+    times = await sending_times(RateLimiter(**limit), [[SlowRefusal()], [], []], lambda _: reply)
+    assert times == pytest.approx([5, 66], abs=0.01)
+
+
+async def test_a_place_that_is_given_back_does_not_shorten_the_hold_of_a_429():
+    # The places are at 0 s and 10 s. The 429 comes at 11 s and holds until 41 s, and the refusal comes at 15 s.
+    slow_down = Reply(error=ModelError("slow down", status=429, retry_after_s=30), delay_s=11)
+    limiter = RateLimiter(requests_per_minute=6)
+    times = await sending_times(limiter, [[], [SlowRefusal()], []], lambda n: slow_down if n == 1 else "x")
+    assert times == pytest.approx([0, 41], abs=0.01)
