@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import uvloop
-from agentrt import Agent, Conversation, Image, Tool, Usage, tool
+from agentrt import Agent, Conversation, Image, ResponseFormat, Tool, Usage, tool
 from agentrt.cli.commands import execute
 from agentrt.integrations.asgi import SSEResponse
 from agentrt.integrations.mcp import MCPClient
@@ -208,6 +208,17 @@ async def typed(size: int) -> Jobs:
 
     answer = json.dumps({"value": [{"sku": "A-1", "cents": n, "note": "ok"} for n in range(size)]})
     yield partial(finish, Agent(served(reply(OpenAIChat, answer)), output_type=list[Line]))
+
+
+@case("{} KB of JSON records in 16-byte deltas, with partial output", 100, partial_output=True)
+@case("{} KB of JSON records in 16-byte deltas, without partial output", 100, partial_output=False)
+async def partial_answer(size: int, partial_output: bool) -> Jobs:
+    """The format has no schema, so that the time of validation does not hide that of partial output."""
+    lines = [{"sku": f"A-{n:06}", "cents": 100_000 + n, "note": "ok"} for n in range(size * 1000 // 52)]
+    answer = json.dumps({"lines": lines})
+    pieces = [answer[start : start + 16] for start in range(0, len(answer), 16)]
+    agent = Agent(served(streamed(*pieces)), policy={"default_response_format": ResponseFormat.json_object()})
+    yield partial(read, agent, partial_output=partial_output)
 
 
 @case("Compacting {} entries", 1000)

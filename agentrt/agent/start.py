@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import frozen
 
+from agentrt._util import imports
 from agentrt.agent import overrides
 from agentrt.core.capture import PayloadCapture
 from agentrt.core.entries import Entry, RunStart
@@ -53,6 +54,8 @@ class Start:
     async def prepare(self) -> Life | Ended:
         """Take the conversation, and check every keyword. For a run that has ended, give its result."""
         own = overrides.given(self.options)
+        if self.partial_output:
+            await imports.load("agentrt.runtime.partial_output")
         owner = self.conversation.tenant
         writer = await self.conversation._open(checked("tenant", optional(text), self.options.get("tenant")))
         try:
@@ -123,7 +126,12 @@ class Start:
 
     def _run(self, blueprint: Blueprint, writer: Writer, start: RunStart) -> Run:
         deps = self.options.get("deps")
-        return Run(blueprint, self.conversation.id, writer, start, deps, self._reader(blueprint), self.parent)
+        run = Run(blueprint, self.conversation.id, writer, start, deps, self._reader(blueprint), self.parent)
+        if self.partial_output:
+            from agentrt.runtime.partial_output import PartialOutputDeltas
+
+            run.deltas = PartialOutputDeltas(run.emitter, run.transcript, blueprint.response_format)
+        return run
 
     def _reader(self, blueprint: Blueprint) -> Reader | None:
         if not self.streamed:

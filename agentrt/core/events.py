@@ -207,6 +207,16 @@ class ToolCallDelta(BaseEvent):
 
 
 @frozen(slots=False)
+class PartialOutput(BaseEvent):
+    """The answer so far. Only the reader of `stream(partial_output=True)` gets it, and it needs no capture."""
+
+    attempt: int
+    """The attempt that wrote it. An `AttemptDiscarded` with this number withdraws the value."""
+    value: Any
+    """Plain JSON data that has not been validated. It replaces the value before it, and is never changed later."""
+
+
+@frozen(slots=False)
 class AttemptDiscarded(BaseEvent):
     """The deltas of an attempt are withdrawn, as when it failed midway. Take back whatever you showed of them."""
 
@@ -426,6 +436,7 @@ Event: TypeAlias = (
     | TextDelta
     | ReasoningDelta
     | ToolCallDelta
+    | PartialOutput
     | AttemptDiscarded
     | RetryScheduled
     | FallbackUsed

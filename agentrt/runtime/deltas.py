@@ -80,6 +80,9 @@ class AttemptSink:
         self.closed = True
         self.response = response
 
+    def conclude(self, reply: Response) -> None:
+        """The deltas stand, since `reply` is the turn's. A subclass may have a last event to send."""
+
     @property
     def shown(self) -> bool:
         """Whether the reader was sent any delta under the present number."""
@@ -114,12 +117,15 @@ class Deltas:
         """A sink for a new attempt. If it is for the turn, the turn's attempts that have ended are withdrawn."""
         emitter = self._emitter
         is_turn = request.purpose == TURN
-        sink = AttemptSink(emitter, emitter.next_attempt(), is_turn and not request.hold_deltas)
+        sink = self._new_sink(emitter.next_attempt(), is_turn and not request.hold_deltas)
         if is_turn and emitter.reader is not None:
             for earlier in [earlier for earlier in self._sinks if earlier.closed]:
                 self.discard(earlier)
             self._sinks.append(sink)
         return sink
+
+    def _new_sink(self, attempt: int, wanted: bool) -> AttemptSink:
+        return AttemptSink(self._emitter, attempt, wanted)
 
     def shown(self) -> list[int]:
         """The numbers of the attempts whose deltas the reader has, and may yet have to drop."""
@@ -147,18 +153,20 @@ class Deltas:
         source = next((sink for sink in self._sinks if sink.produced(reply)), None)
         if source is not None and source.shown and source.shown_text() == reply.text:
             self.discard_all(keep=source)
+            source.conclude(reply)
             return
         self.discard_all()
         if source is None or source.shown:
             number = emitter.next_attempt()
         else:
             number = source.attempt
-        replay = AttemptSink(emitter, number, wanted=True)
+        replay = self._new_sink(number, wanted=True)
         replay.reasoning(reply.reasoning)
         replay.text(reply.text)
         if emitter.reader.capture.tool_io:
             for index, call in enumerate(reply.tool_calls):
                 replay.tool_call(index, call.name, call.malformed or dumps(call.arguments).decode())
+        replay.conclude(reply)
 
     def interrupted(self) -> str:
         """After a cancellation: the text of the unfinished turn that the reader has had, or can still read."""

@@ -108,6 +108,8 @@ class RunHandle(Generic[Output]):
         run = self._run()
         if isinstance(run, Ended):
             return _EndedRun(follower(self.id), run.event)
+        if run.reader is not None:
+            run.reader.is_stored = True
         run.run.writer.keep_events()
         return follower(self.id)
 

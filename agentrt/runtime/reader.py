@@ -20,6 +20,8 @@ class Reader:
         """Which payloads the reader sees."""
         self.children = children
         """Whether it also gets the events of sub-agents."""
+        self.is_stored = False
+        """Whether its events go to a store's log, as those of a detached run do."""
         self._events: deque[Event] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._room = asyncio.Event()

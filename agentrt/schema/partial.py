@@ -1,0 +1,83 @@
+"""Reading an answer that is still being written, as plain data. Nothing is validated here."""
+
+import re
+from typing import Any
+
+import jiter
+
+from agentrt._util.jsonio import loads_exact, well_formed, without_fence
+
+NOTHING = object()
+"""Stands for a text that has no value yet, since `None` is a value."""
+
+_WRAPPER = "value"
+_FENCE = "```"
+_BARE_START = re.compile(r"\s*(?=[{\[])")
+_FENCED_START = re.compile(r"```(?:json)?\s*(?=[{\[])", re.IGNORECASE)
+_NUMBER_CHARACTERS = "0123456789+-.eE"
+# The first two branches take the escapes that are in order, so that the last finds only lone surrogates.
+_ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+
+
+def value_so_far(text: str, *, is_wrapped: bool) -> Any:
+    """The object or array that `text` has begun, or `NOTHING`. Its last string may be unfinished, but no number."""
+    for start in _starts(text):
+        try:
+            value = _parse_unfinished(text[start:])
+        except ValueError:
+            continue
+        if is_wrapped and value == {}:
+            return NOTHING  # This may be the wrapper.
+        return _unwrapped(value, is_wrapped)
+    return NOTHING
+
+
+def final_value(text: str, *, is_wrapped: bool) -> Any:
+    """The plain data of an answer that has been accepted, or `NOTHING`."""
+    candidates = [without_fence(text)]
+    if fence := _FENCED_START.search(text):
+        candidates.append(text[fence.end() : text.rfind(_FENCE)])
+    for candidate in candidates:
+        try:
+            return _unwrapped(loads_exact(candidate), is_wrapped)
+        except ValueError:
+            continue
+    # A type such as `Invoice | str` is wrapped, and accepts an answer that is not JSON as its `str`.
+    return text if is_wrapped and text.strip() else NOTHING
+
+
+def _starts(text: str) -> list[int]:
+    """Where the JSON may start: at the beginning, or in a Markdown fence."""
+    matches = _BARE_START.match(text), _FENCED_START.search(text)
+    return [match.end() for match in matches if match is not None]
+
+
+def _unwrapped(value: Any, is_wrapped: bool) -> Any:
+    """The value inside the wrapper. A model may have left the wrapper out."""
+    if is_wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER}:
+        return value[_WRAPPER]
+    return value
+
+
+def _parse_unfinished(text: str) -> Any:
+    """Parse JSON that may break off anywhere, and ignore what follows its end. Raises `ValueError`."""
+    text = _without_last_number(text)
+    try:
+        return _parse(text)
+    except ValueError:
+        # jiter refuses lone surrogates, which would stop the updates for the rest of the answer.
+        return _parse(_ESCAPES.sub(lambda match: match[1] or "\ufffd", well_formed(text)))
+
+
+def _parse(text: str) -> Any:
+    return jiter.from_json(text.encode(), partial_mode="trailing-strings", allow_inf_nan=False, cache_mode="keys")
+
+
+def _without_last_number(text: str) -> str:
+    """Drop a number at the very end, where more digits may follow. jiter would give 12 for the start of 1250."""
+    shortened = text.rstrip(_NUMBER_CHARACTERS)
+    if len(shortened) == len(text) or text.endswith(("true", "false")):
+        return text
+    quotes = text.replace("\\\\", "").replace('\\"', "").count('"')
+    is_in_string = quotes % 2 == 1
+    return text if is_in_string else shortened
