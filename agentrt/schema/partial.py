@@ -35,8 +35,9 @@ def value_so_far(text: str, *, is_wrapped: bool) -> Any:
 def final_value(text: str, *, is_wrapped: bool) -> Any:
     """The plain data of an answer that has been accepted, or `NOTHING`."""
     candidates = [without_fence(text)]
-    if fence := _FENCED_START.search(text):
-        candidates.append(text[fence.end() : text.rfind(_FENCE)])
+    if _FENCE in text:
+        block = text[text.find(_FENCE) : text.rfind(_FENCE)] + _FENCE
+        candidates.append(without_fence(block))
     for candidate in candidates:
         try:
             return _unwrapped(loads_exact(candidate), is_wrapped)

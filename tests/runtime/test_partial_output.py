@@ -9,7 +9,8 @@ from attrs import evolve
 
 from agentrt import Agent, ConfigError, ModelError, PayloadCapture, ResponseFormat, StructuredOutputError, events
 from agentrt.integrations.asgi import SSEResponse
-from agentrt.providers import Anthropic, OpenAIChat
+from agentrt.middleware import MemoryCache
+from agentrt.providers import Anthropic
 from agentrt.schema.partial import final_value
 from agentrt.stores import SQLiteStore
 from agentrt.testing import Reply, ScriptedModel
@@ -57,8 +58,10 @@ async def values_of(*script, **options):
 
 @pytest.mark.parametrize("frame", ["{}", " \n{}\n", "```json\n{}\n```", "```\n{}```"])
 async def test_a_small_answer_updates_at_every_change(frame):
-    values = await values_of(in_pieces(frame.format(json.dumps(OSLO))), output_type=City)
+    seen = await read(Agent(ScriptedModel([in_pieces(frame.format(json.dumps(OSLO)))]), output_type=City))
+    values = [event.value for event in seen if isinstance(event, events.PartialOutput) and event.attempt == 1]
     assert values == [{}, *({"name": "Oslo"[:length]} for length in range(5)), OSLO]
+    assert standing(seen)[-1] == OSLO
 
 
 @pytest.mark.parametrize("sentence", ["Here it is:\n", "[Note] I used {braces}. ", '3 "things:\n'])
@@ -94,6 +97,10 @@ async def test_values_are_unwrapped(output_type, text, expected):
     assert await values_of(in_pieces(text), output_type=output_type) == expected
 
 
+def test_a_fenced_number_after_a_sentence_is_the_final_value():
+    assert final_value("It is:\n```json\n42\n```", is_wrapped=True) == 42
+
+
 def test_plain_text_that_was_accepted_is_the_final_value():
     assert final_value("Which {city}?", is_wrapped=True) == "Which {city}?"
 
@@ -126,18 +133,39 @@ async def test_held_deltas_come_as_one_value_and_a_side_call_gives_none():
     assert await values_of(*script, output_type=City, middleware=[layer]) == [OSLO]
 
 
+async def test_a_paused_answer_goes_on_from_its_start():
+    class Pausing(ScriptedModel):
+        async def complete(self, request, sink):
+            response = await super().complete(request, sink)
+            return evolve(response, paused=not response.text.endswith("}"))
+
+    model = Pausing(['{"name": "Os', Reply(['lo", ', '"people": 717710}'])])
+    assert standing(await read(Agent(model, output_type=City))) == [{"name": "Os"}, {"name": "Oslo"}, OSLO]
+
+
+async def test_a_model_that_starts_again_withdraws_its_values():
+    class Restarting(ScriptedModel):
+        async def complete(self, request, sink):
+            sink.text(json.dumps(OSLO))
+            sink.discard()
+            return await super().complete(request, sink)
+
+    assert standing(await read(Agent(Restarting([json.dumps(OSLO)]), output_type=City))) == [OSLO]
+
+
 async def test_a_cached_answer_is_replayed():
-    policy = {"cache": {"response_cache_enabled": True}}
-    agent = Agent(ScriptedModel([in_pieces(json.dumps(OSLO))]), output_type=City, policy=policy)
+    agent = Agent(ScriptedModel([in_pieces(json.dumps(OSLO))]), output_type=City, cache=MemoryCache())
     await read(agent)
     assert standing(await read(agent)) == [OSLO]
 
 
 @pytest.mark.parametrize("through_tool", [False, True])
 async def test_an_answer_streams_from_a_host(through_tool):
-    dialect = Anthropic if through_tool else OpenAIChat
-    answer = reply(dialect, calls=[("c", "final_answer", OSLO)]) if through_tool else reply(dialect, json.dumps(OSLO))
-    async with Server(answer) as server, Agent(dialect("m", base_url=server.url), output_type=City) as agent:
+    name = "claude-sonnet-4-20250514" if through_tool else "claude-sonnet-4-5"
+    answer = reply(Anthropic, json.dumps(OSLO))
+    if through_tool:
+        answer = reply(Anthropic, calls=[("c", "final_answer", OSLO)])
+    async with Server(answer) as server, Agent(Anthropic(name, base_url=server.url), output_type=City) as agent:
         values = standing(await read(agent))
     assert len(values) > 1
     assert values[-1] == OSLO
