@@ -17,7 +17,7 @@ async def connect(servers: Mapping[str, MCPServerSettings], stack: AsyncExitStac
     tools: list[Tool] = []
     for name, server in servers.items():
         try:
-            client = await stack.enter_async_context(_client(server))
+            client = await stack.enter_async_context(_client(name, server))
             tools += await _tools(client, name, server)
         except MCPServerError as error:
             raise MCPServerError(f"mcp.{name}: {error}") from None
@@ -26,15 +26,15 @@ async def connect(servers: Mapping[str, MCPServerSettings], stack: AsyncExitStac
     return tools
 
 
-def _client(server: MCPServerSettings) -> MCPClient:
+def _client(name: str, server: MCPServerSettings) -> MCPClient:
     timeouts: dict[str, Any] = {}
     if server.timeout_s is not None:
         timeouts["timeout_s"] = server.timeout_s
     if server.connect_timeout_s is not None:
         timeouts["connect_timeout_s"] = server.connect_timeout_s
     if server.command:
-        return MCPClient.stdio(server.command, *server.args, env=server.env, **timeouts)
-    return MCPClient.http(server.url or "", headers=server.headers, **timeouts)
+        return MCPClient.stdio(server.command, *server.args, env=server.env, name=name, **timeouts)
+    return MCPClient.http(server.url or "", headers=server.headers, name=name, **timeouts)
 
 
 async def _tools(client: MCPClient, name: str, server: MCPServerSettings) -> list[Tool]:
@@ -45,7 +45,16 @@ async def _tools(client: MCPClient, name: str, server: MCPServerSettings) -> lis
     if isinstance(needing_approval, bool):
         needing_approval = tuple(tools) if needing_approval else ()
     for wanted in needing_approval:
-        if wanted not in tools:  # A misspelt name would let its tool run without approval.
+        if wanted in tools:
+            tools[wanted] = evolve(tools[wanted], needs_approval=True)
+        elif not await _is_unusable(client, wanted):  # A misspelt name would let its tool run without approval.
             raise ConfigError(f"needs_approval: no tool {wanted!r} is offered; the tools are: {', '.join(tools)}")
-        tools[wanted] = evolve(tools[wanted], needs_approval=True)
     return list(tools.values())
+
+
+async def _is_unusable(client: MCPClient, name: str) -> bool:
+    """Whether the server lists this tool, and the client leaves it out."""
+    try:
+        return not await client.tools(include=[name])
+    except ConfigError:
+        return False

@@ -121,6 +121,7 @@ async def test_tools_of_the_official_server(official, transport, legacy):
 async def check_everything(client):
     tools = await client.tools()
     assert client.protocol_version == "2025-11-25"
+    assert "simulate-research-query" not in [each.name for each in tools]  # It runs only as a task.
     assert "5" in (await told(tools, "get-sum", a=2, b=3)).text
     assert any(isinstance(part, Image) for part in (await told(tools, "get-tiny-image")).content)
     assert "temperature" in json.loads((await told(tools, "get-structured-content", location="Chicago")).text)
@@ -139,7 +140,7 @@ async def test_server_everything_over_http_and_after_a_restart(everything, liste
         with listening(command, listener):
             tools = await check_everything(await client.__aenter__())
         with listening(command, listener):
-            assert (await told(tools, "echo", message="one")).is_error
+            assert (await told(tools, "echo", message="one")).text == "Echo: one"
             assert (await told(tools, "echo", message="two")).text == "Echo: two"
             await client.aclose()
     finally:
@@ -189,7 +190,7 @@ async def test_pages_prefix_and_filters():
 
 
 @pytest.mark.parametrize(
-    ("page", "reason"), [({"tools": [], "nextCursor": "first"}, "does not end"), ({"tools": [5]}, "not valid MCP")]
+    ("page", "reason"), [({"tools": [], "nextCursor": "first"}, "does not end"), ({"tools": 5}, "not valid MCP")]
 )
 async def test_a_broken_list(page, reason):
     async with unruly({"first": page}) as client:
@@ -207,12 +208,12 @@ async def test_schemas_beyond_draft_7_are_enforced():
 
 @pytest.mark.parametrize(
     "schema",
-    [{"type": "string"}, None, {"properties": 5}, {"required": True}, {"properties": {"a": {"$ref": "#/nowhere"}}}],
+    [{"type": "string"}, 5, {"properties": 5}, {"required": 5}, {"properties": {"a": {"$ref": "#/nowhere"}}}],
 )
-async def test_a_bad_schema_is_named_and_can_be_left_out(schema):
+async def test_a_bad_schema_is_named_and_left_out(schema, caplog):
     async with unruly(listing(good={}, bad=schema)) as client:
-        with pytest.raises(ConfigError, match=r"tool 'bad' cannot be used: .*schema.*exclude=\['bad'\]"):
-            await client.tools(prefix="x_")
+        assert [item.name for item in await client.tools(prefix="x_")] == ["x_good"]
+        assert re.search("mcp_tool_skipped.*tool='bad'.*schema", caplog.text)
         assert [item.name for item in await client.tools(exclude=["bad"])] == ["good"]
 
 

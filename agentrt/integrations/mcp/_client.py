@@ -6,18 +6,23 @@ import asyncio
 import importlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from agentrt import ConfigError, Tool, ToolError, Toolset
-from agentrt.integrations.mcp._errors import Fault, MCPServerError
+from agentrt.integrations.mcp._errors import Fault, MCPServerError, SessionEnded, check_encodable, excerpt
+from agentrt.integrations.mcp._resources import ENTRIES, READS
 from agentrt.integrations.mcp._tools import ApprovalRule, Entry, Selection, tool_of
 from agentrt.integrations.mcp._toolset import ServerTools
 
 if TYPE_CHECKING:
+    import httpx2
+
     from agentrt.integrations.mcp._link import Link, Wire
+
+T = TypeVar("T")
 
 _TIMEOUT_S = 120.0
 _CONNECT_TIMEOUT_S = 30.0
@@ -38,11 +43,12 @@ class MCPClient:
     ```
 
     Opening raises `MCPServerError` if the server cannot be started or reached. A connection that is lost later is
-    opened again by the next call, and no call is ever sent twice.
+    opened again by the next call, and a call that may have run is never sent again.
 
     Both ways to make a client take these:
 
     Args:
+        name: What to call the server when two tools have one name. By default, what it calls itself.
         timeout_s: Each tool's `timeout_s`, or `None` for no limit. 120 by default.
         connect_timeout_s: For starting and the handshake, and again for each listing. 30 by default.
         max_message_bytes: Reading stops at this size. 16 MiB by default.
@@ -52,6 +58,7 @@ class MCPClient:
     def __init__(
         self,
         label: str,
+        name: str | None,
         wire: Callable[[], Wire],
         timeout_s: float | None,
         connect_timeout_s: float,
@@ -62,7 +69,10 @@ class MCPClient:
             _check_positive("timeout_s", timeout_s)
         _check_positive("connect_timeout_s", connect_timeout_s)
         _check_positive("max_message_bytes", max_bytes)
+        if name is not None and not isinstance(name, str):
+            raise ConfigError(f"MCPClient: name must be text, not {type(name).__name__}")
         self._label = label
+        self._name = name
         self._wire = wire
         self._legacy = legacy
         self._timeout_s = timeout_s
@@ -78,6 +88,7 @@ class MCPClient:
         *args: str | os.PathLike[str],
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
+        name: str | None = None,
         timeout_s: float | None = _TIMEOUT_S,
         connect_timeout_s: float = _CONNECT_TIMEOUT_S,
         max_message_bytes: int = _MAX_MESSAGE_BYTES,
@@ -98,7 +109,7 @@ class MCPClient:
 
             return StdioWire(words, variables, cwd, int(max_message_bytes))
 
-        return cls(words[0], wire, timeout_s, connect_timeout_s, max_message_bytes, legacy)
+        return cls(words[0], name, wire, timeout_s, connect_timeout_s, max_message_bytes, legacy)
 
     @classmethod
     def http(
@@ -106,6 +117,8 @@ class MCPClient:
         url: str,
         *,
         headers: Mapping[str, str] | None = None,
+        auth: httpx2.Auth | None = None,
+        name: str | None = None,
         timeout_s: float | None = _TIMEOUT_S,
         connect_timeout_s: float = _CONNECT_TIMEOUT_S,
         max_message_bytes: int = _MAX_MESSAGE_BYTES,
@@ -113,20 +126,23 @@ class MCPClient:
     ) -> Self:
         """A client of a server that speaks Streamable HTTP.
 
-        `headers` go with every request, so each user's credentials need their own client. The other keywords are
-        described on the class. Raises `ConfigError` for a bad setting.
+        `headers` go with every request, so each user's credentials need their own client. `auth` is one of the SDK's
+        OAuth classes, from `mcp.client.oauth`, or any other `httpx2.Auth`. The other keywords are described on the
+        class. Raises `ConfigError` for a bad setting.
         """
         label = _origin(url)
         fixed = _texts("headers", headers)
-        for name, value in fixed.items():
-            _check_header(name, value)
+        for header, value in fixed.items():
+            _check_header(header, value)
+        if auth is not None:
+            _check_auth(auth)
 
         def wire() -> Wire:
             from agentrt.integrations.mcp._http import HttpWire
 
-            return HttpWire(url, fixed, int(max_message_bytes))
+            return HttpWire(url, fixed, auth, int(max_message_bytes))
 
-        return cls(label, wire, timeout_s, connect_timeout_s, max_message_bytes, legacy)
+        return cls(label, name, wire, timeout_s, connect_timeout_s, max_message_bytes, legacy)
 
     def __repr__(self) -> str:
         return f"<MCPClient {self._label}>"
@@ -139,9 +155,11 @@ class MCPClient:
             await _load_sdk()
             link = self._current()
             try:
-                await link.ready()
+                session = await link.ready()
             except Fault as fault:
                 raise MCPServerError(f"cannot connect to MCP server {self._label}: {fault}{link.detail()}") from None
+            if self._name is None and session.server_info is not None:
+                self._name = excerpt(session.server_info.name, 100)
         except BaseException:
             await self.aclose()
             raise
@@ -175,7 +193,8 @@ class MCPClient:
     ) -> list[Tool]:
         """The server's tools as they are now. For tools that follow the server's changes, use `toolset`.
 
-        The keywords name tools as the server does, without the prefix.
+        The keywords name tools as the server does, without the prefix. A tool that cannot be used, because of its
+        schema or because it runs only as a task, is left out with a warning.
 
         Args:
             prefix: Put before each name that the model sees.
@@ -185,21 +204,18 @@ class MCPClient:
                 mapping does not name needs approval.
 
         Raises:
-            ConfigError: The client is not open, the server lacks a named tool, or a chosen tool has a bad schema.
+            ConfigError: The client is not open, or the server lacks a named tool.
             MCPServerError: The list cannot be read.
         """
         selection = Selection(prefix, include, exclude, needs_approval)
-        link = self._current()
-        try:
-            listing = await link.list_tools()
-        except Fault as fault:
-            raise self._cannot_list(link, fault) from None
+        listing = await self._listed(lambda link: link.list_tools())
         try:
             selection.check_names(listing.entries)
-            made = (self._tool(selection, entry) for entry in selection.chosen(listing.entries).values())
-            return await asyncio.to_thread(list, made)  # Checking many schemas would stall every other run.
         except ConfigError as error:
             raise ConfigError(f"MCP server {self._label}: {error}") from None
+        chosen = selection.chosen(listing.entries).values()
+        made = filter(None, (self._tool(selection, entry) for entry in chosen))
+        return await asyncio.to_thread(list, made)  # Checking many schemas would stall every other run.
 
     def toolset(
         self,
@@ -215,30 +231,68 @@ class MCPClient:
         `exclude` keeps it out, and needs approval if `needs_approval` is a mapping that does not name it.
 
         The first listing raises as `tools` does, in the run that needs it. If a later one fails, the last list stays
-        and a warning is logged. A tool with a bad schema is always skipped, with a warning.
+        and a warning is logged. A tool that cannot be used is left out, with one warning.
         """
         selection = Selection(prefix, include, exclude, needs_approval)
         return Toolset(ServerTools(self._label, selection, self._current_list, partial(self._tool, selection)))
 
+    def resource_tools(
+        self, *, prefix: str = "", needs_approval: ApprovalRule | Mapping[str, ApprovalRule] = False
+    ) -> list[Tool]:
+        """The tools `list_resources`, `list_resource_templates` and `read_resource`, for the server's resources.
+
+        It may be called before the client is open. The keywords are those of `tools`.
+        """
+        selection = Selection(prefix, None, (), needs_approval)
+        selection.check_names(ENTRIES)
+        made = (tool_of(entry, selection, self._server(), self._read, self._timeout_s) for entry in ENTRIES)
+        return list(filter(None, made))
+
     async def _current_list(self, must_ask: bool) -> list[Entry]:
+        return await self._listed(lambda link: link.catalog.current(must_ask))
+
+    async def _listed(self, ask: Callable[[Link], Awaitable[T]]) -> T:
         link = self._current()
         try:
-            return await link.catalog.current(must_ask)
+            return await self._send(ask)
         except Fault as fault:
-            raise self._cannot_list(link, fault) from None
+            raise MCPServerError(f"cannot list the tools of MCP server {self._label}: {fault}{link.detail()}") from None
 
-    def _cannot_list(self, link: Link, fault: Fault) -> MCPServerError:
-        return MCPServerError(f"cannot list the tools of MCP server {self._label}: {fault}{link.detail()}")
+    def _server(self) -> str:
+        """The server's name and its command or origin. Arguments and the rest of a URL may hold a secret."""
+        if self._name:
+            return f"{self._name} ({self._label})"
+        return self._label
 
-    def _tool(self, selection: Selection, entry: Entry) -> Tool:
-        return tool_of(entry, selection, self._call, self._timeout_s)
+    def _tool(self, selection: Selection, entry: Entry) -> Tool | None:
+        return tool_of(entry, selection, self._server(), self._call, self._timeout_s)
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> object:
         try:
-            link = self._current()
+            return await self._send_for_tool(lambda link: link.call(name, arguments), arguments)
+        except SessionEnded as fault:
+            raise ToolError(f"The tool was not run. MCP server: {fault}") from fault
+
+    async def _read(self, name: str, arguments: dict[str, Any]) -> object:
+        read = READS[name]
+        try:
+            return await self._send_for_tool(lambda link: link.read(lambda sdk: read(sdk, arguments)), arguments)
+        except Fault as fault:
+            raise ToolError(f"Nothing was read. MCP server: {fault}") from fault
+
+    async def _send_for_tool(self, ask: Callable[[Link], Awaitable[T]], arguments: dict[str, Any]) -> T:
+        check_encodable(arguments)
+        try:
+            return await self._send(ask)
         except ConfigError as error:
             raise ToolError("The tool was not run: its MCP client is not open.") from error
-        return await link.call(name, arguments)
+
+    async def _send(self, ask: Callable[[Link], Awaitable[T]]) -> T:
+        """Make a request. If the server has forgotten the session, nothing ran, so make it once more on a new one."""
+        try:
+            return await ask(self._current())
+        except SessionEnded:
+            return await ask(self._current())
 
     def _current(self) -> Link:
         """The link for new calls, which is a new one if the last was retired."""
@@ -283,6 +337,15 @@ def _check_header(name: str, value: str) -> None:
     is_printable = re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~]*", value)
     if not is_printable or value != value.strip():
         raise ConfigError(f"MCPClient: header {name!r} must be printable ASCII, with no space at either end")
+
+
+def _check_auth(auth: object) -> None:
+    try:
+        from httpx2 import Auth
+    except ImportError as error:
+        raise ConfigError("MCPClient: auth needs the MCP SDK: install the extra agentrt[mcp]") from error
+    if not isinstance(auth, Auth):
+        raise ConfigError(f"MCPClient: auth must be an httpx2.Auth, as in mcp.client.oauth, not {type(auth).__name__}")
 
 
 def _check_positive(name: str, value: float) -> None:

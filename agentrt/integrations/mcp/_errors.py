@@ -1,6 +1,9 @@
 """The errors for a server's failures."""
 
-from agentrt import AgentError
+import json
+from typing import Any
+
+from agentrt import AgentError, ToolError
 
 
 class MCPServerError(AgentError):
@@ -13,6 +16,18 @@ class Fault(Exception):
 
 class NotRun(Fault):
     """The request was never sent, or the server turned it away."""
+
+
+class SessionEnded(NotRun):
+    """The server turned the request away because it does not know the session, so a new session may send it again."""
+
+
+def check_encodable(arguments: dict[str, Any]) -> None:
+    """Raise `ToolError` for arguments on which the SDK would fail, in the writer that all calls share."""
+    try:
+        json.dumps(arguments, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise ToolError("The tool was not run: an argument holds half of a Unicode surrogate pair.") from None
 
 
 def excerpt(text: str, limit: int = 300) -> str:

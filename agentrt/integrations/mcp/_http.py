@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,7 +12,9 @@ import anyio.to_thread
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
-from agentrt.integrations.mcp._errors import Fault, NotRun
+from agentrt.integrations.mcp._errors import Fault, NotRun, SessionEnded
+
+_ABOUT_THE_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
 
 
 # The SDK fails only the one request for a `RequestError`, and hands it back as the cause.
@@ -23,13 +26,18 @@ class _Refused(NotRun, httpx2.RequestError):
     pass
 
 
+class _Forgotten(SessionEnded, httpx2.RequestError):
+    pass
+
+
 class HttpWire:
     """The `Wire` to a server over Streamable HTTP."""
 
     carries_notifications = False
 
-    def __init__(self, url: str, headers: dict[str, str], max_bytes: int) -> None:
+    def __init__(self, url: str, headers: dict[str, str], auth: httpx2.Auth | None, max_bytes: int) -> None:
         self._url = url
+        self._auth = auth
         self._headers = headers
         self._max_bytes = max_bytes
 
@@ -39,7 +47,7 @@ class HttpWire:
     @asynccontextmanager
     async def open(self, lost: Callable[[str], None]) -> AsyncIterator[Any]:
         # In a thread, since it loads certificates.
-        http = await anyio.to_thread.run_sync(partial(_Client, self._headers, self._max_bytes, lost))
+        http = await anyio.to_thread.run_sync(partial(_Client, self._headers, self._auth, self._max_bytes, lost))
         try:
             async with streamable_http_client(
                 self._url, http_client=http, max_sse_event_size=self._max_bytes, keep_open_on_network_error=True
@@ -51,11 +59,13 @@ class HttpWire:
 
 
 class _Client(httpx2.AsyncClient):
-    def __init__(self, headers: dict[str, str], max_bytes: int, lost: Callable[[str], None]) -> None:
+    def __init__(
+        self, headers: dict[str, str], auth: httpx2.Auth | None, max_bytes: int, lost: Callable[[str], None]
+    ) -> None:
         # Servers usually close an idle connection after 5 s. This closes it first, since a call that is sent on a
         # closing connection is lost, and is never sent again.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
-        super().__init__(headers=headers, timeout=None, limits=limits)
+        super().__init__(headers=headers, auth=auth, timeout=None, limits=limits)
         self.headers["accept-encoding"] = "identity"  # So that the bytes counted are the bytes held.
         self._max_bytes = max_bytes
         self._lost = lost
@@ -66,19 +76,25 @@ class _Client(httpx2.AsyncClient):
         except (httpx2.ConnectError, httpx2.ProxyError) as error:
             reason = f"it cannot be reached ({_root(error)})"
             self._lost(reason)
-            if request.method == "POST":
-                raise _Refused(reason) from error
-            raise _Failed(reason) from error  # A GET may be fetching the result of a call that did arrive.
-        if (fault := self._fault(request, response)) is not None:
-            await response.aclose()
-            raise fault
+            raise _undelivered(request, reason) from error
+        except Exception as error:
+            if self.auth is None or not _is_from_oauth(error):
+                raise
+            raise _undelivered(request, f"authorization failed ({type(error).__name__})") from error
         is_event_stream = response.headers.get("content-type", "").startswith("text/event-stream")
         if not (response.is_success and is_event_stream):  # The SDK bounds each event of a stream.
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream, self._max_bytes)
+        try:
+            fault = await self._fault(request, response)
+            if fault is not None:
+                raise fault
+        except BaseException:
+            await response.aclose()
+            raise
         return response
 
-    def _fault(self, request: httpx2.Request, response: httpx2.Response) -> Fault | None:
+    async def _fault(self, request: httpx2.Request, response: httpx2.Response) -> Fault | None:
         if response.headers.get("content-encoding", "identity") != "identity":
             return _Failed("it compressed its answer, which was not asked for")
         # An older server refuses the opening probe in any way it likes, and the SDK must see that to fall back.
@@ -88,6 +104,9 @@ class _Client(httpx2.AsyncClient):
         if status in (400, 404) and MCP_SESSION_ID in request.headers:  # 404 is the rule, and 400 is common.
             reason = "its session has ended, and the next call starts a new one"
             self._lost(reason)
+            # A 400 has other causes too, so its call is sent again only if the server blames the session.
+            if status == 404 or _ABOUT_THE_SESSION.search(await response.aread()):
+                return _Forgotten(reason)
             return _Refused(reason)
         answered = f"it answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
         if status in (401, 403, 405, 413, 429):
@@ -114,6 +133,21 @@ class _Bounded(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+def _undelivered(request: httpx2.Request, reason: str) -> Fault:
+    """The fault for a request that the server did not take."""
+    if request.method == "POST":
+        return _Refused(reason)
+    return _Failed(reason)  # A GET may be fetching the result of a call that did arrive.
+
+
+def _is_from_oauth(error: Exception) -> bool:
+    """Whether the SDK's OAuth gave up, which it does before a request is sent or after one was turned away."""
+    from mcp.client.auth import OAuthFlowError
+    from mcp.client.oauth import OAuthError
+
+    return isinstance(error, OAuthError | OAuthFlowError)
 
 
 def _root(error: BaseException) -> str:

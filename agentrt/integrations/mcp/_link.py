@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import anyio
 from mcp import Client
@@ -21,9 +20,11 @@ from pydantic import ValidationError
 
 from agentrt import ToolError
 from agentrt.integrations.mcp._catalog import Catalog
-from agentrt.integrations.mcp._errors import Fault, NotRun, excerpt
+from agentrt.integrations.mcp._errors import Fault, NotRun, SessionEnded, excerpt
 from agentrt.integrations.mcp._listing import Listing, keep_originals, list_tools
 from agentrt.integrations.mcp._results import returned
+
+T = TypeVar("T")
 
 
 class Wire(Protocol):
@@ -91,11 +92,18 @@ class Link:
 
     async def list_tools(self) -> Listing:
         """Ask the server for its tools. Raises `Fault`."""
+        return await self.read(list_tools, self._timeout_s)
+
+    async def read(self, ask: Callable[[Client], Awaitable[T]], timeout_s: float | None = None) -> T:
+        """Make requests that change nothing on the server. Raises `Fault`."""
         self._requests += 1
         try:
             client = await self.ready()
-            async with asyncio.timeout(self._timeout_s):
-                return await list_tools(client)
+            async with asyncio.timeout(timeout_s):
+                return await ask(client)
+        except asyncio.CancelledError:
+            self._suspect = True
+            raise
         except Exception as error:
             self._suspect = True
             raise self._explain(error) from None
@@ -103,11 +111,7 @@ class Link:
             self._release()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> object:
-        """Call a tool. Raises a `ToolError` that says whether the call may have run."""
-        try:  # Or the SDK would fail in the writer that all calls share.
-            json.dumps(arguments, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
-            raise ToolError("The tool was not run: an argument holds half of a Unicode surrogate pair.") from None
+        """Call a tool. Raises `SessionEnded`, or a `ToolError` that says whether the call may have run."""
         self._requests += 1
         try:
             client = await self.ready()
@@ -116,7 +120,10 @@ class Link:
             self._suspect = True
             raise
         except Exception as error:
-            raise self._failed(error) from error
+            fault = self._explain(error)
+            if isinstance(fault, SessionEnded):
+                raise fault from None
+            raise self._failed(error, fault) from error
         finally:
             self.catalog.on_call_ended()
             self._release()
@@ -174,8 +181,7 @@ class Link:
         except Exception:  # Even an error shows that the server is alive, and a wire reports its own loss.
             pass
 
-    def _failed(self, error: Exception) -> ToolError:
-        fault = self._explain(error)
+    def _failed(self, error: Exception, fault: Fault) -> ToolError:
         unknown = False
         if isinstance(fault, NotRun):
             summary = "The tool was not run."

@@ -8,6 +8,7 @@ from typing import Any
 from attrs import frozen
 from mcp import Client
 
+from agentrt._util import log
 from agentrt.integrations.mcp._errors import Fault
 from agentrt.integrations.mcp._tools import Entry
 
@@ -50,14 +51,24 @@ async def keep_originals(message: Any, call_next: Callable[[Any], Awaitable[dict
     Otherwise the SDK refuses a page for one malformed tool, which then could not be filtered out.
     """
     result = await call_next(message)
-    if message.method == "tools/list" and isinstance(result.get("tools"), list):
-        return {**result, "tools": [_stand_in(entry) for entry in result["tools"]]}
-    return result
+    if message.method != "tools/list":
+        return result
+    page = {field: value for field, value in result.items() if value is not None}
+    if "tools" in result and result["tools"] is None:  # Go writes an empty list as null.
+        page["tools"] = []
+    if isinstance(page.get("tools"), list):
+        named = [entry for entry in page["tools"] if _has_name(entry)]
+        if len(named) < len(page["tools"]):
+            log.warn("mcp_tool_skipped", reason="it has no name")
+        page["tools"] = [_stand_in(entry) for entry in named]
+    return page
 
 
-def _stand_in(entry: Any) -> Any:
-    if not isinstance(entry, dict):
-        return entry
+def _has_name(entry: Any) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("name"), str) and bool(entry["name"].strip())
+
+
+def _stand_in(entry: Entry) -> Entry:
     # The SDK needs the properties, to copy those marked `x-mcp-header` into headers.
     schema = entry.get("inputSchema")
     properties = schema.get("properties") if isinstance(schema, dict) else None
@@ -65,7 +76,7 @@ def _stand_in(entry: Any) -> Any:
     if isinstance(properties, dict):
         kept = {name: value for name, value in properties.items() if isinstance(value, dict)}
     return {
-        "name": entry.get("name"),
+        "name": entry["name"],
         "inputSchema": {"type": "object", "properties": kept},
         "_meta": {_ORIGINAL: entry},
     }

@@ -10,26 +10,72 @@ import mcp_types as types
 
 from agentrt import PDF, ConfigError, Image, ToolError
 
+_SHORTEST_MEDIA = 8
+"""In characters of base64. Anything shorter could equal an ordinary value by chance."""
+
 
 def returned(result: types.CallToolResult) -> str | list[str | Image | PDF]:
     """Text, or a list of parts if there is an image or PDF. Raises `ToolError` for an error result."""
     parts = [_part(block) for block in result.content]
-    if result.structured_content is not None and not _repeated(result.structured_content, parts):
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False, separators=(",", ":")))
-    texts = [part for part in parts if isinstance(part, str)]
+    structured = result.structured_content
+    if structured is not None and not _repeated(structured, parts) and not _is_copy(structured, result.content):
+        parts.append(json.dumps(structured, ensure_ascii=False, separators=(",", ":")))
+    for encoded in map(_encoded_media, result.content):
+        if len(encoded) >= _SHORTEST_MEDIA:
+            parts = [_without_media(part, encoded) for part in parts]
     if result.is_error:
-        raise ToolError("\n".join(texts))
+        raise ToolError("\n".join(part for part in parts if isinstance(part, str)))
+    return _joined(parts)
+
+
+def resource_returned(result: types.ReadResourceResult) -> str | list[str | Image | PDF]:
+    """The contents of a resource, in the form that they would have inside a tool's result."""
+    return _joined([_part(types.EmbeddedResource(resource=contents)) for contents in result.contents])
+
+
+def _joined(parts: list[str | Image | PDF]) -> str | list[str | Image | PDF]:
+    texts = [part for part in parts if isinstance(part, str)]
     if len(texts) == len(parts):
         return "\n".join(texts)
     return [part for part in parts if part]
 
 
-def _repeated(structured: object, parts: list[str | Image | PDF]) -> bool:
-    """Whether the text holds the structured value too, as the protocol asks. Some servers give only a summary."""
-    texts = [part for part in parts if isinstance(part, str)]
+def _encoded_media(block: types.ContentBlock) -> str:
+    """The block's base64, which is empty if it has none."""
+    if isinstance(block, types.ImageContent | types.AudioContent):
+        return block.data
+    if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.BlobResourceContents):
+        return block.resource.blob
+    return ""
+
+
+def _without_media(part: str | Image | PDF, encoded: str) -> str | Image | PDF:
+    """Put a note in place of each JSON string or data URL that repeats a block's base64."""
+    if not isinstance(part, str):
+        return part
+    note = "[the same data as in the media of this result]"
+    quoted = json.dumps(encoded)
+    part = part.replace(quoted, f'"{note}"')
+    return part.replace(f";base64,{quoted[1:]}", f';base64,{note}"')
+
+
+def _is_copy(structured: object, content: Sequence[types.ContentBlock]) -> bool:
+    """Whether the structured value is just the result's own blocks again."""
+    blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in content]
+    return _holds_any(blocks, _forms(structured))
+
+
+def _forms(structured: object) -> list[object]:
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()  # SDKs wrap what is not an object, as in {"result": 5}.
+    return forms
+
+
+def _repeated(structured: object, parts: list[str | Image | PDF]) -> bool:
+    """Whether the text holds the structured value too, as the protocol asks. Some servers give only a summary."""
+    texts = [part for part in parts if isinstance(part, str)]
+    forms = _forms(structured)
     return _holds_any(texts, forms) or _holds_any([_parsed(text) for text in texts], forms)
 
 

@@ -1,7 +1,8 @@
 """A server as a child process.
 
-The SDK's own transport reads a line of any length, logs junk with a traceback, and leaves the children of a server
-that has exited. This one bounds what it reads, keeps the reason for a failure, and ends the whole process group.
+The SDK's own transport reads a line of any length, does not give the exit code, takes 4 s to end a server that
+hangs, and leaves the children of a server that has exited. This one bounds what it reads, keeps the reason for a
+failure, and ends the whole process group.
 """
 
 from __future__ import annotations

@@ -7,7 +7,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from agentrt import ConfigError, Tool
+from agentrt._util import log
 from agentrt.integrations.mcp._errors import excerpt
+from agentrt.integrations.mcp._schemas import mended
 from agentrt.tools.binding import as_tool
 
 Entry: TypeAlias = dict[str, Any]
@@ -95,37 +97,59 @@ def _check_rules(by_name: Mapping[str, ApprovalRule], of_others: ApprovalRule) -
             raise ConfigError("needs_approval is called with the arguments and the context") from None
 
 
-def description_of(entry: Entry) -> Any:
+class _ServerFunction:
+    """The `fn` of a server's tool. Its `repr` names the server, for the error about two tools with one name."""
+
+    def __init__(self, name: str, server: str, send: Send) -> None:
+        self._name = name
+        self._server = server
+        self._send = send
+
+    async def __call__(self, /, **arguments: Any) -> object:
+        return await self._send(self._name, arguments)
+
+    def __repr__(self) -> str:
+        return f"<{excerpt(self._name)} of MCP server {self._server}>"
+
+    def __deepcopy__(self, memo: object) -> _ServerFunction:
+        return self  # As for any function. A copy of a tool uses the same connection.
+
+
+def description_of(entry: Entry) -> str:
     """What the model is told about the tool."""
-    return entry.get("description") or entry.get("title") or ""
+    for field in ("description", "title"):
+        text = entry.get(field)
+        if text and isinstance(text, str):
+            return text
+    return ""
 
 
-def schema_of(entry: Entry) -> Any:
-    """The schema of the tool's arguments. Some servers leave out its type."""
-    schema = entry.get("inputSchema", {})
-    if isinstance(schema, dict):
-        return {"type": "object", **schema}
-    return schema
+def runs_only_as_task(entry: Entry) -> bool:
+    """Whether the server refuses an ordinary call of the tool."""
+    execution = entry.get("execution")
+    return isinstance(execution, dict) and execution.get("taskSupport") == "required"
 
 
-def tool_of(entry: Entry, selection: Selection, send: Send, timeout_s: float | None) -> Tool:
-    """The tool for an entry, with its schema compiled. Raises `ConfigError` if it cannot be used."""
+def tool_of(entry: Entry, selection: Selection, server: str, send: Send, timeout_s: float | None) -> Tool | None:
+    """The tool for an entry, with its schema compiled. If it cannot be used, this logs why and gives `None`."""
     name = entry["name"]
     offered_name = selection.prefix + name
-
-    async def call(**arguments: Any) -> object:
-        return await send(name, arguments)
-
-    try:
-        unchecked = Tool(
-            offered_name,
-            description_of(entry),
-            schema_of(entry),
-            call,
-            timeout_s=timeout_s,
-            needs_approval=selection.approval_rule(name),
-        )
-        return as_tool(unchecked)
-    except ConfigError as error:
-        reason = excerpt(str(error).removeprefix(f"tool {offered_name}: "))
-        raise ConfigError(f"tool {name!r} cannot be used: {reason}. Leave it out with exclude=[{name!r}]") from None
+    if runs_only_as_task(entry):
+        reason = "it runs only as a task"
+    else:
+        try:
+            unchecked = Tool(
+                offered_name,
+                description_of(entry),
+                mended(entry.get("inputSchema")),
+                _ServerFunction(name, server, send),
+                timeout_s=timeout_s,
+                needs_approval=selection.approval_rule(name),
+            )
+            return as_tool(unchecked)
+        except ConfigError as error:
+            reason = str(error).removeprefix(f"tool {offered_name}: ")
+        except RecursionError:
+            reason = "the schema is nested too deeply"
+    log.warn("mcp_tool_skipped", server=server, tool=excerpt(name), reason=excerpt(reason))
+    return None

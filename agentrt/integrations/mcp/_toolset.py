@@ -10,8 +10,8 @@ from attrs import frozen
 
 from agentrt import ConfigError, RunContext, Tool
 from agentrt._util import log
-from agentrt.integrations.mcp._errors import MCPServerError, excerpt
-from agentrt.integrations.mcp._tools import Entry, Selection, description_of, schema_of
+from agentrt.integrations.mcp._errors import MCPServerError
+from agentrt.integrations.mcp._tools import Entry, Selection, description_of, runs_only_as_task
 
 
 @frozen
@@ -30,7 +30,7 @@ class ServerTools:
         label: str,
         selection: Selection,
         current_list: Callable[[bool], Awaitable[list[Entry]]],
-        build: Callable[[Entry], Tool],
+        build: Callable[[Entry], Tool | None],
     ) -> None:
         """`current_list(True)` asks the server, even if its last list still counts as current."""
         self._label = label
@@ -86,15 +86,8 @@ class ServerTools:
         return known is not None and known.declaration == _declaration(entry)
 
     def _build_all(self, entries: list[Entry]) -> dict[str, _Built]:
-        return {entry["name"]: _Built(_declaration(entry), self._tool_or_none(entry)) for entry in entries}
-
-    def _tool_or_none(self, entry: Entry) -> Tool | None:
-        try:
-            return self._build(entry)
-        except ConfigError as error:
-            log.warn("mcp_tool_skipped", server=self._label, tool=excerpt(entry["name"]), reason=excerpt(str(error)))
-            return None
+        return {entry["name"]: _Built(_declaration(entry), self._build(entry)) for entry in entries}
 
 
 def _declaration(entry: Entry) -> str:
-    return json.dumps([description_of(entry), schema_of(entry)], sort_keys=True)
+    return json.dumps([description_of(entry), entry.get("inputSchema"), runs_only_as_task(entry)], sort_keys=True)

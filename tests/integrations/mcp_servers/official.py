@@ -63,6 +63,16 @@ async def die(log: str) -> str:
     os._exit(3)
 
 
+@server.resource("shop://logo", mime_type="image/png")
+async def logo() -> bytes:
+    return b"\x89PNG\r\n\x1a\n"
+
+
+@server.resource("shop://orders/{number}")
+async def order(number: str) -> str:
+    return f"Order {number}"
+
+
 if sys.argv[1:]:
     config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
