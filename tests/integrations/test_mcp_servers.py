@@ -80,9 +80,9 @@ async def test_mended_schemas_pass_the_strict_hosts():
         tools = await client.tools()
     first_of_each_host = {split(spec)[0]: spec for spec in reversed(MODELS)}
     for spec in first_of_each_host.values():
-        async with StrictServer(spec, lambda asked: asked.reply("ok")) as server:
-            async with Agent(server.model(), tools=tools) as agent:
-                assert (await agent.run("Hi")).output == "ok"
+        server = StrictServer(spec, lambda asked: asked.reply("ok"))
+        async with server, Agent(server.model(), tools=tools) as agent:
+            assert (await agent.run("Hi")).output == "ok"
 
 
 UNUSABLE = [
@@ -103,6 +103,28 @@ async def test_unusable_entries_cost_no_other_tool(caplog):
         assert [each.name for each in model.requests[0].tools] == ["do"]
 
 
+async def test_sloppy_schemas_on_the_newer_revision():
+    schemas = {name: case[0] for name, case in SLOPPY.items()}
+    schemas["marked"] = with_a({"type": "str", "x-mcp-header": "Region"})
+
+    async def endpoint(request):
+        message = await request.json()
+        results = {
+            "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}},
+            "tools/list": listing(**schemas)["first"],
+            "tools/call": {"content": [{"type": "text", "text": request.headers.get("mcp-param-region")}]},
+        }
+        result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **results[message["method"]]}
+        return JSONResponse({"jsonrpc": "2.0", "id": message["id"], "result": result})
+
+    app = Starlette(routes=[Route("/mcp", endpoint, methods=["POST"])])
+    async with serving(app) as origin, MCPClient.http(f"{origin}/mcp") as client:
+        tools = await client.tools()
+        assert client.protocol_version == "2026-07-28"
+        assert [each.name for each in tools] == list(schemas)
+        assert (await told(tools, "marked", a="north")).text == "north"
+
+
 async def test_a_null_list_is_empty():
     async with unruly({"first": {"tools": None}}) as client:
         assert await client.tools() == []
@@ -110,9 +132,8 @@ async def test_a_null_list_is_empty():
 
 async def test_an_agent_file_may_ask_approval_for_an_unusable_tool():
     pages = json.dumps({"first": {"tools": [*UNUSABLE, {"name": "do"}]}})
-    server = MCPServerSettings(
-        command=sys.executable, args=(str(SERVERS / "unruly.py"), pages), needs_approval=("task",)
-    )
+    arguments = [str(SERVERS / "unruly.py"), pages]
+    server = MCPServerSettings({"command": sys.executable, "args": arguments, "needs_approval": ["task"]})
     async with AsyncExitStack() as stack:
         assert [each.name for each in await connect({"x": server}, stack)] == ["x_do"]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from mcp import Client
 
 from agentrt._util import log
 from agentrt.integrations.mcp._errors import Fault
+from agentrt.integrations.mcp._schemas import mended
 from agentrt.integrations.mcp._tools import Entry
 
 _MAX_PAGES = 1000
@@ -69,8 +71,10 @@ def _has_name(entry: Any) -> bool:
 
 
 def _stand_in(entry: Entry) -> Entry:
-    # The SDK needs the properties, to copy those marked `x-mcp-header` into headers.
-    schema = entry.get("inputSchema")
+    # The SDK needs the properties only to copy those marked `x-mcp-header` into headers.
+    schema = None
+    if "x-mcp-header" in json.dumps(entry.get("inputSchema")):
+        schema = mended(entry["inputSchema"])
     properties = schema.get("properties") if isinstance(schema, dict) else None
     kept = {}
     if isinstance(properties, dict):
