@@ -1,138 +1,139 @@
-"""Any Python value as plain JSON data, or as text for a model. Only a tool's result can be refused."""
+"""Any Python value as plain JSON data, or as text for a model.
 
-import dataclasses
-import datetime
-import enum
+`to_content` is for a tool's result, and gives the value whole or raises. `to_plain` and `to_text` are for showing and
+recording a value, and never raise.
+"""
+
 import math
-from collections import deque
-from collections.abc import AsyncIterator, ItemsView, Iterator, KeysView, Mapping, ValuesView
-from typing import Any
-
-import attrs
+from typing import Any, TypeVar
 
 from agentrt._util.jsonio import MAX_DEPTH, dumps, well_formed
 from agentrt.core.errors import ConfigError
 from agentrt.core.media import Media
+from agentrt.schema.objects import NoForm, converter_for
 
-_LONGEST_INT_BITS = 14_000  # Python will not print an int of more than 4,300 digits.
-_COMPOUND = object()
-"""What `_simple` gives for a value that it cannot convert."""
+T = TypeVar("T")
+
 _SCALARS = frozenset({str, bool, type(None)})
-_NUMBERS = frozenset({int, float})
 _LARGE = 2**63
 
 
+class UnusableResult(ConfigError):
+    """A result cannot be given whole to a model. `type_name` and `reason` say why, and hold none of its data."""
+
+    def __init__(self, type_name: str, reason: str) -> None:
+        super().__init__(type_name, reason)
+        self.type_name = type_name
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"a tool's result cannot hold this {self.type_name}: {self.reason}"
+
+
 def to_content(value: object) -> str | tuple[str | Media, ...]:
-    """A tool's result, as a model gets it. Raises `ConfigError` if it holds an iterator, which may never end."""
+    """A tool's result, as a model gets it. Raises `UnusableResult` if any part of it would be lost."""
+    if type(value) is str:
+        return well_formed(value)
     parts = value if isinstance(value, list | tuple) else (value,)
-    if any(isinstance(part, Media) for part in parts) and all(isinstance(part, str | Media) for part in parts):
+    if all(isinstance(part, str | Media) for part in parts) and any(isinstance(part, Media) for part in parts):
         return tuple(parts)
-    nested: list[Media] = []
-    text = to_text(value, nested)
-    return (text, *nested) if nested else text
+    walk = _Walk(strict=True)
+    text = _as_text(walk.plain(value))
+    return (text, *walk.media) if walk.media else text
 
 
-def to_text(value: object, media: list[Media] | None = None) -> str:
-    """A string as it is, anything else as JSON. Images and PDFs inside it are numbered, and added to `media`."""
-    plain = to_plain(value, media)
+def to_text(value: object) -> str:
+    """A string as it is, and anything else as the JSON of `to_plain`."""
+    return _as_text(to_plain(value))
+
+
+def to_plain(value: Any) -> Any:
+    """The value as JSON data. What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string."""
+    if type(value) in _SCALARS:
+        return value
+    return _Walk(strict=False).plain(value)
+
+
+def _as_text(plain: Any) -> str:
     return well_formed(plain) if isinstance(plain, str) else dumps(plain).decode()
 
 
-def to_plain(value: Any, media: list[Media] | None = None, parents: list[int] | None = None) -> Any:
-    """The value as JSON data. What JSON has no form for (NaN, a `Decimal`, a cycle) becomes a string.
+class _Walk:
+    """The conversion of one value. Where a part would be lost, a strict walk raises and any other puts a stand-in."""
 
-    Pass `media` only for a tool's result: it collects the images and PDFs, and an iterator then raises `ConfigError`.
-    `parents` is for the recursion, and holds the ids of the containers round `value`.
-    """
-    kind = type(value)
-    if kind is not dict and kind is not list:
-        if kind in _SCALARS or (kind in _NUMBERS and -_LARGE < value < _LARGE):
+    __slots__ = ("_parents", "_strict", "media")
+
+    def __init__(self, *, strict: bool) -> None:
+        self._strict = strict
+        self._parents: list[int] = []
+        """The ids of the containers round the value that is being converted."""
+        self.media: list[Media] = []
+        """The images and PDFs that were found, in the order of their numbers."""
+
+    def plain(self, value: Any) -> Any:
+        """The JSON data for the value, or for any part of it."""
+        kind = type(value)
+        if kind in _SCALARS:
             return value
-        if (simple := _simple(value, media)) is not _COMPOUND:
-            return simple
-    if parents is None:
-        parents = []
-    elif id(value) in parents or len(parents) > MAX_DEPTH:
-        return "..."
-    parents.append(id(value))
-    try:
-        return _open(value, media, parents)
-    except ConfigError:
-        raise
-    except Exception:
-        return f"<{kind.__name__}>"
-    finally:
-        parents.pop()
+        parents = self._parents
+        if id(value) in parents:
+            return self._lose(value, "it contains itself", "...")
+        if len(parents) > MAX_DEPTH and kind is not int and kind is not float:
+            return self._lose(value, f"it is nested deeper than {MAX_DEPTH} levels", "...")
+        parents.append(id(value))
+        try:
+            if kind is dict:
+                return self._dict(value)
+            if kind is list:
+                return self._list(value)
+            return self._object(value)
+        except UnusableResult:
+            raise
+        except Exception as error:
+            if self._strict:
+                raise UnusableResult(kind.__name__, f"converting it raised {type(error).__name__}") from error
+            return f"<{kind.__name__}>"
+        finally:
+            parents.pop()
 
+    # Most of a large result is strings and numbers, so the next two loops take those without a call.
 
-def _simple(value: object, media: list[Media] | None) -> Any:
-    """The plain form of an enum member, a number or a piece of media. For anything else, `_COMPOUND`."""
-    if type(value) not in (int, float) and isinstance(value, enum.Enum):
-        return to_plain(value.value)
-    if isinstance(value, int):
-        if value.bit_length() < _LONGEST_INT_BITS:
-            return int(value)
-        from decimal import Decimal
-
-        return format(Decimal(value), "f")
-    if isinstance(value, float):
-        if math.isfinite(value):
-            return float(value)
-        return str(value).replace("nan", "NaN").replace("inf", "Infinity")
-    if isinstance(value, Media):
-        if media is None:
-            media = []
-        media.append(value)
-        return f"<attachment {len(media)}>"
-    return _COMPOUND
-
-
-def _open(value: Any, media: list[Media] | None, parents: list[int]) -> Any:
-    """The plain form of a container or an object. Lists and dicts are the most common, so they come first."""
-    if type(value) is list:
+    def _list(self, value: list[Any]) -> list[Any]:
         items = []
         for item in value:
-            if type(item) in _SCALARS:
+            kind = type(item)
+            if kind in _SCALARS or (kind is int and abs(item) < _LARGE) or (kind is float and math.isfinite(item)):
                 items.append(item)
             else:
-                items.append(to_plain(item, media, parents))
+                items.append(self.plain(item))
         return items
-    if type(value) is dict or isinstance(value, Mapping):
+
+    def _dict(self, value: dict[Any, Any]) -> dict[str, Any]:
         fields = {}
         for key, item in value.items():
-            if type(item) not in _SCALARS:
-                item = to_plain(item, media, parents)
             if type(key) is not str:
-                key = to_text(key)
-            fields[key] = item
+                key = _as_text(self.plain(key))
+            kind = type(item)
+            if kind in _SCALARS or (kind is int and abs(item) < _LARGE) or (kind is float and math.isfinite(item)):
+                fields[key] = item
+            else:
+                fields[key] = self.plain(item)
+        if len(fields) < len(value):
+            return self._lose(value, "two of its keys are the same in JSON", fields)
         return fields
-    return _open_object(value, media, parents)
 
-
-def _open_object(value: Any, media: list[Media] | None, parents: list[int]) -> Any:
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return _open(value._asdict(), media, parents)
-    if isinstance(value, bytes | bytearray):
+    def _object(self, value: Any) -> Any:
+        if isinstance(value, Media):
+            self.media.append(value)
+            return f"<attachment {len(self.media)}>"
+        convert = converter_for(value.__class__)
         try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return f"<{len(value):,} bytes of binary data>"
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds()
-    if hasattr(value, "model_dump"):
-        return to_plain(value.model_dump(mode="json", by_alias=True), media, parents)
-    if dataclasses.is_dataclass(value):
-        return _open({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, media, parents)
-    if attrs.has(type(value)):
-        return _open({field.alias: getattr(value, field.name) for field in attrs.fields(type(value))}, media, parents)
-    if isinstance(value, set | frozenset):
-        return sorted((to_plain(item, media, parents) for item in value), key=str)
-    if hasattr(value, "tolist"):
-        return to_plain(value.tolist(), media, parents)
-    if isinstance(value, list | tuple | deque | range | KeysView | ValuesView | ItemsView):
-        return [to_plain(item, media, parents) for item in value]
-    if media is not None and isinstance(value, Iterator | AsyncIterator):
-        raise ConfigError(f"a tool's result cannot hold an iterator ({type(value).__name__}); give a list")
-    return str(value)
+            return convert(value, self.plain)
+        except NoForm as error:
+            self._lose(value, str(error), None)
+            return str(value)
+
+    def _lose(self, value: object, reason: str, stand_in: T) -> T:
+        if self._strict:
+            raise UnusableResult(type(value).__name__, reason) from None
+        return stand_in

@@ -28,7 +28,7 @@ from agentrt.core.tool import FinishRun, Tool, ToolError
 from agentrt.core.verdicts import Stop, StopCause, Verdict
 from agentrt.history.view import OpenCall
 from agentrt.schema.validate import Invalid
-from agentrt.schema.values import to_content, to_text
+from agentrt.schema.values import UnusableResult, to_content, to_text
 from agentrt.settings.policy import InvalidArgsPolicy, UnknownToolPolicy
 from agentrt.tools.approval import denial, gate
 from agentrt.tools.binding import binding_of
@@ -37,6 +37,7 @@ from agentrt.tools.repair import repaired
 
 _CUT = "The tool was not run: the reply hit the output limit before these arguments were complete. Try a shorter call."
 _CHANGED = "The tool was not run: it has changed or been withdrawn since you made this call. Look at the tools again."
+_UNUSABLE = "The tool ran, but its result could not be given to you."
 
 
 async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext, offer: Offer) -> None:
@@ -166,7 +167,6 @@ class _Execution:
             else:
                 async with asyncio.timeout(tool.timeout_s) as timeout:
                     value = await binding_of(tool).call(arguments, self._context)
-            content = to_content(value)
         except FinishRun as finish:
             return await self._finished(finish.output)
         except ToolError as error:
@@ -185,7 +185,18 @@ class _Execution:
             return ToolResult(
                 call.id, call.name, f"The tool failed with {type(error).__name__}.", "error", exception=error
             )
-        return ToolResult(call.id, call.name, content)
+        return self._result_of(tool, value)
+
+    def _result_of(self, tool: Tool, value: object) -> ToolResult:
+        """The result for what a tool returned: the value whole, or an error."""
+        call = self.call
+        try:
+            return ToolResult(call.id, call.name, to_content(value))
+        except UnusableResult as error:
+            ids = {"run_id": self._ctx.run_id, "call_id": call.id, "tool": tool.name}
+            fault = {"result_type": error.type_name, "reason": error.reason}
+            log.warn("tool_failed", error, capture=self._ctx.policy.capture.tool_io, **ids, **fault)
+            return ToolResult(call.id, call.name, _UNUSABLE, "error", exception=error)
 
     async def _finished(self, output: Any) -> ToolResult:
         """The result for `FinishRun`. On a run with a JSON format, a value of another form fails the run."""

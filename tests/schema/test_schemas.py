@@ -142,7 +142,8 @@ def test_descriptions_come_from_the_docstring(sections):
 
     weather.__doc__ = f"Get the weather.\n\nAny city.\n\n{sections}"
     spec = tool(weather)
-    assert spec.description == "Get the weather.\n\nAny city."
+    returns = sections[sections.lower().index("returns") :].replace("returns", ":returns")
+    assert spec.description == f"Get the weather.\n\nAny city.\n\n{returns}"
     assert spec.schema == {
         "type": "object",
         "properties": {

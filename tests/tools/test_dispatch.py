@@ -156,15 +156,6 @@ class Sale:
     price: Decimal
 
 
-class Unprintable:
-    def __str__(self):
-        raise OSError
-
-
-CYCLE = []
-CYCLE.append(CYCLE)
-
-
 @pytest.mark.parametrize(
     ("value", "text"),
     [
@@ -177,8 +168,6 @@ CYCLE.append(CYCLE)
         pytest.param({"a": "x\ud83dé"}, '{"a":"x\ufffdé"}', id="surrogate"),
         ({date(2020, 1, 2): {2, 1}}, '{"2020-01-02":[1,2]}'),
         (b"a\xff", "<2 bytes of binary data>"),
-        (CYCLE, '["..."]'),
-        (Unprintable(), "<Unprintable>"),
     ],
 )
 async def test_any_result_becomes_sensible_text(value, text):
@@ -259,4 +248,4 @@ async def test_an_iterator_is_no_result(value):
 
     model = ScriptedModel([call("rows"), "Done."])
     await Agent(model, tools=[rows]).run("go")
-    assert model.requests[1].messages[-1].text == "The tool failed with ConfigError."
+    assert model.requests[1].messages[-1].text == "The tool ran, but its result could not be given to you."
