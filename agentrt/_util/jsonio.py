@@ -6,6 +6,7 @@ so the standard library takes those.
 
 import json
 import math
+import re
 from typing import Any
 
 import orjson
@@ -13,6 +14,7 @@ import orjson
 MAX_DEPTH = 128
 """How deeply parsed JSON may be nested. Deeper values could overflow the stack of code that walks them."""
 _TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH}"
+_HAS_JSON = r"""\{\s*"|^"|^\[\s*[-\d"\[{]"""  # An object anywhere, or a string or an array at the start.
 
 
 def loads(data: bytes) -> Any:
@@ -70,7 +72,7 @@ def json_in(text: str) -> str:
     start = text.find("```")
     end = text.rfind("```") + 3
     prose = text[:start] + text[end:]
-    if start < 0 or end - start < 6 or text[0] in '["' or "{" in prose:
+    if start < 0 or end - start < 6 or re.search(_HAS_JSON, prose):
         return text
     return without_fence(text[start:end])
 

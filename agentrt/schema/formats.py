@@ -22,7 +22,8 @@ from agentrt.schema.places import Place
 from agentrt.schema.validate import Invalid, Validator
 from agentrt.schema.values import to_plain, to_text
 
-_WRAPPER = "value"
+WRAPPER = "value"
+"""The key under which an answer stands if it is not an object."""
 _STRUCTURE = "agentrt.schema.structure"
 _KINDS = ("text", "json_object", "json_schema")
 
@@ -165,13 +166,13 @@ class _TypedFormat(ResponseFormat):
         return await self._structured(answer)
 
     async def _unwrapped(self, value: Any) -> Any:
-        if not (self.is_wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER}):
+        if not (self.is_wrapped and isinstance(value, dict) and value.keys() == {WRAPPER}):
             return await self._structured(value)  # A model may leave the wrapper out, and its meaning is still clear.
         try:
-            return await self._structured(value[_WRAPPER])
+            return await self._structured(value[WRAPPER])
         except Invalid:
             # Unless the type has such a key, a Pydantic model would ignore it, and take the object as empty.
-            if not Place.root(self.schema or {}).key(_WRAPPER).key(_WRAPPER).is_described:
+            if not Place.root(self.schema or {}).key(WRAPPER).key(WRAPPER).is_described:
                 raise
         return await self._structured(value)
 
@@ -202,7 +203,7 @@ class _TypedFormat(ResponseFormat):
 
     def render(self, value: Any) -> str:
         if self.is_wrapped:
-            value = {_WRAPPER: value}
+            value = {WRAPPER: value}
         return super().render(value)
 
     def __eq__(self, other: object) -> bool:
@@ -253,7 +254,7 @@ def _format_for(output_type: Any, _: str) -> ResponseFormat:
     shown = schemas.shown
     has_wrapper = shown.get("type") != "object"
     if has_wrapper:
-        shown = object_schemas([Field(_WRAPPER, output_type, required=True)]).shown
+        shown = object_schemas([Field(WRAPPER, output_type, required=True)]).shown
     name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(output_type, "__name__", "answer"))[:64]
     return _TypedFormat(
         "json_schema", shown, name, output_type=output_type, checked_schema=schemas.checked, has_wrapper=has_wrapper

@@ -5,13 +5,13 @@ from typing import Any
 
 import jiter
 
-from agentrt._util.jsonio import loads_exact, well_formed, without_fence
+from agentrt._util import digits
+from agentrt._util.jsonio import json_in, well_formed
+from agentrt.schema.formats import WRAPPER
 
 NOTHING = object()
 """Stands for a text that has no value yet, since `None` is a value."""
 
-_WRAPPER = "value"
-_FENCE = "```"
 _BARE_START = re.compile(r"\s*(?=[{\[])")
 _FENCED_START = re.compile(r"```(?:json)?\s*(?=[{\[])", re.IGNORECASE)
 _NUMBER_CHARACTERS = "0123456789+-.eE"
@@ -34,17 +34,11 @@ def value_so_far(text: str, *, is_wrapped: bool) -> Any:
 
 def final_value(text: str, *, is_wrapped: bool) -> Any:
     """The plain data of an answer that has been accepted, or `NOTHING`."""
-    candidates = [without_fence(text)]
-    if _FENCE in text:
-        block = text[text.find(_FENCE) : text.rfind(_FENCE)] + _FENCE
-        candidates.append(without_fence(block))
-    for candidate in candidates:
-        try:
-            return _unwrapped(loads_exact(candidate), is_wrapped)
-        except ValueError:
-            continue
-    # A type such as `Invoice | str` is wrapped, and accepts an answer that is not JSON as its `str`.
-    return text if is_wrapped and text.strip() else NOTHING
+    try:
+        return _unwrapped(digits.plain(digits.loads_written(json_in(text))), is_wrapped)
+    except ValueError:
+        # A type such as `Invoice | str` is wrapped, and accepts an answer that is not JSON as its `str`.
+        return text if is_wrapped and text.strip() else NOTHING
 
 
 def _starts(text: str) -> list[int]:
@@ -55,8 +49,8 @@ def _starts(text: str) -> list[int]:
 
 def _unwrapped(value: Any, is_wrapped: bool) -> Any:
     """The value inside the wrapper. A model may have left the wrapper out."""
-    if is_wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER}:
-        return value[_WRAPPER]
+    if is_wrapped and isinstance(value, dict) and value.keys() == {WRAPPER}:
+        return value[WRAPPER]
     return value
 
 

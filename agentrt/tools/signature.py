@@ -39,12 +39,23 @@ def tool_from(fn: Any, options: dict[str, Any]) -> Tool:
     if name == "<lambda>":
         raise ConfigError("a lambda needs a name to be a tool: use tool(fn, name=...)")
     summary, described = describe(_docstring(fn))
-    description = options.pop("description", summary)
+    description = options.pop("description", _with_stray_entries(summary, described, fn))
     try:
         parameters = _parameters(fn, name, described)
     except hints.Undefined:
         return _LateTool.of(name, description, fn, options)
     return Tool(name, description, parameters.schemas.shown, fn, hints=parameters, **options)
+
+
+def _with_stray_entries(summary: str, described: dict[str, str], fn: Any) -> str:
+    """The summary, with what the docstring says under a name that is no parameter, such as a misspelt one."""
+    if not described:
+        return summary
+    parameters = inspect.signature(_code_owner(fn)).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return summary  # The entries may be for its keys.
+    strays = [f"{name}: {text}" for name, text in described.items() if name not in parameters and text not in summary]
+    return "\n\n".join([summary, *strays]).strip()
 
 
 def _parameters(fn: Any, name: str, described: dict[str, str]) -> Parameters:

@@ -58,7 +58,7 @@ def listening(command, listener):
 async def told(tools, name, /, **arguments):
     """The result that the model gets for one call."""
     model = ScriptedModel([call(name, json.dumps(arguments)), "Done."])
-    assert (await Agent(model, tools=tools).run("Go")).output == "Done."
+    assert (await Agent(model, tools=tools, policy={"invalid_args": "return_error"}).run("Go")).output == "Done."
     return model.requests[1].messages[-1]
 
 

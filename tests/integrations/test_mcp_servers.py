@@ -338,3 +338,11 @@ async def test_resources_as_tools(legacy):
         assert (await told(tools, "x_read_resource", uri="shop://orders/7")).text.endswith("Order 7")
         assert (await told(tools, "x_read_resource", uri="shop://none")).text.startswith("Nothing was read")
     assert "not open" in (await told(tools, "x_list_resources")).text
+
+
+async def test_a_toolset_whose_client_has_closed_offers_nothing_and_says_so():
+    async with sloppy_server() as client:
+        agent = Agent(ScriptedModel(["Done."]), tools=[client.toolset()])
+        await agent.run("Go")
+    with pytest.raises(ConfigError, match="is not open"):
+        await agent.run("Go")

@@ -10,7 +10,7 @@ SPHINX = ":returns: Cents.\n:raises KeyError: Closed.\n\n.. warning:: Ask first.
 def described(docstring):
     """The tool's description, and that of its parameter."""
 
-    def pay(amount: int): ...
+    def pay(amount: int, fee: int = 0): ...
 
     pay.__doc__ = docstring
     made = tool(pay)
@@ -64,3 +64,7 @@ def test_text_in_an_odd_place_reaches_the_model_once(sections):
 
 def test_a_docstring_may_open_with_its_parameters():
     assert described("Args:\n        amount: How much.\n    ") == ("", "How much.")
+
+
+def test_an_entry_under_a_misspelt_name_still_reaches_the_model():
+    assert described("Pay.\n\nArgs:\n    ammount: In cents.") == ("Pay.\n\nammount: In cents.", None)

@@ -10,7 +10,7 @@ from agentrt import ConfigError, Tool
 from agentrt._util import log
 from agentrt.integrations.mcp._errors import excerpt
 from agentrt.integrations.mcp._schemas import mended
-from agentrt.tools.binding import as_tool
+from agentrt.tools.binding import KnowsItsOrigin, as_tool
 
 Entry: TypeAlias = dict[str, Any]
 """A tool as the server listed it, of which only the name has been checked."""
@@ -97,19 +97,19 @@ def _check_rules(by_name: Mapping[str, ApprovalRule], of_others: ApprovalRule) -
             raise ConfigError("needs_approval is called with the arguments and the context") from None
 
 
-class _ServerFunction:
+class _ServerFunction(KnowsItsOrigin):
     """The `fn` of a server's tool. Its `repr` names the server, for the error about two tools with one name."""
 
     def __init__(self, name: str, server: str, send: Send) -> None:
         self._name = name
-        self._server = server
         self._send = send
+        self.origin = f"<{excerpt(name)} of MCP server {server}>"
 
     async def __call__(self, /, **arguments: Any) -> object:
         return await self._send(self._name, arguments)
 
     def __repr__(self) -> str:
-        return f"<{excerpt(self._name)} of MCP server {self._server}>"
+        return self.origin
 
     def __deepcopy__(self, memo: object) -> _ServerFunction:
         return self  # As for any function. A copy of a tool uses the same connection.

@@ -48,7 +48,7 @@ class ServerTools:
         must_ask = bool(ctx.transcript.open_calls)
         try:
             listed = await self._current_list(must_ask)
-        except (MCPServerError, ConfigError) as error:
+        except MCPServerError as error:  # A closed client raises ConfigError, and must offer nothing.
             if self._listed is None:
                 raise
             log.warn("mcp_listing_failed", error, server=self._label)
