@@ -46,6 +46,7 @@ from agentrt.tools.toolset import ToolLike, Toolset, as_sources
 T = TypeVar("T")
 
 
+_NO_TYPE: Any = None  # pyright takes a plain `None` for the type `None`, and then refuses `Agent[Deps](...)`.
 _RUN_KEYWORDS = (*RunOptions.__annotations__, "output_type")
 
 
@@ -101,11 +102,11 @@ class Agent(Generic[Deps, Output]):
         self,
         model: Model | str,
         *,
-        tools: Iterable[ToolLike | Toolset[Deps]] = (),
+        tools: Iterable[ToolLike[Deps] | Toolset[Deps]] = (),
         config: AgentConfig | None = None,
         policy: RunPolicy | None = None,
         instructions: assembly.Instructions | None = None,
-        output_type: TypeForm[Output] | None = None,
+        output_type: TypeForm[Output] | None = _NO_TYPE,
         output_validator: Callable[[Output, RunContext[Deps]], object] | None = None,
         middleware: Iterable[Layer] = (),
         tool_middleware: Iterable[ToolLayer] = (),
@@ -315,7 +316,12 @@ class Agent(Generic[Deps, Output]):
     @overload
     def run_sync(self, prompt: Prompt, **options: Unpack[StartOptions[Deps]]) -> RunResult[Output]: ...
     def run_sync(self, prompt: Prompt, **options: Any) -> RunResult[Any]:
-        """`run`, with the same keywords, for a script with no event loop. Inside one it raises `ConfigError`."""
+        """`run`, with the same keywords, for code with no event loop. Inside one it raises `ConfigError`.
+
+        All calls in a process share one event loop, so an async client can be used again, from any thread.
+        """
+        from agentrt._util import blocking
+
         if _has_running_loop():
             raise ConfigError("run_sync cannot be used inside an event loop; use `await agent.run(...)`")
 
@@ -325,7 +331,7 @@ class Agent(Generic[Deps, Output]):
             finally:
                 await self._blueprint.bus.flush()
 
-        result: RunResult[Any] = asyncio.run(run_and_flush())
+        result: RunResult[Any] = blocking.run(run_and_flush)
         return result
 
     def as_tool(self, **options: Unpack[ToolOptions]) -> Tool:

@@ -31,7 +31,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     """The `RunPolicy` fields to change for this run. They are merged into the agent's at every depth."""
     model: Model | str | None
     """A model for this run in place of the agent's, as an object or as `"host:model"`."""
-    tools: Sequence[ToolLike | Toolset[Deps]] | None
+    tools: Sequence[ToolLike[Deps] | Toolset[Deps]] | None
     """Tools and toolsets that this run has as well as the agent's."""
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Generic
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from typing_extensions import TypeVar
 
 from agentrt.core.approvals import PendingCall
@@ -47,6 +48,10 @@ class RunResult(Generic[Output]):
     """The calls that wait for an approval."""
     _answer: tuple[Output, ...] = field(repr=False, alias="answer")
     """The answer as its only item, or empty if there is none, since `None` can be an answer."""
+
+    def __copy__(self) -> RunResult[Output]:
+        # The conversation is the one part that changes, so even a shallow copy gets its own.
+        return evolve(self, conversation=copy.copy(self.conversation))
 
     @property
     def has_output(self) -> bool:

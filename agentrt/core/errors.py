@@ -29,6 +29,15 @@ class AgentError(Exception):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Python would call the class with `args`, which fails for a subclass whose constructor takes other arguments.
+        return _blank_error, (type(self), self.args), self.__dict__
+
+
+def _blank_error(kind: type[AgentError], args: tuple[Any, ...]) -> AgentError:
+    """An error whose constructor has not run. Pickles name this function."""
+    return kind.__new__(kind, *args)
+
 
 class ConfigError(AgentError):
     """A setting, tool, prompt or saved document is wrong."""

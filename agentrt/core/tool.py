@@ -6,17 +6,27 @@ import json
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, Self, overload
 
 from attrs import evolve, field, frozen
+from typing_extensions import ParamSpec, TypeVar
 
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag, instance
 from agentrt.core.messages import transient
 
+Needs = TypeVar("Needs", contravariant=True, default=Any)
+"""The type of `deps` that a tool or a toolset needs. An agent's may be a subtype of it."""
+# With a `ParamSpec` in place of this, mypy would take a list of two different tools for a `list[object]`.
+Function = TypeVar("Function", covariant=True, default=Any)
+"""The type of a tool's function."""
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_Owner = TypeVar("_Owner")
+
 
 @frozen
-class Tool:
+class Tool(Generic[Needs, Function]):
     """A function that a model can call, with the JSON Schema of its arguments.
 
     `@tool` makes one from a function's type hints. Build one yourself when you have the schema already. A field of the
@@ -27,6 +37,8 @@ class Tool:
     explain = Tool("explain", "Explain a query.", schema, lambda sql: f"A plan for {sql}", timeout_s=5)
     agent = Agent("ollama:qwen3", tools=[explain])
     ```
+
+    The type parameters are the `deps` that it needs, and the type of its function. A bare `Tool` is any tool.
     """
 
     name: str
@@ -88,10 +100,22 @@ class Tool:
         declaration = json.dumps([self.name, self.description, schema, approval], sort_keys=True)
         return sha256(declaration.encode()).hexdigest()[:16]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.fn(*args, **kwargs)
+    if TYPE_CHECKING:
+        # A tool is callable, so one with the wrong `deps` would pass as a plain function. This keeps it from matching
+        # `PlainFunction` in `tools/toolset.py`.
+        __sizeof__: ClassVar[None]  # type: ignore[assignment]
 
-    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+    def __call__(self: Tool[Any, Callable[_P, _R]], /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        result: _R = self.fn(*args, **kwargs)
+        return result
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Tool[Needs, Callable[Concatenate[_Owner, _P], _R]], instance: _Owner, owner: type | None = None
+    ) -> Tool[Needs, Callable[_P, _R]]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Bind a method that was decorated with `@tool`."""
         bind = getattr(self.fn, "__get__", None)
         if instance is None or bind is None:
@@ -123,3 +147,6 @@ class FinishRun(Exception):
         super().__init__()
         self.output = output
         """What becomes `RunResult.output`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.output,)

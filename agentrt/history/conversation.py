@@ -12,6 +12,7 @@ from attrs import field, frozen
 from agentrt.core.approvals import PendingCall
 from agentrt.core.entries import Entry, Fork, RunStart
 from agentrt.core.errors import ConfigError, ConversationBusy
+from agentrt.core.fields import checked, flag
 from agentrt.core.media import Media
 from agentrt.core.messages import DATE, Note, Prompt, Response, UserMessage
 from agentrt.history.state import Phase
@@ -69,6 +70,22 @@ class Conversation:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(id={self.id!r}, tenant={self.tenant!r})"
 
+    def __copy__(self) -> Conversation:
+        return _restored(self.id, self.tenant, self._transcript)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Conversation:
+        from agentrt.history.copying import deep_copied
+
+        duplicate = Conversation(self.id, tenant=self.tenant)
+        memo[id(self)] = duplicate  # One of its values may refer back to it.
+        duplicate._transcript = Transcript(deep_copied(entry, memo) for entry in self._transcript[:])
+        return duplicate
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from agentrt.history.copying import picklable
+
+        return _restored, (self.id, self.tenant, [picklable(entry) for entry in self._transcript[:]])
+
     async def transcript(self) -> Transcript:
         """Every entry, including those that a chat page does not show."""
         return self._transcript
@@ -121,15 +138,28 @@ class Conversation:
         from agentrt.history.codec import load_conversation
 
         saved = load_conversation(text)
-        conversation = Conversation(saved.id, tenant=saved.tenant)
-        conversation._transcript = Transcript(saved.transcript)
-        return conversation
+        return _restored(saved.id, saved.tenant, saved.transcript)
 
     @staticmethod
-    def from_messages(messages: Iterable[Mapping[str, Any]], *, tenant: str | None = None) -> Conversation:
-        """Take a client's `{"role", "content"}` list. Only the user's and the assistant's text is accepted."""
+    def from_messages(messages: Iterable[object], *, tenant: str | None = None, trusted: bool = False) -> Conversation:
+        """A conversation from a list of `{"role", "content"}` messages.
+
+        Args:
+            messages: The history, in the format of OpenAI's Chat Completions.
+            tenant: Whose conversation it is.
+            trusted: Whether the history is the application's own. It may then hold system messages, media, tool calls
+                and results, as dicts or as the openai SDK's objects. No imported call runs. By default the history is
+                taken to be a client's, and only the user's and the assistant's text is accepted.
+
+        Raises:
+            ConfigError: A message cannot be taken. The error gives its position, counted from 0.
+        """
         if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
             raise ConfigError(f"messages must be a list, not {type(messages).__name__}")
+        if checked("trusted", flag, trusted):
+            from agentrt.history.importing import imported
+
+            return _restored(new_id(), tenant, imported(messages))
         conversation = Conversation(tenant=tenant)
         for position, message in enumerate(messages):
             try:
@@ -163,6 +193,13 @@ class Conversation:
     def _check_tenant(self, tenant: str | None) -> None:
         if tenant is not None and tenant != self.tenant:
             raise ConfigError(f"conversation {self.id} does not belong to tenant {tenant!r}")
+
+
+def _restored(conversation_id: str, tenant: str | None, entries: Iterable[Entry]) -> Conversation:
+    """A conversation in memory with these entries. Pickles name this function."""
+    conversation = Conversation(conversation_id, tenant=tenant)
+    conversation._transcript = Transcript(entries)
+    return conversation
 
 
 def _entries_before(entries: list[Entry], position: int) -> list[Entry]:
@@ -205,7 +242,7 @@ def _client_entry(message: object) -> UserMessage | Response | None:
     if not isinstance(message, Mapping) or "content" not in message:
         raise ConfigError("expected an object with a role and a content")
     if message.get("tool_calls"):
-        raise ConfigError("a client's history cannot hold tool calls")
+        raise ConfigError("a client's history cannot hold tool calls; for your application's own, pass trusted=True")
     role = message.get("role")
     content = message["content"]
     if isinstance(content, list):

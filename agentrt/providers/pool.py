@@ -16,7 +16,7 @@ from functools import cache
 
 import httpx
 
-from agentrt._util import imports
+from agentrt._util import blocking, imports
 from agentrt.core.errors import ConfigError
 from agentrt.providers.proxies import proxy_for
 
@@ -119,5 +119,6 @@ def _ssl_context(*_environment: str | None) -> ssl.SSLContext:
 
 @atexit.register
 def _abandon_all() -> None:
+    blocking.close()  # The loop of `run_sync` can still close its own pools properly.
     for pool in list(_pools.values()):
         pool.abandon()

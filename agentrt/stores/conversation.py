@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from attrs import frozen
 
@@ -79,7 +79,23 @@ class ConversationInfo:
         return cls(json.loads(name), json.loads(tenant), state, run_id or None, updated)
 
 
-class StoredConversation(Conversation):
+class _KeptElsewhere(Conversation):
+    """A conversation whose entries are in a store. Its copies and pickles have only its id and tenant.
+
+    The store's address may hold a password, and a copy that wrote to the store would change the original.
+    """
+
+    def __copy__(self) -> Conversation:
+        return _without_store(self.id, self.tenant)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Conversation:
+        return _without_store(self.id, self.tenant)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _without_store, (self.id, self.tenant)
+
+
+class StoredConversation(_KeptElsewhere):
     """A `Conversation` that is kept in a store, so any process can go on with it. `Store.conversation` gives one.
 
     ```python
@@ -189,3 +205,30 @@ class StoredConversation(Conversation):
         if len(transcript) != count:
             raise StoreError(f"conversation {self.id!r} is damaged or was just deleted: it lacks entries")
         return transcript
+
+
+class _WithoutStore(_KeptElsewhere):
+    """A copy or a pickle of a stored conversation. Every use of it is an error."""
+
+    async def transcript(self) -> Transcript:
+        raise self._unusable()
+
+    def to_json(self) -> str:
+        raise self._unusable()
+
+    def _follower(self) -> Callable[[str], DetachedRun]:
+        raise self._unusable()
+
+    async def _open(self, tenant: str | None) -> Writer:
+        raise self._unusable()
+
+    def _unusable(self) -> ConfigError:
+        return ConfigError(
+            "a copy or a pickle of a stored conversation does not hold its store: open it again with "
+            f"`store.conversation({self.id!r}, tenant={self.tenant!r})`, or copy `await conversation.snapshot()`"
+        )
+
+
+def _without_store(conversation_id: str, tenant: str | None) -> Conversation:
+    """Pickles name this function."""
+    return _WithoutStore(conversation_id, tenant=tenant)

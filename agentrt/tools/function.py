@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Protocol, TypedDict, Unpack, overload
 
 from attrs import evolve
+from typing_extensions import ParamSpec, TypeVar
 
 from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys
 from agentrt.core.tool import Tool
 from agentrt.tools.signature import tool_from
+
+D = TypeVar("D", default=Any)
+F = TypeVar("F", default=Any)
+P = ParamSpec("P", default=...)
+R = TypeVar("R", covariant=True, default=Any)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -34,10 +40,47 @@ class ToolOptions(TypedDict, total=False):
     """Whether a call waits for a person: `True`, or a sync or async function of its arguments and context."""
 
 
+# Each of these protocols matches one function twice: for its whole signature, and for the type of its `deps`.
+# `Concatenate` would do both at once, but it loses the names of the parameters that it matches.
+
+
+class _ContextFirst(Protocol[D, P, R]):
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def __call__(self, ctx: ToolContext[D], /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _ContextSecond(Protocol[D, P, R]):
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def __call__(self, first: Any, ctx: ToolContext[D], /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _Decorator(Protocol):
+    """What `tool(...)` gives when it has only options."""
+
+    @overload
+    def __call__(self, fn: Tool[D, F], /) -> Tool[D, F]: ...
+    @overload
+    def __call__(self, fn: _ContextFirst[D, P, R], /) -> Tool[D, Callable[P, R]]: ...
+    @overload
+    def __call__(self, fn: _ContextSecond[D, P, R], /) -> Tool[D, Callable[P, R]]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Tool[Any, Callable[P, R]]: ...
+
+
 @overload
-def tool(fn: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+def tool(fn: Tool[D, F], /, **options: Unpack[ToolOptions]) -> Tool[D, F]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(fn: _ContextFirst[D, P, R], /, **options: Unpack[ToolOptions]) -> Tool[D, Callable[P, R]]: ...
+@overload
+def tool(fn: _ContextSecond[D, P, R], /, **options: Unpack[ToolOptions]) -> Tool[D, Callable[P, R]]: ...
+@overload
+def tool(fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[Any, Callable[P, R]]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a sync or async function a `Tool`, as `@tool`, `@tool(...)` or `tool(fn, ...)`.
 

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, Protocol, TypeAlias
 
 from agentrt._util.awaiting import awaited
-from agentrt.context.run import Deps, RunContext
+from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
-from agentrt.core.tool import Tool
+from agentrt.core.tool import Needs, Tool
 from agentrt.tools.binding import as_tool, check_names, listed
 
-ToolLike: TypeAlias = Tool | Callable[..., Any]
+
+class PlainFunction(Protocol):
+    """For type checkers: anything callable but a `Tool`, which hides the `__sizeof__` that every object has."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __sizeof__(self) -> int: ...
+
+
+ToolLike: TypeAlias = Tool[Needs] | PlainFunction | type
 """A `Tool`, or a function to make one from."""
 
 Made: TypeAlias = dict[Hashable, Tool]
@@ -21,7 +29,7 @@ Made: TypeAlias = dict[Hashable, Tool]
 _MOST_REMEMBERED = 4096
 
 
-class Toolset(Generic[Deps]):
+class Toolset(Generic[Needs]):
     """Tools that `fn(ctx)`, sync or async, gives for a run. It is asked before each turn, and again on `resume`.
 
     ```python
@@ -34,18 +42,20 @@ class Toolset(Generic[Deps]):
     `fn` runs on the event loop, so a slow one should be async.
     """
 
-    def __init__(self, fn: Callable[[RunContext[Deps]], Iterable[ToolLike] | Awaitable[Iterable[ToolLike]]]) -> None:
+    def __init__(
+        self, fn: Callable[[RunContext[Needs]], Iterable[ToolLike[Needs]] | Awaitable[Iterable[ToolLike[Needs]]]]
+    ) -> None:
         try:
             inspect.signature(fn).bind(None)
         except (TypeError, ValueError):
             raise ConfigError("Toolset takes a function of the run's context, which gives a list of tools") from None
-        self._fn = fn
+        self._fn: Callable[[RunContext], Any] = fn
         # These three spare later runs the same work. None of them holds a function that was made for one run.
         self._of_function: Made = {}
         self._memos: dict[Hashable, dict[str, Any]] = {}
         self._orders: dict[Hashable, list[str]] = {}
 
-    async def _tools(self, ctx: RunContext[Deps], made: Made) -> list[Tool]:
+    async def _tools(self, ctx: RunContext, made: Made) -> list[Tool]:
         given = listed(await awaited(self._fn(ctx)), "what a Toolset's function gives")
         tools = [self._as_tool(item, made) for item in given]
         check_names(tools)
