@@ -22,7 +22,6 @@ Function = TypeVar("Function", covariant=True, default=Any)
 """The type of a tool's function."""
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_Owner = TypeVar("_Owner")
 
 
 @frozen
@@ -113,7 +112,7 @@ class Tool(Generic[Needs, Function]):
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
     @overload
     def __get__(
-        self: Tool[Needs, Callable[Concatenate[_Owner, _P], _R]], instance: _Owner, owner: type | None = None
+        self: Tool[Needs, Callable[Concatenate[Any, _P], _R]], instance: object, owner: type | None = None
     ) -> Tool[Needs, Callable[_P, _R]]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Bind a method that was decorated with `@tool`."""

@@ -62,7 +62,7 @@ class _Decorator(Protocol):
     """What `tool(...)` gives when it has only options."""
 
     @overload
-    def __call__(self, fn: Tool[D, F], /) -> Tool[D, F]: ...
+    def __call__(self, fn: Tool[D, F], /) -> Tool[D, F]: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, fn: _ContextFirst[D, P, R], /) -> Tool[D, Callable[P, R]]: ...
     @overload
@@ -72,7 +72,7 @@ class _Decorator(Protocol):
 
 
 @overload
-def tool(fn: Tool[D, F], /, **options: Unpack[ToolOptions]) -> Tool[D, F]: ...
+def tool(fn: Tool[D, F], /, **options: Unpack[ToolOptions]) -> Tool[D, F]: ...  # type: ignore[overload-overlap]
 @overload
 def tool(fn: _ContextFirst[D, P, R], /, **options: Unpack[ToolOptions]) -> Tool[D, Callable[P, R]]: ...
 @overload

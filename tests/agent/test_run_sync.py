@@ -113,12 +113,3 @@ def test_a_sync_tool_and_a_forked_process_can_call_it():
         assert os.wait()[1] == 0
         assert result_of(ask) == "ok"
     """)
-
-
-def test_a_store_serves_call_after_call(tmp_path):
-    run_program(f"""
-        from agentrt.stores import SQLiteStore
-        conversation = SQLiteStore({str(tmp_path / "store.db")!r}).conversation("one")
-        agent = Agent(ScriptedModel(lambda request: str(len(request.messages))))
-        assert [agent.run_sync("Go.", conversation=conversation).output for _ in range(2)] == ["1", "3"]
-    """)

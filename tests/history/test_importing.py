@@ -61,13 +61,12 @@ async def test_every_host_takes_the_history_and_no_call_runs(spec):
     def look() -> None:
         ran.append(True)
 
-    async with StrictServer(spec, lambda asked: asked.reply("Done.")) as server:
-        async with Agent(server.model()) as agent:
-            assert (await agent.run("Go.", conversation=Conversation.from_messages(HISTORY, trusted=True))).has_output
-            try:
-                resumed = await agent.resume(Conversation.from_messages(HISTORY, trusted=True), tools=[look])
-            except ConfigError as error:
-                pytest.skip(f"it takes no tools: {error}")
+    async with StrictServer(spec, lambda asked: asked.reply("Done.")) as server, Agent(server.model()) as agent:
+        assert (await agent.run("Go.", conversation=Conversation.from_messages(HISTORY, trusted=True))).has_output
+        try:
+            resumed = await agent.resume(Conversation.from_messages(HISTORY, trusted=True), tools=[look])
+        except ConfigError as error:
+            pytest.skip(f"it takes no tools: {error}")
     assert resumed.output == "Done."
     assert not ran
 

@@ -116,7 +116,7 @@ async def agents(function: Callable[..., Any]) -> None:
     renamed = tool(stock, name="left")
     Agent[Outlet]("a:b", tools=[stock, toolset, shop.as_tool(description="Sells.")])
     Agent[Shop]("a:b", tools=[Toolset(lambda ctx: [stock, plain])])
-    Agent[Shop]("a:b", tools=[add, balance])  # wrong
+    Agent[Shop]("a:b", tools=[stock, plain, balance])  # wrong
     Agent[Bank]("a:b", tools=[stock])  # wrong
     Agent[Bank]("a:b", tools=[price])  # wrong
     Agent[Bank]("a:b", tools=[wrapped])  # wrong
