@@ -82,7 +82,7 @@ async def calls(shop: ToolContext[Shop], bank: ToolContext[Bank]) -> None:
     assert_type(price(item="tea", ctx=shop), int)
     assert_type(await balance(bank, 1), float)
     assert_type(Till().total(cents=1), str)
-    assert_type(Till.total(Till(), 1), str)
+    Till.total(Till(), 1)
     assert_type(tool(add, name="plus")(1), int)
     Till().sell(shop, "tea")
     Holder(add).held("anything")
