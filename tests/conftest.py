@@ -10,6 +10,7 @@ import stat
 import pytest
 from hypothesis import settings
 
+from agentrt._util import blocking
 from tests.support.clock import VirtualLoop
 
 pytest_plugins = ["pytester"]
@@ -47,6 +48,7 @@ def pytest_pyfunc_call(pyfuncitem):
             runner.run(checked(test(**arguments)))
     else:
         test(**arguments)
+    blocking.close()  # The loop that `run_sync` keeps has sockets of its own.
     assert open_sockets() <= sockets, "the test left a socket behind"
     gc.collect(1)
     assert not complaints

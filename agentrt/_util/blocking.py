@@ -101,17 +101,14 @@ class _SharedLoop:
 
 
 async def _wind_down() -> None:
-    """End the tasks, async generators and connections that the calls have left on the loop."""
+    """End the tasks and async generators that the calls have left on the loop. That closes agentrt's connections."""
     loop = asyncio.get_running_loop()
     tasks = asyncio.all_tasks() - {asyncio.current_task()}
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
     await loop.shutdown_asyncgens()
-    # Nobody can close a client's connections once their loop has gone. asyncio has no public list of them.
-    for transport in list(getattr(loop, "_transports", {}).values()):
-        transport.close()
-    await asyncio.sleep(0)
+    await asyncio.sleep(0)  # A connection that was just closed lets its socket go on the next step.
 
 
 _shared = _SharedLoop()

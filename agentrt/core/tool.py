@@ -62,7 +62,7 @@ class Tool(Generic[Needs, Function]):
     The function gets the validated arguments, as JSON with their defaults, and the `ToolContext`.
     """
     hints: Mapping[str, Any] | None = transient()
-    """The Python type of each argument, when the schema was derived from them."""
+    """By argument, the parameter and its Python type, when the schema was derived from those."""
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
     """Work done on the name, description and schema, such as their encoded form. It can always be done again."""
     fn_memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)

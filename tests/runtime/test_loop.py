@@ -22,7 +22,6 @@ from agentrt import (
     WrapUp,
     tool,
 )
-from agentrt._util import blocking
 from agentrt.events import NoteAdded, RunStarted, ToolStarted
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from tests.support.runs import assert_valid, continued, read
@@ -232,7 +231,6 @@ def test_a_verdict_cannot_claim_a_whole_answer():
 def test_run_sync_serves_scripts():
     agent = Agent(ScriptedModel(["one", "two"]))
     assert agent.run_sync("b", conversation=agent.run_sync("a").conversation).output == "two"
-    blocking.close()
 
 
 async def test_run_sync_inside_a_loop_says_what_to_use():
