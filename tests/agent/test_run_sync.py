@@ -53,6 +53,8 @@ def test_a_client_and_the_pool_serve_call_after_call_from_any_thread():
             assert [agent.run_sync("Go.").output for _ in range(3)] == ["ok"] * 3
             with ThreadPoolExecutor(8) as threads:
                 assert list(threads.map(lambda _: agent.run_sync("Go.").output, range(80))) == ["ok"] * 80
+            if client is not None:  # It is the application's, so agentrt does not close it.
+                assert result_of(client.aclose) == "null"
     """)
 
 

@@ -113,7 +113,7 @@ TARGETS = {
         name: (partial(decoder, d), replies(d))
         for name, d in zip(("chat", "responses", "anthropic", "gemini"), DIALECTS, strict=True)
     },
-    "repair": (repair, [b'```json\n{"x": {"n": "3", "tags": "[1, null]", "more": {"a": "0.50"}}}\n```']),
+    "repair": (repair, [b'```json\n{"input": {"n": "3", "tags": "[1, null]", "more": {"a": "0.50"}}}\n```']),
     "conversation": (conversation, [(Path(__file__).parents[1] / "stores/samples/conversation-1.json").read_bytes()]),
     "event": (event, asyncio.run(events_of_a_run())),
     "settings": (settings, [getattr(s, form)().encode() for s in (CONFIG, POLICY) for form in ("to_json", "to_toml")]),
