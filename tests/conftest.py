@@ -8,6 +8,7 @@ import signal
 import stat
 
 import pytest
+import structlog
 from hypothesis import settings
 
 from agentrt._util import blocking
@@ -61,6 +62,13 @@ def no_keys_or_proxies(monkeypatch, request):
         for name in list(os.environ):
             if name.lower().endswith(("_proxy", "_api_key", "_base_url", "_endpoint", "_token", "_host")):
                 monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def structlog_is_not_configured():
+    """`capture_logs` leaves it configured, and agentrt's logs would then pass `caplog` by."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(autouse=True)

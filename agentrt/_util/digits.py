@@ -64,12 +64,12 @@ def loads_apart(text: str) -> tuple[Any, dict[str, str]]:
         return split(loads_exact(text, _STRICT))
 
 
-def dumps_written(value: Any) -> str:
+def dumps_written(value: Any) -> bytes:
     """Encode with every digit kept."""
     try:
-        return orjson.dumps(value).decode()
+        return orjson.dumps(value)
     except orjson.JSONEncodeError:
-        return _encoded(value)
+        return _encoded(value).encode()
 
 
 def _encoded(value: Any) -> str:
@@ -112,9 +112,14 @@ def readable(value: Any) -> Any:
     return _map_floats(value, lambda number, _: repr(number) if is_rounded(number) else float(number))
 
 
+def _escaped(key: str) -> str:
+    """As in a JSON Pointer."""
+    return str(key).replace("~", "~0").replace("/", "~1")
+
+
 def _map_floats(value: Any, change: Callable[[float, str], Any], path: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _map_floats(item, change, f"{path}/{key}") for key, item in value.items()}
+        return {key: _map_floats(item, change, f"{path}/{_escaped(key)}") for key, item in value.items()}
     if isinstance(value, list):
         return [_map_floats(item, change, f"{path}/{index}") for index, item in enumerate(value)]
     return change(value, path) if isinstance(value, float) else value

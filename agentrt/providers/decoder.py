@@ -271,7 +271,7 @@ class Decoder(ABC):
 
     def arguments(self, call: Part, value: Any) -> None:
         """Take a piece of a call's JSON text, or its arguments already parsed."""
-        piece = value if isinstance(value, str) else dumps_written(value)
+        piece = value if isinstance(value, str) else dumps_written(value).decode()
         self.content_size += len(piece)
         call.pieces.append(piece)
         if call.kind == "call":

@@ -12,6 +12,7 @@ from typing import Any, TypeGuard
 
 from attrs import evolve, field, frozen
 
+from agentrt._util.digits import dumps_written, joined
 from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ModelError
 from agentrt.core.media import Media
@@ -157,7 +158,7 @@ def rendered(
             reply = message
         try:
             if key not in message.memo:
-                message.memo[key] = b"".join([b"," + dumps(item) for item in render(message, reply, target)])
+                message.memo[key] = b"".join([b"," + dumps_written(item) for item in render(message, reply, target)])
         except ModelError as error:
             if any(isinstance(later, Response) for later in messages[len(forms) :]):
                 raise ModelError(f"{error}. It is in an earlier turn: use another model, or fork before it") from None
@@ -277,3 +278,9 @@ def marks_newest(request: Request) -> bool:
 def keep(value: object) -> bytes:
     """JSON to hold on to. It is copied, since orjson's own result takes 4 KB however short it is."""
     return bytes(memoryview(dumps(value)))
+
+
+def arguments_of(call: ToolCall) -> Json:
+    """A call's arguments for `dumps_written`, which then gives each number as the model wrote it."""
+    arguments: Json = joined(call.arguments, call.digits) if call.digits else call.arguments
+    return arguments

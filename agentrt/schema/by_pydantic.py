@@ -6,20 +6,19 @@ Two rules are added to its own, since it would change a value in silence: number
 from __future__ import annotations
 
 import warnings
-from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
+from agentrt._util import digits
 from agentrt._util.digits import Written, is_rounded
 from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ConfigError
 from agentrt.schema.hints import Undefined
 from agentrt.schema.numbers import LARGEST_EXACT, as_float, as_integer
 from agentrt.schema.places import Place
-from agentrt.schema.values import to_plain
 from agentrt.schema.walk import Schema
 
 _DECIMAL = "decimal"
@@ -47,13 +46,33 @@ class PydanticType:
 
     def structure(self, value: Any) -> Any:
         """The Python value for plain JSON data. Raises `ValueError`."""
-        text = dumps(_kept_exact(value, self._place))
+        exact = _Exact()
+        value = exact.checked(value, self._place)
         try:
-            if self._is_model:
-                return self._hint.model_validate_json(text)
-            return self._adapter.validate_json(text)
+            if exact.has_written and self._has_decimal:
+                return self._with_digits(value)
+            return self._from_json(digits.plain(value) if exact.has_written else value)
         except pydantic.ValidationError as error:
             raise ValueError(_reasons(error)) from None
+
+    def _from_json(self, value: Any) -> Any:
+        if self._is_model:
+            return self._hint.model_validate_json(dumps(value))
+        return self._adapter.validate_json(dumps(value))
+
+    def _with_digits(self, value: Any) -> Any:
+        """From JSON, Pydantic reads a number as a float first. From Python it takes its `str`, which has the digits."""
+        try:
+            return self._hint.model_validate(value) if self._is_model else self._adapter.validate_python(value)
+        except pydantic.ValidationError as error:
+            if not all(fault["type"].endswith(("_type", "is_instance_of")) for fault in error.errors()):
+                raise
+        # A strict field takes a date or a `Decimal` only from JSON, where a string of digits is read exactly.
+        return self._from_json(_with_decimals_as_text(value, self._place))
+
+    def has_all_keys(self, value: Any) -> bool:
+        """Whether the type has a field for every key in this JSON data, so that it would ignore none."""
+        return _has_all_keys(value, self._place)
 
     def is_instance(self, value: Any) -> bool:
         """Whether a Python value is a valid one of this type as it stands."""
@@ -65,10 +84,17 @@ class PydanticType:
             return False
         if not isinstance(value, pydantic.BaseModel):
             return True
-        # `model_copy` and assignment check nothing, so the fields are checked here, as Python values or as JSON.
-        if _passes(lambda: type(value).model_validate(dict(value), by_name=True)):
+        # `model_copy` and assignment check nothing. A dump finds a field of the wrong class, at any depth.
+        if not _passes(lambda: value.model_dump(warnings="error")):
+            return False
+        kind = type(value)
+        if _passes(lambda: kind.model_validate(dict(value), by_name=True)):
             return True
-        return _passes(lambda: type(value).model_validate_json(dumps(to_plain(value))))
+        return _passes(lambda: kind.model_validate_json(value.model_dump_json(round_trip=True, by_alias=True)))
+
+    @cached_property
+    def _has_decimal(self) -> bool:
+        return "'type': 'decimal'" in repr(self._adapter.core_schema)
 
     @cached_property
     def _place(self) -> Place:
@@ -127,46 +153,70 @@ def _reasons(error: pydantic.ValidationError) -> str:
     return "; ".join(reasons)
 
 
-def _kept_exact(value: Any, place: Place) -> Any:
-    """The value in a form that Pydantic reads with no change to a number or a boolean. Raises `ValueError`."""
-    kind = type(value)
-    if kind is str or value is None:
-        return value
-    if kind is dict:
-        return {key: _part_kept_exact(item, place.key(key), key) for key, item in value.items()}
-    if kind is list:
-        return [_part_kept_exact(item, place.item(position), position) for position, item in enumerate(value)]
-    takes_numbers = not place.types.isdisjoint(("integer", "number", _DECIMAL))
-    if kind is bool:
-        if takes_numbers and "boolean" not in place.types:
-            raise ValueError("it must be a number, not true or false")
-        return value
-    if "boolean" in place.types and not takes_numbers:
-        raise ValueError("it must be true or false, not a number")
-    return _number_kept_exact(value, place)
+class _Exact:
+    """One pass over a value, which refuses a number or a boolean that Pydantic would change."""
 
+    has_written = False
+    """Whether a `Written` is left in the copy."""
 
-def _part_kept_exact(value: Any, place: Place, name: str | int) -> Any:
-    try:
-        return _kept_exact(value, place)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+    def checked(self, value: Any, place: Place) -> Any:
+        """A copy in which a whole number is an `int` if a float would change it. Raises `ValueError`."""
+        kind = type(value)
+        if kind is str or value is None:
+            return value
+        if kind is dict:
+            place = place.narrowed(value)
+            return {key: self._part(item, place.key(key), key) for key, item in value.items()}
+        if kind is list:
+            return [self._part(item, place.item(position), position) for position, item in enumerate(value)]
+        takes_numbers = not place.types.isdisjoint(("integer", "number", _DECIMAL))
+        if kind is bool:
+            if takes_numbers and "boolean" not in place.types:
+                raise ValueError("it must be a number, not true or false")
+            return value
+        if "boolean" in place.types and not takes_numbers:
+            raise ValueError("it must be true or false, not a number")
+        if kind is not Written and abs(value) < LARGEST_EXACT:
+            return value
+        return self._number(value, place)
 
+    def _part(self, value: Any, place: Place, name: str | int) -> Any:
+        try:
+            return self.checked(value, place)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
 
-def _number_kept_exact(number: Any, place: Place) -> Any:
-    """Pydantic reads a JSON number as a float first, and a string of digits exactly."""
-    types = place.types
-    if type(number) is not Written and abs(number) < LARGEST_EXACT:
+    def _number(self, number: Any, place: Place) -> Any:
+        types = place.types
+        if type(number) is int:
+            if "number" in types and types.isdisjoint(("integer", _DECIMAL)):
+                as_float(number)
+            return number
+        rounded = is_rounded(number)
+        if "integer" in types and types.isdisjoint(("number", _DECIMAL)) and (rounded or abs(number) >= LARGEST_EXACT):
+            return as_integer(number)
+        if place.is_described and not types and not rounded:  # `Any` would pass the `Written` itself on.
+            return float(number)
+        self.has_written = self.has_written or type(number) is Written
         return number
-    if type(number) is int:
-        if "number" in types and types.isdisjoint(("integer", _DECIMAL)):
-            as_float(number)
-        return number
-    rounded = is_rounded(number)
-    if _DECIMAL in types and (rounded or "string" not in types):
-        return str(Decimal(repr(number)))
-    if "integer" in types and "number" not in types and (rounded or abs(number) >= LARGEST_EXACT):
-        return as_integer(number)
-    if rounded and not place.is_described:  # A validator may move it to a `Decimal` field.
-        return repr(number)
-    return float(number)
+
+
+def _with_decimals_as_text(value: Any, place: Place) -> Any:
+    if isinstance(value, dict):
+        place = place.narrowed(value)
+        return {key: _with_decimals_as_text(item, place.key(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_decimals_as_text(item, place.item(position)) for position, item in enumerate(value)]
+    if type(value) is not Written:
+        return value
+    is_decimal = _DECIMAL in place.types and place.types.isdisjoint(("string", "number"))
+    may_be_decimal = _DECIMAL in place.types or not place.is_described
+    return repr(value) if is_decimal or (may_be_decimal and is_rounded(value)) else float(value)
+
+
+def _has_all_keys(value: Any, place: Place) -> bool:
+    if isinstance(value, dict):
+        return all(place.key(key).is_described and _has_all_keys(item, place.key(key)) for key, item in value.items())
+    if isinstance(value, list):
+        return all(_has_all_keys(item, place.item(position)) for position, item in enumerate(value))
+    return True

@@ -29,7 +29,7 @@ class Constraint(NamedTuple):
     """One thing that `Annotated` says about a value."""
 
     name: str
-    """Its name in `annotated_types`, such as `ge` or `max_length`; or a keyword of JSON Schema."""
+    """Its name in `annotated_types`, such as `ge`; a keyword of JSON Schema; or `notes`, for several of those."""
     value: Any
     """The number, date or text that was given for it."""
 
@@ -83,7 +83,11 @@ def constraints_in(notes: Sequence[Any]) -> list[Constraint]:
             if isinstance(value := getattr(note, name, None), str):
                 found.append(Constraint(name, value))
         if isinstance(examples := getattr(note, "examples", None), list):
-            found.append(Constraint("examples", to_plain(examples)))
+            found.append(Constraint("notes", {"examples": to_plain(examples)}))
+        if getattr(note, "deprecated", None):
+            found.append(Constraint("notes", {"deprecated": True}))
+        if isinstance(extra := getattr(note, "json_schema_extra", None), dict):
+            found.append(Constraint("notes", to_plain(extra)))
     return found
 
 
@@ -94,7 +98,9 @@ def constrained(schema: Schema, notes: Sequence[Any]) -> Schema:
             for member in schema.get("anyOf", [schema]):
                 if unit := _LENGTH_UNITS.get(str(member.get("type"))):
                     _require(member, _LENGTHS[name].keyword + unit, value)
-        elif name in ("description", "title", "examples"):
+        elif name == "notes":
+            schema.update(value)
+        elif name in ("description", "title"):
             schema[name] = value
         elif name == "pattern":
             _require(schema, name, value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections import abc, deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from agentrt.core.errors import ConfigError
@@ -12,6 +13,7 @@ from agentrt.schema import hints
 from agentrt.schema.constraints import constrained, refuse_unchecked
 from agentrt.schema.docstrings import describe
 from agentrt.schema.hints import Field
+from agentrt.schema.validate import Validator
 from agentrt.schema.values import to_plain
 from agentrt.schema.walk import Schema
 
@@ -52,6 +54,12 @@ def schemas_of(hint: Any) -> Schemas:
 def object_schemas(fields: Sequence[Field]) -> Schemas:
     """The schemas of an object with these fields and no others. Raises a `ConfigError` that names a bad field."""
     return _derived(lambda deriver: deriver.object(fields))
+
+
+@lru_cache(maxsize=4096)
+def validator_of(hint: Any) -> Validator:
+    """Checks plain data against the type's schema."""
+    return Validator(schemas_of(hint).checked, derived=True)
 
 
 def _derived(derive: Callable[[_Deriver], Schema]) -> Schemas:

@@ -7,6 +7,7 @@ quietly change are first boxed, in a copy, and it hands those back through its `
 import copy
 import dataclasses
 import datetime
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ _SCALARS = frozenset({str, int, float, bool, type(None), datetime.datetime, date
 
 def from_model(model: Any, plain: Plain) -> Any:
     """The model's fields, as it writes them in JSON."""
-    boxed = model if _is_flat(model) else _Boxing(_would_change).apply(model)
+    boxed = model if _is_flat(model) else _Boxing(_would_change, spare=_is_declared_float).apply(model)
     if boxed is model:
         try:
             return plain(model.model_dump(mode="json", by_alias=True))
@@ -102,7 +103,7 @@ class _Boxing:
     def _changes(self, items: Any) -> dict[Any, Any]:
         changes = {}
         for key, item in items:
-            if type(item) not in _SCALARS and (boxed := self.apply(item)) is not item:
+            if (type(item) not in _SCALARS or _is_not_finite(item)) and (boxed := self.apply(item)) is not item:
                 changes[key] = boxed
         return changes
 
@@ -111,13 +112,19 @@ def _is_flat(model: Any) -> bool:
     """Whether the fields are only scalars and lists of them. Most models' are, and need no search."""
     for item in vars(model).values():
         kind = type(item)
-        if kind not in _SCALARS and not (kind is list and _SCALARS.issuperset(map(type, item))):
+        if kind is list:
+            kinds = set(map(type, item))
+            if not kinds <= _SCALARS or (float in kinds and any(map(_is_not_finite, item))):
+                return False
+        elif kind not in _SCALARS or (kind is float and not math.isfinite(item)):
             return False
     return not getattr(model, "__pydantic_extra__", None)
 
 
 def _would_change(value: Any) -> bool:
-    """Whether Pydantic would merge the value's keys, drop its nanoseconds, misread `NaT`, or drain an iterator."""
+    """Whether Pydantic would merge the value's keys, drop nanoseconds, misread `NaT` or NaN, or drain an iterator."""
+    if _is_not_finite(value):
+        return True
     if isinstance(value, dict):
         others = [str(key) for key in value if not isinstance(key, str)]
         return any(key in value or key.lower() in value for key in others)
@@ -127,6 +134,16 @@ def _would_change(value: Any) -> bool:
         return getattr(value, "nanoseconds", 0) != 0
     # A field that is declared as an `Iterable` holds Pydantic's own iterator, which is its to read.
     return isinstance(value, Iterator) and type(value).__name__ != "ValidatorIterator"
+
+
+def _is_not_finite(value: Any) -> bool:
+    return type(value) is float and not math.isfinite(value)
+
+
+def _is_declared_float(model: Any, name: str) -> bool:
+    """Such a field keeps its NaN, and may have a serializer that needs the number. Under `Any` it would be null."""
+    field = type(model).model_fields.get(name)
+    return field is not None and field.annotation in (float, float | None)
 
 
 def _is_binary(value: Any) -> bool:

@@ -17,7 +17,7 @@ from agentrt.core.messages import KeptOutput
 from agentrt.schema import hints
 from agentrt.schema.derive import object_schemas, schemas_of
 from agentrt.schema.hints import Field
-from agentrt.schema.instances import is_instance
+from agentrt.schema.instances import is_data, is_instance
 from agentrt.schema.places import Place
 from agentrt.schema.validate import Invalid, Validator
 from agentrt.schema.values import to_plain, to_text
@@ -158,22 +158,28 @@ class _TypedFormat(ResponseFormat):
         return self.has_wrapper
 
     async def parse(self, answer: str) -> Any:
-        try:
+        if not _takes_text(self.output_type) or _is_meant_as_json(answer):
             return await self._unwrapped(_parsed(answer))
-        except Invalid:
-            if not _takes_text(self.output_type) or _is_meant_as_json(answer):
-                raise
-        return await self._structured(answer)
+        try:
+            bare = digits.loads_written(answer)  # Such as 42, for `int | str`.
+            return await self._structured(answer if isinstance(bare, str) else bare)
+        except ValueError:
+            return await self._structured(answer)
 
     async def _unwrapped(self, value: Any) -> Any:
-        if not (self.is_wrapped and isinstance(value, dict) and value.keys() == {WRAPPER}):
-            return await self._structured(value)  # A model may leave the wrapper out, and its meaning is still clear.
-        try:
-            return await self._structured(value[WRAPPER])
-        except Invalid:
-            # Unless the type has such a key, a Pydantic model would ignore it, and take the object as empty.
-            if not Place.root(self.schema or {}).key(WRAPPER).key(WRAPPER).is_described:
-                raise
+        """A model may leave the wrapper out, or add one. Pydantic would ignore that key, and give only defaults."""
+        if not (isinstance(value, dict) and WRAPPER in value):
+            return await self._structured(value)
+        place = Place.root(self.schema or {})
+        has_such_key = (place.key(WRAPPER) if self.is_wrapped else place).key(WRAPPER).is_described
+        if len(value) > 1 and self.is_wrapped and not has_such_key:
+            raise Invalid(f"answer: it must have no other key than {WRAPPER!r}")
+        if len(value) == 1 and (self.is_wrapped or (not has_such_key and isinstance(value[WRAPPER], dict))):
+            try:
+                return await self._structured(value[WRAPPER])
+            except Invalid:
+                if not has_such_key:
+                    raise
         return await self._structured(value)
 
     async def _structured(self, value: Any) -> Any:
@@ -182,15 +188,15 @@ class _TypedFormat(ResponseFormat):
         return structure.structure(value, self.output_type, "answer")
 
     async def adopt(self, value: Any) -> KeptOutput:
-        """A value of the type stays itself. Any other, such as a dict for a class, is converted if it loses nothing."""
-        plain = to_plain(value)
+        """A value of the type stays itself, and plain data, such as a dict for a class, is converted."""
         answer = self.render(value)
-        if self._validator.accepts(plain) and is_instance(value, self.output_type):
+        if is_instance(value, self.output_type):
             return KeptOutput(value, answer, is_lossy=not await self._reads_back(answer, value))
-        converted = await self._structured(plain)
-        structure = await imports.load(_STRUCTURE)
-        if not structure.keeps(plain, to_plain(converted)) and not isinstance(value, dict | list):
-            raise Invalid(f"answer: a {type(value).__name__} has more in it than the output type can hold")
+        converted = await self._structured(to_plain(value))  # First, since its error says what is wrong.
+        if not is_data(value):
+            raise Invalid(
+                f"answer: this {type(value).__name__} is neither of the output type throughout nor plain data"
+            )
         return KeptOutput(converted, answer)
 
     async def _reads_back(self, answer: str, value: Any) -> bool:
@@ -233,8 +239,13 @@ def _bare(hint: Any) -> Any:
 
 
 def _is_meant_as_json(answer: str) -> bool:
-    """A wrong or broken object or array goes back to the model. It must not pass as the text member of a union."""
-    return re.match(r'\{|\[\s*[\[{"\]]', json_in(answer)) is not None
+    """Whether an answer for a union with `str` is an object or an array, even a broken one, and so no plain text.
+
+    After a sentence, a code fence counts only if nothing follows it. Otherwise the model is talking about its JSON.
+    """
+    if answer.rstrip().endswith("```"):
+        answer = json_in(answer)
+    return re.match(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*[\[{"\]])""", answer) is not None
 
 
 def format_for(output_type: Any) -> ResponseFormat:

@@ -102,14 +102,17 @@ def is_literal(hint: Any) -> bool:
 def is_pydantic(hint: Any) -> bool:
     """Whether Pydantic judges a value of this type.
 
-    It does for its own classes, for a type with its notes in `Annotated`, and for a choice that has either. It cannot
-    take every dataclass, attrs class and TypedDict, so those stay ours unless a note needs Pydantic.
+    It does for its own classes, for a type with its checks in `Annotated`, and for a choice that has either. A `Field`
+    that only describes or bounds one of our types leaves it ours. So does a choice with a dataclass, an attrs class or
+    a TypedDict in it, since Pydantic cannot take them all.
     """
     origin = get_origin(hint) or hint
     if origin is Annotated:
         inner, *notes = get_args(hint)
         theirs = [note for note in notes if _is_pydantic_note(note)]
-        return bool(theirs) and not (all(map(_has_only_bounds, theirs)) and _has_record(inner))
+        if not all(map(_has_only_bounds, theirs)):
+            return True
+        return bool(theirs) and any(map(is_pydantic, _parts(inner))) and not _has_record(inner)
     if is_union(hint):
         members = [member for member in get_args(hint) if member is not type(None)]
         has_theirs = any(is_pydantic(part) for member in members for part in _parts(member))
@@ -142,7 +145,12 @@ def _is_pydantic_note(note: Any) -> bool:
 
 def _has_only_bounds(note: Any) -> bool:
     """Whether this is a `Field` that checks nothing but what `constraints.py` can."""
-    return _is_field_info(note) and not any(map(_is_pydantic_note, note.metadata))
+    return _is_field_info(note) and all(not _is_pydantic_note(each) or _is_pattern(each) for each in note.metadata)
+
+
+def _is_pattern(note: Any) -> bool:
+    options = getattr(note, "__dict__", {})
+    return options.keys() == {"pattern"} and isinstance(options["pattern"], str)
 
 
 def _is_field_info(value: Any) -> bool:
@@ -169,11 +177,17 @@ def with_field_info(field: Field) -> Field:
     if _is_field_info(field.default):
         field = Field(field.name, Annotated[field.hint, field.default], required=True)
     notes = get_args(field.hint)[1:] if get_origin(field.hint) is Annotated else ()
+    kept = [note for note in notes if not isinstance(note, dict | list | set)]
+    if len(kept) < len(notes):  # Such a note is another library's, and would keep the hint from being a cache's key.
+        inner = get_args(field.hint)[0]
+        field = field._replace(hint=Annotated[inner, *kept] if kept else inner)
     for info in filter(_is_field_info, notes):
         if isinstance(info.validation_alias, str):
             field = field._replace(alias=info.validation_alias)
         elif info.validation_alias is not None:
             raise ConfigError(f"{field.name}: outside a Pydantic model, an alias must be one name")
+        if getattr(info, "default_factory_takes_validated_data", False):
+            raise ConfigError(f"{field.name}: outside a Pydantic model, a default_factory takes no argument")
         if field.default is NO_DEFAULT and not info.is_required():
             default = NO_DEFAULT if info.default_factory else info.default
             fill = partial(info.get_default, call_default_factory=True)

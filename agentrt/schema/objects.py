@@ -23,7 +23,8 @@ Converter = Callable[[Any, Plain], Any]
 """Gives the JSON data for a value, with the help of a function that does so for the value's parts."""
 
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial)
-_ADDRESS = r" at 0x[0-9a-fA-F]{6,}[>;,]"
+_ADDRESS_OR_GAP = r" at 0x[0-9a-fA-F]{6,}[>;,]|, \.\.\.,|\[\d+ rows x \d+ columns\]|Length: \d+, dtype"
+"""Signs that a `repr` is not the data: a memory address, or what numpy and pandas print where they leave some out."""
 
 
 class NoForm(Exception):
@@ -68,6 +69,8 @@ def _for_record(kind: type) -> Converter | None:
         return from_model
     if _offers(kind, "__fields__", "dict"):  # A model of Pydantic 1.
         return lambda model, plain: plain(model.dict(by_alias=True))
+    if _offers(kind, "__pydantic_fields__") and dataclasses.is_dataclass(kind):
+        return _by_attributes(_shown_fields(kind))
     if dataclasses.is_dataclass(kind):
         return _by_attributes({field.name: field.name for field in dataclasses.fields(kind)})
     if attrs.has(kind):
@@ -126,6 +129,13 @@ def _by_attributes(names: Mapping[Any, str]) -> Converter:
     return lambda value, plain: plain({key: getattr(value, name) for key, name in names.items()})
 
 
+def _shown_fields(kind: Any) -> dict[str, str]:
+    """By key, the attributes of a Pydantic dataclass that it does not exclude."""
+    declared = kind.__pydantic_fields__
+    names = [field.name for field in dataclasses.fields(kind)]
+    return {name: name for name in names if name not in declared or not declared[name].exclude}
+
+
 def _from_struct(struct: Any, plain: Plain) -> Any:
     """A msgspec `Struct`, with its tag and under the names that it would be encoded with."""
     fields = {}
@@ -151,7 +161,7 @@ def _from_other(value: Any, plain: Plain) -> Any:
     if _offers(kind, "__array__", "to_dict"):  # The text of an array, such as xarray's, leaves out the middle.
         return plain(value.to_dict())
     text = str(value)
-    if _has_own_str(kind) or not re.search(_ADDRESS, text):
+    if _has_own_str(kind) or not re.search(_ADDRESS_OR_GAP, text):
         return text
     if _offers(kind, "to_dict"):
         return plain(value.to_dict())

@@ -17,6 +17,8 @@ _FENCED_START = re.compile(r"```(?:json)?\s*(?=[{\[])", re.IGNORECASE)
 _NUMBER_CHARACTERS = "0123456789+-.eE"
 # The first two branches take the escapes that are in order, so that the last finds only lone surrogates.
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_ESCAPED_CONTROLS = {code: f"\\u{code:04x}" for code in range(32)}
 
 
 def value_so_far(text: str, *, is_wrapped: bool) -> Any:
@@ -34,10 +36,11 @@ def value_so_far(text: str, *, is_wrapped: bool) -> Any:
 
 def final_value(text: str, *, is_wrapped: bool) -> Any:
     """The plain data of an answer that has been accepted, or `NOTHING`."""
+    # A type such as `Invoice | str` is wrapped, and accepts an answer that is not JSON as its `str`. Had it taken the
+    # JSON in a fence, the output layer would have removed the prose.
     try:
-        return _unwrapped(digits.plain(digits.loads_written(json_in(text))), is_wrapped)
+        return _unwrapped(digits.plain(digits.loads_written(text if is_wrapped else json_in(text))), is_wrapped)
     except ValueError:
-        # A type such as `Invoice | str` is wrapped, and accepts an answer that is not JSON as its `str`.
         return text if is_wrapped and text.strip() else NOTHING
 
 
@@ -60,7 +63,8 @@ def _parse_unfinished(text: str) -> Any:
     try:
         return _parse(text)
     except ValueError:
-        # jiter refuses lone surrogates, which would stop the updates for the rest of the answer.
+        # jiter refuses lone surrogates and raw newlines, which would stop the updates for the rest of the answer.
+        text = _STRING.sub(lambda match: match[0].translate(_ESCAPED_CONTROLS), text)
         return _parse(_ESCAPES.sub(lambda match: match[1] or "\ufffd", well_formed(text)))
 
 

@@ -30,6 +30,8 @@ class Place:
         self._parts: dict[str | int | None, Place] = {}
         self._names = {name for member in self._members for name in member.get("properties", ())}
         self._positions = max((len(member.get("prefixItems", ())) for member in self._members), default=0)
+        self._tagged = [(member, _tags_of(member)) for member in self._members if "properties" in member]
+        self._has_tags = any(tags for _, tags in self._tagged)
         self.is_described = bool(schemas)
         """Whether the schema mentions this place at all."""
         self.types = _types_of(self._members)
@@ -52,6 +54,17 @@ class Place:
     def has_default(self) -> bool:
         """Whether the schema gives a default for this place."""
         return any("default" in member for member in self._members)
+
+    def narrowed(self, value: dict[str, Any]) -> Place:
+        """This place without the objects whose tags, such as `kind: Literal["cat"]`, rule `value` out."""
+        if not self._has_tags:
+            return self
+        possible = [
+            member
+            for member, tags in self._tagged
+            if all(value[name] in choices for name, choices in tags.items() if name in value)
+        ]
+        return self._place(possible) if possible else self
 
     def key(self, name: str) -> Place:
         """The place of an object's property."""
@@ -81,6 +94,15 @@ _ANYTHING: Schema = {}
 
 def _is_anything(schema: Schema) -> bool:
     return not schema.keys() & {"type", "enum", "const", "$ref", "required", "properties", *_CHOICES}
+
+
+def _tags_of(schema: Schema) -> dict[str, list[Any]]:
+    """By property, the values that it may have, if the schema lists them."""
+    tags = {}
+    for name, inner in schema["properties"].items():
+        if isinstance(inner, dict) and inner.keys() & {"const", "enum"}:
+            tags[name] = inner.get("enum") or [inner.get("const")]
+    return tags
 
 
 def _schema_of_key(schema: Schema, name: str | None) -> Any:

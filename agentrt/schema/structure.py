@@ -16,9 +16,9 @@ import cattrs
 from agentrt._util import digits
 from agentrt._util.text import clip
 from agentrt.schema import constraints, hints, numbers
-from agentrt.schema.derive import ARRAYS, MAPPINGS, is_fixed_tuple, schemas_of
+from agentrt.schema.derive import ARRAYS, MAPPINGS, is_fixed_tuple, validator_of
 from agentrt.schema.hints import Field
-from agentrt.schema.validate import Invalid, Validator
+from agentrt.schema.validate import Invalid
 from agentrt.schema.values import to_plain
 
 Hook = Callable[[Any, Any], Any]
@@ -55,12 +55,12 @@ def structure_fields(values: Mapping[str, Any], fields: Mapping[str, Field]) -> 
     return keywords
 
 
-def keeps(given: Any, plain: Any) -> bool:
+def _keeps(given: Any, plain: Any) -> bool:
     """Whether `plain`, a structured value's plain form, still has every key, item and digit that was `given`."""
     if isinstance(given, dict) and isinstance(plain, dict):
-        return all(key in plain and keeps(item, plain[key]) for key, item in given.items())
+        return all(key in plain and _keeps(item, plain[key]) for key, item in given.items())
     if isinstance(given, list) and isinstance(plain, list):
-        return len(given) == len(plain) and all(map(keeps, given, plain))
+        return len(given) == len(plain) and all(map(_keeps, given, plain))
     if isinstance(given, int | float) and type(plain) is float:
         return type(given) is not bool and not digits.is_rounded(given)
     return True
@@ -70,11 +70,6 @@ def _record_hook(hint: Any) -> Hook:
     kind = get_origin(hint) or hint
     fields = {field.key: field for field in hints.fields_of(hint)}
     return lambda value, _: kind(**structure_fields(value, fields))
-
-
-@lru_cache(maxsize=4096)
-def _validator(hint: Any) -> Validator:
-    return Validator(schemas_of(hint).checked, derived=True)
 
 
 @lru_cache(maxsize=4096)
@@ -89,7 +84,10 @@ def _union(value: Any, hint: Any) -> Any:
         return judge.structure(value)
     if type(value) in (int, float, bool, type(None)) and type(value) in members:
         return value
-    fitting = [member for member in members if _validator(member).accepts(value)]
+    if type(value) is digits.Written and float in members and decimal.Decimal not in members:
+        if not (int in members and digits.is_rounded(value) and value.is_integer()):
+            return float(value)
+    fitting = [member for member in members if validator_of(member).accepts(value)]
     if len(fitting) == 1:
         return _converter.structure(value, fitting[0])
     if _tried.get(None) is not None:
@@ -109,13 +107,19 @@ def _member_that_loses_least(value: Any, members: list[Any]) -> Any:
         outcome = _try(value, member)
         if isinstance(outcome, ValueError):
             error = outcome
-        elif keeps(value, to_plain(outcome)):
+        elif _loses_nothing(value, member, outcome):
             return outcome
         else:
             lossy.append(outcome)
     if not lossy:
         raise error
     return lossy[0]
+
+
+def _loses_nothing(value: Any, member: Any, structured: Any) -> bool:
+    if isinstance(value, dict) and hints.is_pydantic(member):  # It may be written under other names than it is read.
+        return bool(hints.pydantic_type(member).has_all_keys(value))
+    return _keeps(value, to_plain(structured))
 
 
 def _try(value: Any, member: Any) -> Any:

@@ -131,6 +131,7 @@ class Binding:
 def binding_of(spec: Tool) -> Binding:
     """The tool's binding, made on first use. Raises `ConfigError` if its schema or function cannot be used."""
     if "binding" not in spec.fn_memo:
+        _ = spec.schema  # One that was put off is derived now. Its error already names the tool.
         try:
             spec.fn_memo["binding"] = Binding(spec)
         except ConfigError as error:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from attrs import evolve
+
 from agentrt._util import digits
 from agentrt._util.jsonio import without_fence
 from agentrt.core.messages import ToolCall
@@ -33,8 +35,19 @@ async def repaired(call: ToolCall, tool: Tool) -> ToolCall:
         candidate = ToolCall(call.id, call.name, arguments, digits=kept_digits)
         # Pydantic may take what the schema does not, and then its reading counts.
         if await _is_valid(candidate, binding) and not await _is_valid(call, binding):
-            return candidate
+            return await _least_changed(candidate, call, tool)
     return call
+
+
+async def _least_changed(candidate: ToolCall, call: ToolCall, tool: Tool) -> ToolCall:
+    """Undo the repair of each argument that Pydantic takes as it was, since it may read the two differently."""
+    for name in (tool.hints or {}).keys() & call.arguments.keys():
+        if name not in candidate.arguments or candidate.arguments[name] != call.arguments[name]:
+            arguments = {**candidate.arguments, name: call.arguments[name]}
+            undone = evolve(candidate, arguments=arguments, digits={**candidate.digits, **call.digits})
+            if await _is_valid(undone, binding_of(tool)):
+                candidate = undone
+    return candidate
 
 
 async def _is_valid(call: ToolCall, binding: Binding) -> bool:

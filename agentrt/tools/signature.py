@@ -19,7 +19,7 @@ from agentrt.schema import hints
 from agentrt.schema.derive import object_schemas
 from agentrt.schema.docstrings import describe
 
-_NAMES_THE_CONTEXT = re.compile(r"""['"]?(\w+\.)*(Optional\[)?(\w+\.)*ToolContext\b""")
+_NAMES_THE_CONTEXT = re.compile(r"""['"]?(None \| |[\w.]*(Optional|Annotated)\[)*(\w+\.)*ToolContext\b""")
 
 
 class Parameters(dict[str, hints.Field]):

@@ -11,7 +11,7 @@ from agentrt import Agent, ConfigError, ModelError, PayloadCapture, ResponseForm
 from agentrt.integrations.asgi import SSEResponse
 from agentrt.middleware import MemoryCache
 from agentrt.providers import Anthropic
-from agentrt.schema.partial import final_value
+from agentrt.schema.partial import final_value, value_so_far
 from agentrt.stores import SQLiteStore
 from agentrt.testing import Reply, ScriptedModel
 from tests.integrations.serving import Exchange
@@ -97,8 +97,18 @@ async def test_values_are_unwrapped(output_type, text, expected):
     assert await values_of(in_pieces(text), output_type=output_type) == expected
 
 
-def test_a_fenced_number_after_a_sentence_is_the_final_value():
-    assert final_value("It is:\n```json\n42\n```", is_wrapped=True) == 42
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        (int, "It is:\n```json\n42\n```"),
+        (list[int] | str, "These?\n```json\n[1]\n```\nSay yes."),
+        (list[int] | str, "Hi"),
+    ],
+)
+async def test_the_last_value_is_the_output_with_or_without_a_fence(kind, answer):
+    async with Agent(ScriptedModel([answer]), output_type=kind).stream("go", partial_output=True) as run:
+        values = [event.value async for event in run if isinstance(event, events.PartialOutput)]
+        assert values[-1] == (await run.result()).output
 
 
 def test_plain_text_that_was_accepted_is_the_final_value():
@@ -241,3 +251,7 @@ Agent(ScriptedModel(["1"]), output_type=int).run_sync("Go.")
 assert "jiter" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_raw_newline_does_not_stop_the_updates():
+    assert value_so_far('{"a": "one\ntwo",\n "b": "th\n', is_wrapped=False) == {"a": "one\ntwo", "b": "th\n"}

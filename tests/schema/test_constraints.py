@@ -79,7 +79,7 @@ def taking(hint):
         (Annotated[PositiveInt, Gt(-5)], [1], [-1]),
         (Annotated[int, Le(10), Le(100), Le(5)], [5], [6, 50]),
         (Annotated[int, MultipleOf(2), MultipleOf(3)], [6], [2, 3]),
-        (Annotated[str, Field(pattern="^a.*b$")], ["ab"], ["xb", "ax"]),
+        (Annotated[str, Field(pattern="^a"), Field(pattern="b$")], ["ab"], ["xb", "ax"]),
         (Annotated[Decimal, MultipleOf(Decimal("0.01"))], ["1e27"], ["1e-9999999", "1e9999999"]),
         (Annotated[date | timedelta, Gt(date(2030, 1, 1))], [5, "2030-01-02"], ["2030-01-01"]),
         (SkipValidation[int], [1, "a"], []),
@@ -88,7 +88,6 @@ def taking(hint):
         (Annotated[Decimal, Field(decimal_places=0)], ["1"], ["1.5"]),
         (Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], [" a "], [" "]),
         (PastDate, ["2020-01-01"], ["2999-01-01"]),
-        (Annotated[Decimal, Field(ge="0")], ["0"], ["-1"]),
         (Annotated[Cat | Dog, Discriminator("kind")], [{"kind": "dog"}], [{"kind": "fox"}]),
         (Cat | Dog, [{"kind": "cat"}, {"kind": "dog"}], [{"kind": "fox"}]),
         (Annotated[int | str, OwnBound(0)], [1, "any"], [0]),
@@ -111,7 +110,7 @@ async def test_a_subclass_of_a_pydantic_dataclass_keeps_its_class_and_fields():
 
 
 async def test_an_answer_is_held_to_its_constraints_too():
-    with pytest.raises(StructuredOutputError, match="less than or equal to 100"):
+    with pytest.raises(StructuredOutputError, match="at most 100"):
         await Agent(ScriptedModel(lambda _: '{"value": "101"}'), output_type=Annotated[Decimal, Field(le=100)]).run(
             "go"
         )
@@ -120,7 +119,7 @@ async def test_an_answer_is_held_to_its_constraints_too():
 @pytest.mark.parametrize(
     ("hint", "says"),
     [
-        (Annotated[str, Gt("0")], "a bound given as text"),
+        (Annotated[str, Field(ge="0")], "a bound given as text"),
         (Annotated[datetime, Timezone(None)], "Timezone"),
         (Annotated[datetime, Field(description="When."), Timezone(None)], "Timezone"),
     ],

@@ -95,7 +95,7 @@ def of_model(rng, hints, values, data, in_union):
 
 async def parsed(hint, data):
     form = format_for(hint)
-    return await form.parse(dumps_written({"value": data} if form.is_wrapped else data))
+    return await form.parse(dumps_written({"value": data} if form.is_wrapped else data).decode())
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -91,7 +91,7 @@ def taking(hint, received):
         (date | str, "soon", "soon", 1),
         (str | date, "2020-01-02", "2020-01-02", 1),
         (date | str, "2020-01-02", date(2020, 1, 2), 1),
-        (Annotated[float, pydantic.Field(le=float("inf"))], 1, 1.0, True),
+        (Annotated[float, pydantic.Field(le=float("inf"))], 1, 1.0, "1"),
         (Literal["a", 1], 1, 1, True),
         (Literal[Colour.RED], "red", Colour.RED, "RED"),
         (Colour, "red", Colour.RED, "blue"),
@@ -197,7 +197,7 @@ def generator(city: str):
         (lambda: starred, "starred.*cities"),
         (lambda: unresolvable, "unresolvable: city.*Missing"),
         (lambda: unsupported, "unsupported: items: Exception"),
-        (lambda: taking(Annotated[str, pydantic.Field(pattern="(")], []), "regex parse error"),
+        (lambda: taking(Annotated[str, pydantic.Field(pattern="(")], []), "the schema is invalid"),
         (lambda: two_aliases, "an alias must be one name"),
         (lambda: tool(taking(int, []), idempotent="no"), "idempotent"),
         (lambda: Tool("t", "", {"properties": {}}, untyped), "needs 'city'"),
@@ -210,7 +210,7 @@ def generator(city: str):
         (lambda: Tool("t", "", {"properties": {"city": {"type": "text"}}}, untyped), "tool t: the schema is invalid"),
         (lambda: Tool("t", "", {"properties": {"city": {"pattern": "("}}}, untyped), "the schema is invalid"),
         (lambda: Tool("t", "", {"properties": {"city": {"multipleOf": float("inf")}}}, untyped), "multipleOf is inf"),
-        (lambda: taking(Annotated[int, pydantic.Field(multiple_of=0)], []), "multiple_of. must be a finite number"),
+        (lambda: taking(Annotated[int, pydantic.Field(multiple_of=0)], []), "multiple_of must be a positive"),
     ],
 )
 def test_a_wrong_tool_fails_when_the_agent_is_built(build, message):

@@ -3,13 +3,25 @@
 import json
 import sys
 import types
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired, TypedDict, Unpack
 
 import attrs
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, Json, SecretStr, field_validator, model_validator
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    Json,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from agentrt import (
     Agent,
@@ -84,6 +96,25 @@ class Renamed(BaseModel):
         return {"amount": data["sum"]}
 
 
+class Typed(BaseModel):
+    amount: Decimal = Field(validation_alias=AliasPath("sums", 0))
+
+    @field_validator("amount", mode="before")
+    @classmethod
+    def without_separators(cls, value):
+        return value.replace(".", "") if isinstance(value, str) else value
+
+
+class Count(BaseModel):
+    kind: Literal["count"]
+    value: int
+
+
+class Switch(BaseModel):
+    kind: Literal["switch"]
+    value: bool
+
+
 @dataclass
 class Line:
     amount: Decimal
@@ -109,6 +140,9 @@ class Line:
         (Price, f'{{"Amount": {LONG}}}', Price(amount=Decimal(LONG))),
         (Renamed, f'{{"sum": {LONG}}}', Renamed(sum=LONG)),
         (Annotated[Decimal, Field(gt=0)], LONG, Decimal(LONG)),
+        (Typed, '{"sums": [19.90]}', Typed(sums=[Decimal("19.90")])),
+        (Annotated[datetime, Field(description="When.")], '"20240115"', datetime(2024, 1, 15)),
+        (int | float, "2.00", 2.0),
         (int, "1e30", 10**30),
         (Annotated[int, Field(gt=0)], "12345678901234567891.0", 12345678901234567891),
         (float, "3.14159265358979323846", 3.141592653589793),
@@ -126,7 +160,8 @@ async def test_the_right_value_arrives_as_an_argument_and_as_the_output(hint, wr
     ("hint", "written", "says"),
     [
         (Invoice, '{"total": true}', "total: it must be a number"),
-        (Annotated[bool, Field(description="On.")], "1", "true or false"),
+        (Count | Switch, '{"kind": "switch", "value": 1}', "true or false"),
+        (Count | Switch, '{"kind": "count", "value": true}', "must be a number"),
         (Invoice, '{"total": 9007199254740993}', "more digits"),
         (float, "9007199254740993", "more digits"),
         (int, "1.00000000000000000001", "whole number"),
@@ -160,6 +195,9 @@ async def test_digits_survive_the_wire_an_approval_and_storage(dialect):
     restored = Conversation.from_json(paused.conversation.to_json())
     await Agent(ScriptedModel(["Paid."]), tools=[pay]).resume(restored, approvals={pending.id: Approve()})
     assert paid == [LONG, "1.10"]
+    async with Server(reply(dialect, "Yes.")) as server, Agent(dialect("m", base_url=server.url), tools=[pay]) as agent:
+        await agent.run("Paid?", conversation=restored)
+    assert LONG.encode() in server.requests[0].body
 
 
 # Signatures
@@ -230,6 +268,10 @@ async def test_all_that_a_field_says_holds():
     assert [result.outcome for result in wrong] == ["rejected", "rejected"]
 
 
+async def test_another_librarys_note_is_passed_over():
+    assert await received(Annotated[int, {"unit": "cm"}, Field(gt=0)], "1") == 1
+
+
 async def test_keywords_unpacked_from_a_typed_dict():
     class Paper(TypedDict):
         copies: int
@@ -274,6 +316,14 @@ async def test_by_default_arguments_are_repaired_only_where_they_have_one_meanin
     assert told in (None, result.text)
 
 
+async def test_a_repair_leaves_alone_an_argument_that_pydantic_takes():
+    def look(order: Annotated[str, BeforeValidator(lambda it: it if isinstance(it, str) else f"#{it}")], page: int):
+        return [order, page]
+
+    [result] = await call_results([look], call("look", order=5, page="1"))
+    assert result.text == '["#5",1]'
+
+
 # Typed output
 
 
@@ -284,6 +334,9 @@ async def test_by_default_arguments_are_repaired_only_where_they_have_one_meanin
         ("42", "42"),
         ("[1] says so.", "[1] says so."),
         ("Run:\n```\nls\n```", "Run:\n```\nls\n```"),
+        ("{name} is missing.", "{name} is missing."),
+        ('Send this?\n```json\n{"total": 5}\n```\nSay yes.', 'Send this?\n```json\n{"total": 5}\n```\nSay yes.'),
+        ('It said:\n```\n"hello"\n```', 'It said:\n```\n"hello"\n```'),
         ('{"value": "Which order?"}', "Which order?"),
         ('Here it is.\n```json\n{"total": 5}\n```', Invoice(total=5)),
     ],
@@ -304,6 +357,7 @@ class Filters(BaseModel):
         (Invoice, 'Either\n```json\n{"total": 5}\n```\nor\n```json\n{"total": 6}\n```'),
         (Invoice, '{"total": 4}, or\n```json\n{"total": 5}\n```'),
         (Filters | None, '{"value": {"limit": "many"}}'),
+        (Filters | None, '{"value": {"limit": 5}, "note": "hi"}'),
     ],
 )
 async def test_a_broken_or_ambiguous_answer_is_refused(hint, answer):
@@ -346,6 +400,25 @@ async def test_a_layer_that_rewrites_the_answer_wins_over_the_validators_value()
     assert await output(Invoice, '{"total": 5}', output_validator=lambda *_: None, middleware=[cap]) == Invoice(total=1)
 
 
+class Order(BaseModel):
+    invoice: Invoice
+
+
+@dataclass
+class Numbered:
+    amount: float
+    number: int = field(init=False, default=7)
+
+
+async def test_finish_run_takes_any_true_instance():
+    value = Numbered(float("nan"))
+    assert (await finished_with(value, Numbered))[1].output is value
+
+
+async def test_a_needless_wrapper_does_not_turn_an_answer_into_defaults():
+    assert await output(Filters, '{"value": {"limit": 5}}') == Filters(limit=5)
+
+
 async def finished_with(value, hint):
     def finish() -> None:
         raise FinishRun(value)
@@ -372,7 +445,16 @@ async def test_finish_run_gives_a_value_of_the_output_type_in_any_process(value,
 
 @pytest.mark.parametrize(
     ("value", "hint"),
-    [("text", Invoice), (True, int), (CreditNote(total=5, refers_to="7"), Invoice), ([Invoice(total=5)], list[Line])],
+    [
+        ("text", Invoice),
+        (True, int),
+        (CreditNote(total=5, refers_to="7"), Invoice),
+        ([Invoice(total=5)], list[Line]),
+        ([CreditNote(total=5, refers_to="7")], list[Invoice]),
+        ({"userName": "a", "token": SecretStr("abc")}, Login),
+        (object(), Invoice | str),
+        (Order(invoice=Invoice(total=5)).model_copy(update={"invoice": {"total": 5}}), Order),
+    ],
 )
 async def test_finish_run_with_another_type_fails_the_run(value, hint):
     with pytest.raises(StructuredOutputError, match="finish gave FinishRun an invalid output"):

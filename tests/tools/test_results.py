@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pydantic
 import pytest
 import sqlalchemy
 from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, field_serializer
@@ -291,3 +292,29 @@ def test_converting_imports_no_library():
     code = "import sys, agentrt.schema.values as v; v.to_content([(1,), {2}]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "pandas", "polars", "pyarrow", "pydantic", "msgspec", "sqlalchemy"} & set(modules)
+
+
+async def test_a_models_infinities_and_a_pydantic_dataclasss_exclusions_hold():
+    class Reading(pydantic.BaseModel):
+        typed: float
+        loose: dict
+
+    @pydantic.dataclasses.dataclass
+    class Account:
+        name: str
+        password: str = pydantic.Field(exclude=True)
+
+    def read():
+        return [Reading(typed=float("nan"), loose={"a": [float("inf")]}), Account("a", "SECRET")]
+
+    [result] = await call_results([read], call("read"))
+    assert result.text == '[{"typed":"NaN","loose":{"a":["Infinity"]}},{"name":"a"}]'
+
+
+async def test_a_repr_that_leaves_data_out_fails_the_call():
+    class Wrapper:
+        def __repr__(self):
+            return f"Wrapper({np.arange(5000)!r})"
+
+    [result] = await call_results([tool(lambda: Wrapper(), name="read")], call("read"))
+    assert result.outcome == "error"

@@ -156,7 +156,9 @@ def _reply(reply: Response, target: Target) -> list[Json]:
         elif isinstance(piece, ToolCall):
             call_id = history.legal_id(piece.id, reply, target)
             name = legal_name(piece.name)
-            blocks.append({**extra, "type": "tool_use", "id": call_id, "name": name, "input": piece.arguments})
+            blocks.append(
+                {**extra, "type": "tool_use", "id": call_id, "name": name, "input": history.arguments_of(piece)}
+            )
         elif piece.strip():  # A blank text block is refused.
             blocks.append({**extra, "type": "text", "text": piece})
     return blocks

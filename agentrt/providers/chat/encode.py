@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps, loads
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
@@ -135,7 +136,10 @@ def _reply(reply: Response, target: Target) -> Json:
             if target.profile.takes_reasoning_back:
                 message |= extra
         elif isinstance(piece, ToolCall):
-            function = {"name": legal_name(piece.name), "arguments": dumps(piece.arguments).decode()}
+            function = {
+                "name": legal_name(piece.name),
+                "arguments": dumps_written(history.arguments_of(piece)).decode(),
+            }
             call = {"id": history.legal_id(piece.id, reply, target), "type": "function", "function": function, **extra}
             message.setdefault("tool_calls", []).append(call)
     if reply.tool_calls and target.profile.needs_reasoning:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps
 from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
@@ -90,7 +91,7 @@ def _reply(reply: Response, target: Target) -> list[Json]:
         elif isinstance(piece, ToolCall):
             call_id = history.legal_id(piece.id, reply, target)
             name = legal_name(piece.name)
-            arguments = dumps(piece.arguments).decode()
+            arguments = dumps_written(history.arguments_of(piece)).decode()
             items.append({**extra, "type": "function_call", "call_id": call_id, "name": name, "arguments": arguments})
         elif extra.get("id"):
             content = [{"type": "output_text", "text": piece, "annotations": []}]
