@@ -103,17 +103,33 @@ class PydanticType:
         definitions: dict[str, Schema] = {}
         for prefix, by_alias in (("alias ", True), ("name ", False)):
             schema = self._adapter.json_schema(
-                by_alias=by_alias, ref_template=f"#/$defs/{prefix}{{model}}", schema_generator=_MarksDecimals
+                by_alias=by_alias, ref_template=f"#/$defs/{prefix}{{model}}", schema_generator=_WhatIsRead
             )
             definitions |= {prefix + name: each for name, each in schema.pop("$defs", {}).items()}
             members.append(schema)
         return Place.root({"anyOf": members, "$defs": definitions})
 
 
-class _MarksDecimals(GenerateJsonSchema):
-    """In Pydantic's own schema, a `Decimal` looks like `float | str`."""
+class _WhatIsRead(GenerateJsonSchema):
+    """Makes a schema of what the validator reads, which may be more than a model is shown."""
+
+    def generate_inner(self, schema: Any) -> Schema:
+        """Without the metadata, no `SkipJsonSchema` or `WithJsonSchema` hides a field's real type."""
+        bare: Any = {key: value for key, value in schema.items() if key != "metadata"}
+        return super().generate_inner(bare)
+
+    def model_fields_schema(self, schema: Any) -> Schema:
+        """Pydantic lists only the first name of an `AliasChoices`."""
+        made = super().model_fields_schema(schema)
+        for field in schema["fields"].values():
+            paths = field.get("validation_alias")
+            for path in paths if isinstance(paths, list) else ():
+                if isinstance(path, list) and len(path) == 1:
+                    made["properties"].setdefault(path[0], self.generate_inner(field))
+        return made
 
     def decimal_schema(self, schema: Any) -> Schema:
+        """In Pydantic's own schema, a `Decimal` looks like `float | str`."""
         return {"type": _DECIMAL}
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict, Unpack
 import attrs
 import pytest
 from pydantic import (
+    AliasChoices,
     AliasPath,
     BaseModel,
     BeforeValidator,
@@ -22,6 +23,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from agentrt import (
     Agent,
@@ -105,6 +107,11 @@ class Typed(BaseModel):
         return value.replace(".", "") if isinstance(value, str) else value
 
 
+class Hidden(BaseModel):
+    count: int = Field(0, validation_alias=AliasChoices("count", "n"))
+    skipped: SkipJsonSchema[int] = 0
+
+
 class Count(BaseModel):
     kind: Literal["count"]
     value: int
@@ -163,6 +170,8 @@ async def test_the_right_value_arrives_as_an_argument_and_as_the_output(hint, wr
         (Count | Switch, '{"kind": "switch", "value": 1}', "true or false"),
         (Count | Switch, '{"kind": "count", "value": true}', "must be a number"),
         (Invoice, '{"total": 9007199254740993}', "more digits"),
+        (Hidden, '{"n": true}', "must be a number"),
+        (Hidden, '{"skipped": true}', "must be a number"),
         (float, "9007199254740993", "more digits"),
         (int, "1.00000000000000000001", "whole number"),
         (dict[int, str], '{"1": "a", "01": "b"}', "mean the same"),
