@@ -93,7 +93,9 @@ def split(value: Any) -> tuple[Any, dict[str, str]]:
 
 
 def joined(value: Any, digits: Mapping[str, str]) -> Any:
-    """A copy with what `split` took put back, wherever the number is still the same."""
+    """The value with what `split` took put back, wherever the number is still the same. `value` is not changed."""
+    if not digits:
+        return value
 
     def restore(number: float, path: str) -> float:
         text = digits.get(path)
@@ -104,7 +106,12 @@ def joined(value: Any, digits: Mapping[str, str]) -> Any:
 
 def plain(value: Any) -> Any:
     """A copy with plain floats."""
-    return _map_floats(value, lambda number, _: float(number))
+    # Every untyped argument comes through here, so it does without the paths that `_map_floats` builds.
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return float(value) if isinstance(value, float) else value
 
 
 def readable(value: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, Unpack, overload
@@ -39,6 +39,7 @@ from agentrt.schema.formats import format_for
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.files import naming
 from agentrt.settings.policy import RunPolicy
+from agentrt.tools.binding import listed
 from agentrt.tools.function import ToolOptions
 from agentrt.tools.signature import is_async
 from agentrt.tools.toolset import ToolLike, Toolset, as_sources
@@ -428,19 +429,13 @@ def _capture(capture: Capture) -> PayloadCapture | None:
     return None if capture is None else checked("capture", group(PayloadCapture), capture)
 
 
-def _list(name: str, items: Any) -> list[Any]:
-    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
-        raise ConfigError(f"{name} must be a list, not {type(items).__name__}")
-    return list(items)
-
-
 def _function(name: str, fn: Any, arguments: int) -> Any:
     return None if fn is None else _functions(name, [fn], arguments)[0]
 
 
 def _functions(name: str, items: Any, arguments: int) -> list[Any]:
     """`items` as a list. Raises `ConfigError` unless each can be called with this many positional arguments."""
-    functions = _list(name, items)
+    functions = list(listed(items, name))
     for fn in functions:
         try:
             inspect.signature(fn).bind(*range(arguments))
@@ -459,7 +454,7 @@ def _observers(given: Any) -> list[Any]:
 
 
 def _meters(given: Any) -> list[Meter | ToolCallMeter]:
-    meters = _list("meters", given)
+    meters = list(listed(given, "meters"))
     for meter in meters:
         checked("each of meters", instance((Meter, ToolCallMeter), "a Meter"), meter)
         if isinstance(meter, Meter) and not (is_async(meter.reserve) and is_async(meter.settle)):

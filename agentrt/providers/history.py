@@ -282,5 +282,5 @@ def keep(value: object) -> bytes:
 
 def arguments_of(call: ToolCall) -> Json:
     """A call's arguments for `dumps_written`, which then gives each number as the model wrote it."""
-    arguments: Json = joined(call.arguments, call.digits) if call.digits else call.arguments
+    arguments: Json = joined(call.arguments, call.digits)
     return arguments

@@ -228,14 +228,8 @@ def _parsed(answer: str) -> Any:
 
 def _takes_text(hint: Any) -> bool:
     """Whether the hint is a union that has `str` among its members."""
-    hint = _bare(hint)
-    return hints.is_union(hint) and any(_bare(member) is str for member in get_args(hint))
-
-
-def _bare(hint: Any) -> Any:
-    while (inner := hints.unwrap(hint)) is not hint:
-        hint = inner
-    return hint
+    hint = hints.bare(hint)
+    return hints.is_union(hint) and any(hints.bare(member) is str for member in get_args(hint))
 
 
 def _is_meant_as_json(answer: str) -> bool:

@@ -83,6 +83,13 @@ def unwrap(hint: Any) -> Any:
     return hint
 
 
+def bare(hint: Any) -> Any:
+    """The type under every alias and marker."""
+    while (inner := unwrap(hint)) is not hint:
+        hint = inner
+    return hint
+
+
 def is_alias(hint: Any) -> bool:
     """Whether the hint comes from a `type` statement or a `TypeAliasType`, with or without arguments."""
     return type(get_origin(hint) or hint).__name__ == "TypeAliasType"

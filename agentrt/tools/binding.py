@@ -34,11 +34,7 @@ class Binding:
     def __init__(self, spec: Tool) -> None:
         self._fn = spec.fn
         self._hints = spec.hints
-        if callable(spec.needs_approval):
-            try:
-                inspect.signature(spec.needs_approval).bind({}, None)
-            except TypeError:
-                raise ConfigError("needs_approval is called with the arguments and the context") from None
+        check_approval_rule(spec.needs_approval)
         self._is_async = is_async(spec.fn)
         schema = spec.schema
         if isinstance(spec.hints, Parameters) and schema is spec.hints.schemas.shown:  # Not so if a layer narrowed it.
@@ -91,9 +87,8 @@ class Binding:
         given = call.arguments
         self._validator.check(given, "arguments")
         if self._hints is not None:
-            if call.digits:
-                given = digits.joined(given, call.digits)
-            structured: dict[str, Any] = structure.structure_fields(given, self._hints)
+            as_written = digits.joined(given, call.digits)
+            structured: dict[str, Any] = structure.structure_fields(as_written, self._hints)
             return structured
         # A raw schema may allow what its function cannot take.
         if missing := self._needed - given.keys():
@@ -128,6 +123,15 @@ class Binding:
             raise RuntimeError("the tool raised StopIteration") from error
 
 
+def check_approval_rule(rule: object) -> None:
+    """Raise `ConfigError` if `rule` is a function that cannot be called as a tool's `needs_approval`."""
+    if callable(rule):
+        try:
+            inspect.signature(rule).bind({}, None)
+        except TypeError:
+            raise ConfigError("needs_approval is called with the arguments and the context") from None
+
+
 def binding_of(spec: Tool) -> Binding:
     """The tool's binding, made on first use. Raises `ConfigError` if its schema or function cannot be used."""
     if "binding" not in spec.fn_memo:
@@ -150,7 +154,7 @@ def as_tool(item: Tool | Callable[..., Any], before_check: Callable[[Tool], None
 
 
 def listed(given: Any, what: str) -> Iterable[Any]:
-    """`given`, if it can stand for a list of tools. Otherwise raises a `ConfigError` that calls it `what`."""
+    """`given`, if it can stand for a list. Otherwise raises a `ConfigError` that calls it `what`."""
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise ConfigError(f"{what} must be a list, not {type(given).__name__}")
     return given

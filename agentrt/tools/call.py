@@ -179,8 +179,7 @@ class _Execution:
                 raise  # A sub-agent that cannot be resumed must keep its work and its approvals.
             if timeout is not None and timeout.expired():
                 return evolve(ToolResult.unknown(call, f"timed out after {tool.timeout_s:g} s"), exception=error)
-            ids = {"run_id": self._ctx.run_id, "call_id": call.id, "tool": tool.name}
-            log.warn("tool_failed", error, capture=self._ctx.policy.capture.tool_io, **ids)
+            self._log_failure(tool, error)
             # The model is told only the class, since the exception's text may hold secrets.
             return ToolResult(
                 call.id, call.name, f"The tool failed with {type(error).__name__}.", "error", exception=error
@@ -193,10 +192,12 @@ class _Execution:
         try:
             return ToolResult(call.id, call.name, to_content(value))
         except UnusableResult as error:
-            ids = {"run_id": self._ctx.run_id, "call_id": call.id, "tool": tool.name}
-            fault = {"result_type": error.type_name, "reason": error.reason}
-            log.warn("tool_failed", error, capture=self._ctx.policy.capture.tool_io, **ids, **fault)
+            self._log_failure(tool, error, result_type=error.type_name, reason=error.reason)
             return ToolResult(call.id, call.name, _UNUSABLE, "error", exception=error)
+
+    def _log_failure(self, tool: Tool, error: BaseException, **details: object) -> None:
+        ids = {"run_id": self._ctx.run_id, "call_id": self.call.id, "tool": tool.name}
+        log.warn("tool_failed", error, capture=self._ctx.policy.capture.tool_io, **ids, **details)
 
     async def _finished(self, output: Any) -> ToolResult:
         """The result for `FinishRun`. On a run with a JSON format, a value of another form fails the run."""

@@ -129,8 +129,7 @@ def hint_of(fn: Any, parameter: inspect.Parameter) -> Any:
 
 def is_context(hint: Any) -> bool:
     """Whether the hint is `ToolContext`: alone, in a union, annotated or under an alias."""
-    while (inner := hints.unwrap(hint)) is not hint:
-        hint = inner
+    hint = hints.bare(hint)
     members: Iterable[Any] = get_args(hint) if hints.is_union(hint) else (hint,)
     return any((get_origin(member) or member) is ToolContext for member in members)
 

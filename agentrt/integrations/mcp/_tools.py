@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -10,7 +9,7 @@ from agentrt import ConfigError, Tool
 from agentrt._util import log
 from agentrt.integrations.mcp._errors import excerpt
 from agentrt.integrations.mcp._schemas import mended
-from agentrt.tools.binding import KnowsItsOrigin, as_tool
+from agentrt.tools.binding import KnowsItsOrigin, as_tool, check_approval_rule
 
 Entry: TypeAlias = dict[str, Any]
 """A tool as the server listed it, of which only the name has been checked."""
@@ -90,11 +89,8 @@ def _check_rules(by_name: Mapping[str, ApprovalRule], of_others: ApprovalRule) -
             "needs_approval must be true, false or a function, or map tool names to those: "
             'with {"look_up": False}, every other tool needs approval'
         )
-    for rule in filter(callable, rules):
-        try:
-            inspect.signature(rule).bind({}, None)
-        except TypeError:
-            raise ConfigError("needs_approval is called with the arguments and the context") from None
+    for rule in rules:
+        check_approval_rule(rule)
 
 
 class _ServerFunction(KnowsItsOrigin):
