@@ -34,8 +34,22 @@ class Access(enum.Enum):
     """Neither create nor migrate."""
 
 
-class Database(Protocol):
-    """The driver for one kind of database. A method that fails raises `StoreError`."""
+class Lane(Protocol):
+    """A way to the database. A method that fails raises `StoreError`."""
+
+    async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
+        """The rows of one query."""
+
+    async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
+        """Commit atomically, and give the first statement's rows. The rest run only if it returns any."""
+
+
+class Database(Lane, Protocol):
+    """The driver for one kind of database."""
+
+    @property
+    def urgent(self) -> Lane:
+        """For renewing leases, cancelling and steering. Its statements never queue behind the ordinary ones."""
 
     @property
     def address(self) -> str:
@@ -47,11 +61,8 @@ class Database(Protocol):
     async def close(self) -> None:
         """Disconnect. It does nothing if the database is not open."""
 
-    async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
-        """The rows of one query."""
-
-    async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
-        """Commit atomically, and give the first statement's rows. The rest run only if it returns any."""
+    async def scrub(self) -> None:
+        """Overwrite what deleted rows have left in the database's files, as far as a client can."""
 
 
 class ReadOnly:
@@ -62,6 +73,8 @@ class ReadOnly:
         self.open = database.open
         self.close = database.close
         self.read = database.read
+        self.scrub = database.scrub
+        self.urgent = self
 
     async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
         """Raise `StoreError`."""

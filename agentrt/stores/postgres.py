@@ -61,6 +61,7 @@ class _Postgres:
 
     def __init__(self, dsn: str, size: int, reconnect_s: float) -> None:
         self.address = dsn
+        self.urgent = self
         self._size = size
         self._reconnect_s = reconnect_s
         self._pool: Any = None
@@ -109,6 +110,9 @@ class _Postgres:
                     await pool.close()
             except TimeoutError:
                 pool.terminate()
+
+    async def scrub(self) -> None:
+        """The server's own vacuum reuses the space of deleted rows."""
 
     async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
         return await self.write((statement,), parameters)

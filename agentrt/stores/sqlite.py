@@ -61,6 +61,7 @@ class _SQLite:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.urgent = self
         self.address = str(path.resolve())
         self._jobs: queue.SimpleQueue[_Job | None] | None = None
 
@@ -80,6 +81,9 @@ class _SQLite:
         if jobs is not None:
             jobs.put(None)
             await asyncio.to_thread(self._thread.join)
+
+    async def scrub(self) -> None:
+        await self.read("PRAGMA wal_checkpoint(TRUNCATE)", {})
 
     async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
         return await self._submit((statement,), parameters, writes=False)
