@@ -9,6 +9,7 @@ A write may be sent twice after a lost connection, so each one is safe to repeat
 
 from __future__ import annotations
 
+import asyncio
 import enum
 import json
 from collections.abc import Mapping, Sequence
@@ -62,7 +63,16 @@ class Database(Lane, Protocol):
         """Disconnect. It does nothing if the database is not open."""
 
     async def scrub(self) -> None:
-        """Overwrite what deleted rows have left in the database's files, as far as a client can."""
+        """Overwrite what deleted rows have left in the database's files, as far as a client can.
+
+        Call it even if nothing was deleted, since repeating the deletion is how a failed scrub is made good.
+        """
+
+    def check_usable(self) -> None:
+        """Raise `StoreError` unless the database is open, and on the running event loop. Every statement does this.
+
+        Call it before touching a future, an event or a task that the store's own loop uses.
+        """
 
 
 class ReadOnly:
@@ -74,11 +84,23 @@ class ReadOnly:
         self.close = database.close
         self.read = database.read
         self.scrub = database.scrub
+        self.check_usable = database.check_usable
         self.urgent = self
 
     async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
         """Raise `StoreError`."""
         raise StoreError("the store was opened with read_only=True, so nothing can be written")
+
+
+def check_loop(opened_on: asyncio.AbstractEventLoop | None, store_class: str) -> None:
+    """Raise `StoreError` unless this is the event loop that opened the store. `None` means that it is not open."""
+    if opened_on is None:
+        raise StoreError(f"the store is not open: use `async with {store_class}(...) as store`")
+    if opened_on is not asyncio.get_running_loop():
+        raise StoreError(
+            "the store was opened on another event loop, and works only there: open a store in each thread, or hand "
+            "the call to the store's loop with `asyncio.run_coroutine_threadsafe`"
+        )
 
 
 def quoted(text: str | None) -> str:

@@ -7,17 +7,24 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from agentrt._util import imports
 from agentrt.core.errors import ConfigError, StoreError
 from agentrt.core.fields import checked, integer, positive, text
 from agentrt.stores import schema
-from agentrt.stores.database import Access, Parameters, Row
+from agentrt.stores.database import Access, Parameters, Row, check_loop
 from agentrt.stores.store import Store, StoreOptions
+
+if TYPE_CHECKING:
+    from agentrt.stores.dsn import Target
 
 _CASTS = {str: "text", int: "bigint", float: "float8"}
 _MIGRATION_LOCK = 0x6167656E74
+_TABLES = "SELECT relname FROM pg_class WHERE starts_with(relname, 'agentrt_') AND pg_table_is_visible(oid)"
+_SESSION = "SELECT pg_backend_pid(), current_setting('default_transaction_isolation')"
+_RETRY_PAUSE_S = 0.1
+_URGENT_FIRST_TRY_S = 2  # A connection that died silently must be replaced before the leases lapse.
 _CONNECTION_LOST = "08"
 # The starts of the SQLSTATE codes after which a statement is sent again.
 _PASSING_STATES = (
@@ -38,8 +45,9 @@ class PostgresStore(Store):
     ```
 
     Args:
-        dsn: The database. The store's tables start with `agentrt_`, so yours can be in the same one.
-        pool_size: The most connections that are open at once.
+        dsn: The database, as a URL or in libpq's keyword form; it may be behind PgBouncer. The store's tables start
+            with `agentrt_`, so yours can be in the same one.
+        pool_size: The most connections for ordinary work. One more is kept for leases, cancelling and steering.
         reconnect_s: Seconds for which a lost connection is tried again, before `StoreError` is raised.
         lease_s: Seconds for which a dead process holds its conversations and reservations; 8 by default.
         event_retention_s: Seconds for which a detached run's events are kept; 86,400 by default.
@@ -56,53 +64,34 @@ class PostgresStore(Store):
         super().__init__(_Postgres(checked("dsn", text, dsn), pool_size, reconnect_s), **options)
 
 
-class _Postgres:
-    """The `Database` for PostgreSQL."""
+class _Lane:
+    """A pool of connections, whose statements are sent again after a passing failure."""
 
-    def __init__(self, dsn: str, size: int, reconnect_s: float) -> None:
-        self.address = dsn
-        self.urgent = self
+    def __init__(self, size: int, reconnect_s: float, first_try_s: float) -> None:
         self._size = size
         self._reconnect_s = reconnect_s
+        self._first_try_s = first_try_s
         self._pool: Any = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        """The event loop that opened it, while it is open."""
         self._callers = 0
         """How many statements are running, or waiting for a connection."""
         self._passed_on: list[Any] = []
         """Connections that one caller has done with, kept out of the pool for a caller that waits."""
 
-    async def open(self, access: Access) -> None:
-        try:
-            self._driver = await imports.load("asyncpg")
-        except ImportError:
-            raise ConfigError("PostgresStore needs asyncpg: install the extra agentrt[postgres]") from None
-        self._errors = (
-            self._driver.PostgresError,
-            self._driver.InterfaceError,
-            self._driver.InternalClientError,
-            OSError,
-        )
-        pool = None
-        try:
-            pool = await self._driver.create_pool(
-                self.address, min_size=1, max_size=self._size, reset=_no_reset, timeout=self._reconnect_s
-            )
-            async with pool.acquire() as connection, connection.transaction():
-                await _migrate(connection, access)
-            self._slots = asyncio.Semaphore(self._size)
-            self._pool = pool
-        except ValueError:  # Its text may quote the password.
-            raise ConfigError(
-                "the PostgreSQL DSN is not valid; it looks like postgresql://user@host/database"
-            ) from None
-        except self._errors as error:
-            raise StoreError(f"cannot open the PostgreSQL store: {_described(error)}") from None
-        finally:
-            if pool is not None and pool is not self._pool:
-                pool.terminate()
+    async def connect(self, driver: Any, options: dict[str, Any], *, sets_isolation: bool) -> None:
+        """Open the pool. With `sets_isolation`, each statement gets a transaction that is `read committed`."""
+        self._driver = driver
+        self._sets_isolation = sets_isolation
+        self._slots = asyncio.Semaphore(self._size)
+        self._pool = await driver.create_pool(min_size=1, max_size=self._size, reset=_no_reset, **options)
+        self._loop = asyncio.get_running_loop()
 
-    async def close(self) -> None:
+    async def disconnect(self) -> None:
+        """Close the pool, if it is open."""
         pool = self._pool
         self._pool = None
+        self._loop = None
         if pool is not None:
             try:
                 async with asyncio.timeout(self._reconnect_s):
@@ -111,8 +100,8 @@ class _Postgres:
             except TimeoutError:
                 pool.terminate()
 
-    async def scrub(self) -> None:
-        """The server's own vacuum reuses the space of deleted rows."""
+    def check_usable(self) -> None:
+        check_loop(self._loop, "PostgresStore")
 
     async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
         return await self.write((statement,), parameters)
@@ -123,35 +112,43 @@ class _Postgres:
         values = [parameters[name] for name in query.names]
         loop = asyncio.get_running_loop()
         deadline = None
+        timeout_s = self._first_try_s
         while True:
-            if self._pool is None:
-                raise StoreError("the store is not open: use `async with PostgresStore(...) as store`")
+            self.check_usable()
             try:
-                return await self._fetch(self._pool, query.text, values)
-            except self._errors as error:
+                return await self._fetch(self._pool, query.text, values, timeout_s)
+            except _failures(self._driver) as error:
                 if deadline is None:
                     deadline = loop.time() + self._reconnect_s
                 state = str(getattr(error, "sqlstate", _CONNECTION_LOST))
                 if not state.startswith(_PASSING_STATES) or loop.time() >= deadline:
                     raise StoreError(f"the PostgreSQL store failed: {_described(error)}") from None
-            await asyncio.sleep(0.1)
+                if isinstance(error, TimeoutError):  # The statement may only be slow.
+                    timeout_s = min(2 * timeout_s, self._reconnect_s)
+            await asyncio.sleep(_RETRY_PAUSE_S)
 
-    async def _fetch(self, pool: Any, query: str, values: list[Any]) -> Sequence[Row]:
+    async def _fetch(self, pool: Any, query: str, values: list[Any], timeout_s: float) -> Sequence[Row]:
         """A sound connection goes straight to the next caller, as each trip through the pool costs a task."""
         connection = None
         self._callers += 1
         try:
-            async with asyncio.timeout(self._reconnect_s), self._slots:
+            async with asyncio.timeout(timeout_s), self._slots:
                 if self._passed_on:
                     connection = self._passed_on.pop()
                 else:
                     connection = await pool.acquire()
+                if self._sets_isolation:
+                    await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
                 rows: Sequence[Row] = await connection.fetch(query, *values)
+                if self._sets_isolation:
+                    await connection.execute("COMMIT")
                 self._passed_on.append(connection)
                 connection = None
                 return rows
-        except (TimeoutError, asyncio.CancelledError):
-            if connection is not None:  # Or the pool would wait for a silent server to confirm the cancellation.
+        except BaseException as error:
+            # The pool would wait for a silent server to confirm a cancellation, or to roll a transaction back.
+            was_cut_short = isinstance(error, TimeoutError | asyncio.CancelledError)
+            if connection is not None and (was_cut_short or self._sets_isolation):
                 with suppress(self._driver.InterfaceError):
                     connection.terminate()
             raise
@@ -166,6 +163,79 @@ class _Postgres:
             await pool.release(self._passed_on.pop())
 
 
+class _Postgres(_Lane):
+    """The `Database` for PostgreSQL. It is the ordinary lane itself."""
+
+    def __init__(self, dsn: str, size: int, reconnect_s: float) -> None:
+        super().__init__(size, reconnect_s, first_try_s=reconnect_s)
+        self.address = dsn
+        self.urgent = _Lane(1, reconnect_s, first_try_s=min(_URGENT_FIRST_TRY_S, reconnect_s))
+
+    async def open(self, access: Access) -> None:
+        try:
+            driver = await imports.load("asyncpg")
+        except ImportError:
+            raise ConfigError("PostgresStore needs asyncpg: install the extra agentrt[postgres]") from None
+        dsn = await imports.load("agentrt.stores.dsn")
+        target = await asyncio.to_thread(dsn.target_of, self.address)
+        try:
+            await self._open(driver, target, access)
+        except driver.ClientConfigurationError as error:  # It names an option, and quotes no password.
+            raise ConfigError(f"the PostgreSQL DSN cannot be used: {error}") from None
+        except _failures(driver) as error:
+            raise StoreError(f"cannot open the PostgreSQL store: {_described(error)}") from None
+        except ValueError:  # Its text may quote the password.
+            raise ConfigError("the PostgreSQL DSN, or a PG* environment variable, has a bad host or port") from None
+
+    async def _open(self, driver: Any, target: Target, access: Access) -> None:
+        timeout_s = target.timeout_s or self._reconnect_s
+        options: dict[str, Any] = {"dsn": target.url, "ssl": target.tls, "timeout": timeout_s}
+        connection = await driver.connect(**options, statement_cache_size=0)
+        try:
+            # At a stricter level, a replica that waited for the lock would not see the rows of the one that had it.
+            await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            await _migrate(connection, access)
+            backend, isolation = await connection.fetchrow(_SESSION)
+            await connection.execute("COMMIT")
+            # A pooler makes up the process id that it gives a client, since the real one changes.
+            is_direct = target.may_prepare and backend == connection.get_server_pid()
+            await connection.close(timeout=self._reconnect_s)
+        finally:
+            connection.terminate()
+        # The store's SQL is written for `read committed`. A pooler keeps no setting or prepared statement for it.
+        if is_direct:
+            options["server_settings"] = {"default_transaction_isolation": "read committed"}
+        else:
+            options["statement_cache_size"] = 0
+        sets_isolation = not is_direct and isolation != "read committed"
+        try:
+            await self.connect(driver, options, sets_isolation=sets_isolation)
+            if access is not Access.READ_ONLY:
+                # It is kept while idle, since a server that has filled up would not give it back.
+                options["max_inactive_connection_lifetime"] = 0
+                await self.urgent.connect(driver, options, sets_isolation=sets_isolation)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        await asyncio.gather(self.disconnect(), self.urgent.disconnect())
+
+    async def scrub(self) -> None:
+        """A client cannot overwrite the server's files. Its own vacuum reuses the space of deleted rows."""
+        self.check_usable()
+
+
+def _failures(driver: Any) -> tuple[type[Exception], ...]:
+    """What asyncpg raises when a statement or a connection fails."""
+    return (
+        driver.PostgresError,
+        driver.InterfaceError,
+        driver.InternalClientError,
+        OSError,
+    )
+
+
 async def _no_reset(_: object) -> None:
     """The store sets nothing on a session, so the pool need not spend a round trip on resetting it."""
 
@@ -175,10 +245,7 @@ async def _migrate(connection: Any, access: Access) -> None:
     encoding = await connection.fetchval("SHOW server_encoding")
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise StoreError(f"the PostgreSQL database is in {encoding}, which cannot hold all text; use UTF8")
-    found = await connection.fetch(
-        "SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NOT NULL", schema.TABLES
-    )
-    tables = {name for (name,) in found}
+    tables = {name for (name,) in await connection.fetch(_TABLES)}
     versions = []
     if "agentrt_format" in tables:
         versions = [version for (version,) in await connection.fetch("SELECT version FROM agentrt_format")]
@@ -189,7 +256,9 @@ async def _migrate(connection: Any, access: Access) -> None:
 
 def _described(error: Exception) -> str:
     """The error's type and message, without its detail, which may quote a row."""
-    message = getattr(error, "message", None) or error
+    message = getattr(error, "message", None) or str(error)
+    if isinstance(error, TimeoutError) and not message:
+        message = "the server did not answer within connect_timeout or reconnect_s"
     return f"{type(error).__name__}: {message}"
 
 

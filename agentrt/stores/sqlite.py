@@ -1,26 +1,22 @@
-"""SQLite, on one thread. Writes that arrive together share a commit, so the disk's speed does not limit concurrency."""
+"""SQLite: opens and checks the file, and hands statements to the threads that run them."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-import queue
-import re
 import sqlite3
-import threading
-import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from functools import cache
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Unpack
 
 from agentrt.core.errors import ConfigError, StoreError
-from agentrt.stores import schema
-from agentrt.stores.database import Access, Parameters, Row
+from agentrt.stores import schema, sqlite_scrub
+from agentrt.stores.database import Access, Lane, Parameters, Row, check_loop
+from agentrt.stores.sqlite_threads import BUSY_TIMEOUT_S, ReadThread, WriteThread, begin_writing, execute_when_free
 from agentrt.stores.store import Store, StoreOptions
 
-_BUSY_TIMEOUT_S = 30
+_OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 _LARGEST_CHECKED_BYTES = 256 * 2**20  # Beyond this, damage is found when it is read, not by reading everything first.
 
 
@@ -47,78 +43,89 @@ class SQLiteStore(Store):
         super().__init__(_SQLite(Path(path).expanduser().absolute()), **options)
 
 
-class _Job(NamedTuple):
-    """One read or write, on its way to the database's thread."""
-
-    statements: tuple[str, ...]
-    parameters: Parameters
-    writes: bool
-    future: asyncio.Future[Sequence[Row]]
-
-
 class _SQLite:
     """The `Database` for a SQLite file."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.urgent = self
+        self.urgent: Lane = _UrgentLane(self)
         self.address = str(path.resolve())
-        self._jobs: queue.SimpleQueue[_Job | None] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        """The event loop that opened it, while it is open."""
 
     async def open(self, access: Access) -> None:
-        try:
-            connection = await asyncio.to_thread(self._connect, access)
-        except (sqlite3.Error, OSError, ValueError) as error:
-            raise StoreError(f"cannot open {self._path}: {error}. It was left untouched.") from None
-        self._jobs = queue.SimpleQueue()
-        arguments = connection, self._jobs, asyncio.get_running_loop()
-        self._thread = threading.Thread(target=self._serve, args=arguments, name="agentrt-sqlite", daemon=True)
-        self._thread.start()
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            found = ".".join(map(str, sqlite3.sqlite_version_info))
+            raise StoreError(f"SQLiteStore needs SQLite 3.35 or later, and this Python has {found}")
+        with ExitStack() as resources:
+            resources.enter_context(sqlite_scrub.in_use(Path(self.address)))
+            try:
+                for_writes, for_reads, for_urgent_reads = await asyncio.to_thread(self._connect, access)
+            except (sqlite3.Error, OSError, ValueError) as error:
+                raise StoreError(f"cannot open {self._path}: {error}. It was left untouched.") from None
+            self.writer = WriteThread(self._path, for_writes)
+            self._reader = ReadThread(self._path, for_reads)
+            self.urgent_reader = ReadThread(self._path, for_urgent_reads)
+            for thread in (self.writer, self._reader, self.urgent_reader):
+                resources.callback(thread.stop)
+            self._resources = resources.pop_all()
+        self._scrubbing = asyncio.Lock()
+        self._scrubs_asked = 0
+        self._scrubs_done = 0
+        self._loop = asyncio.get_running_loop()
 
     async def close(self) -> None:
-        jobs = self._jobs
-        self._jobs = None
-        if jobs is not None:
-            jobs.put(None)
-            await asyncio.to_thread(self._thread.join)
+        if self._loop is not None:
+            self._loop = None
+            await asyncio.to_thread(self._resources.close)
+
+    def check_usable(self) -> None:
+        check_loop(self._loop, "SQLiteStore")
 
     async def scrub(self) -> None:
-        await self.read("PRAGMA wal_checkpoint(TRUNCATE)", {})
+        """One pass serves all who asked before it began."""
+        self.check_usable()
+        self._scrubs_asked += 1
+        mine = self._scrubs_asked
+        async with self._scrubbing:
+            if self._scrubs_done < mine:
+                served = self._scrubs_asked
+                await asyncio.to_thread(sqlite_scrub.scrub, Path(self.address))
+                self._scrubs_done = served
 
     async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
-        return await self._submit((statement,), parameters, writes=False)
+        self.check_usable()
+        return await self._reader.submit((statement,), parameters)
 
     async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
-        return await self._submit(statements, parameters, writes=True)
+        self.check_usable()
+        return await self.writer.submit(statements, parameters)
 
-    def _submit(
-        self, statements: tuple[str, ...], parameters: Parameters, *, writes: bool
-    ) -> asyncio.Future[Sequence[Row]]:
-        if self._jobs is None:
-            raise StoreError("the store is not open: use `async with SQLiteStore(...) as store`")
-        future = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Job(statements, parameters, writes, future))
-        return future
-
-    def _connect(self, access: Access) -> sqlite3.Connection:
+    def _connect(self, access: Access) -> list[sqlite3.Connection]:
+        """A connection for writes, and two for reads."""
         if access is Access.CREATE:
             self._create_file()
         elif not self._path.is_file():
             raise ConfigError(f"{self._path}: there is no such file")
         self._inspect(access)
-        connection = sqlite3.connect(self._path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
-        if access is Access.READ_ONLY:
-            return connection
-        try:
-            _use_wal(connection)
-            connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; BEGIN IMMEDIATE")
-            for statement in self._upgrade(connection, access):
-                connection.execute(statement)
-            connection.execute("COMMIT")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+        with ExitStack() as on_failure:
+            connections = [on_failure.enter_context(closing(self._new_connection())) for _ in range(3)]
+            if access is not Access.READ_ONLY:
+                self._migrate(connections[0], access)
+            on_failure.pop_all()
+        return connections
+
+    def _new_connection(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+
+    def _migrate(self, connection: sqlite3.Connection, access: Access) -> None:
+        # SQLite does not wait by itself when two processes switch a new file to WAL at once.
+        execute_when_free(connection, "PRAGMA journal_mode = WAL")
+        connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 0")
+        begin_writing(connection)
+        for statement in self._upgrade(connection, access):
+            connection.execute(statement)
+        connection.execute("COMMIT")
 
     def _create_file(self) -> None:
         """Make sure that the file exists, and that only its owner can read a new one."""
@@ -133,7 +140,7 @@ class _SQLite:
         size = self._path.stat().st_size
         if size == 0 and access is Access.CREATE:
             return
-        with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", timeout=_BUSY_TIMEOUT_S, uri=True)) as probe:
+        with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", timeout=BUSY_TIMEOUT_S, uri=True)) as probe:
             probe.execute("BEGIN")
             self._upgrade(probe, access)
             if size <= _LARGEST_CHECKED_BYTES:
@@ -148,74 +155,17 @@ class _SQLite:
             versions = [version for (version,) in connection.execute("SELECT version FROM agentrt_format")]
         return schema.upgrade(str(self._path), tables, versions, access)
 
-    def _serve(
-        self, connection: sqlite3.Connection, jobs: queue.SimpleQueue[_Job | None], loop: asyncio.AbstractEventLoop
-    ) -> None:
-        """The thread's work: take all the jobs that wait, run them and deliver their outcomes, until `None` comes."""
-        with closing(connection):
-            stopping = False
-            while not stopping:
-                waiting = [jobs.get(), *(jobs.get() for _ in range(jobs.qsize()))]
-                stopping = waiting[-1] is None
-                outcomes: list[tuple[_Job, Any]] = []
-                for job in waiting:
-                    if job is not None and not job.writes:
-                        outcomes.append((job, self._run(connection, [job])[0]))
-                writes = [job for job in waiting if job is not None and job.writes]
-                if writes:
-                    outcomes += zip(writes, self._run(connection, writes), strict=True)
-                with suppress(RuntimeError):  # The event loop has closed.
-                    loop.call_soon_threadsafe(_deliver, outcomes)
 
-    def _run(self, connection: sqlite3.Connection, group: list[_Job]) -> list[Any]:
-        """Run one read, or any number of writes in one commit. Each job's outcome is its rows or a `StoreError`."""
-        try:
-            if group[0].writes:
-                connection.execute("BEGIN IMMEDIATE")
-            now = time.time()
-            outcomes = []
-            for (first, *rest), parameters, _, _ in group:
-                values = {**parameters, "now": now}
-                rows = connection.execute(_translated(first), values).fetchall()
-                outcomes.append(rows)
-                if rows:
-                    for statement in rest:
-                        connection.execute(_translated(statement), values)
-            connection.commit()
-        except Exception as error:
-            with suppress(sqlite3.Error):
-                connection.rollback()
-            if len(group) > 1 and getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
-                return [self._run(connection, [job])[0] for job in group]  # One write's fault must not fail the others.
-            return [StoreError(f"the store {self._path} failed: {error}") for _ in group]
-        return outcomes
+class _UrgentLane:
+    """Its reads have a thread to themselves, and its writes go to the front of the writer's queue."""
 
+    def __init__(self, database: _SQLite) -> None:
+        self._database = database
 
-def _use_wal(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait by itself when two processes switch a new file to WAL at once."""
-    deadline = time.monotonic() + _BUSY_TIMEOUT_S
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL").fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+    async def read(self, statement: str, parameters: Parameters) -> Sequence[Row]:
+        self._database.check_usable()
+        return await self._database.urgent_reader.submit((statement,), parameters)
 
-
-def _deliver(outcomes: list[tuple[_Job, Any]]) -> None:
-    for job, outcome in outcomes:
-        if job.future.done():  # Its caller was cancelled.
-            continue
-        if isinstance(outcome, Exception):
-            job.future.set_exception(outcome)
-        else:
-            job.future.set_result(outcome)
-
-
-@cache
-def _translated(statement: str) -> str:
-    """The statement with its macros in SQLite's SQL. `_run` does the guarding, so `{guarded}` is always true."""
-    statement = re.sub(r"\{each:(\w+)\}", r"(SELECT value FROM json_each(:\1))", statement)
-    return statement.format(now=":now", guarded="TRUE")
+    async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
+        self._database.check_usable()
+        return await self._database.writer.submit(statements, parameters, urgent=True)
