@@ -79,7 +79,10 @@ def to_json(event: Event) -> str:
 
 
 def from_json(text: str | bytes) -> Event:
-    """The event that `to_json` wrote. Raises `ConfigError` for anything else."""
-    from agentrt.history.codec import load_event
+    """The event that `to_json` or an `SSEResponse` wrote. Raises `ConfigError` for anything else.
 
-    return load_event(text)
+    A field that a response left out is `None`, or empty or zero if its type has no `None`.
+    """
+    from agentrt.history.codec import load_sent_event
+
+    return load_sent_event(text)

@@ -55,6 +55,13 @@ _ENTRIES: dict[str, type] = {
 _MEDIA: dict[str, type] = {"image": Image, "pdf": PDF}
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}
 _TAGS = {kind: tag for table in (_ENTRIES, _MEDIA, _EVENTS) for tag, kind in table.items()}
+_WHEN_LEFT_OUT: dict[str, Any] = {
+    **dict.fromkeys(("cost_usd", "max_tokens", "provider", "server", "tenant", "user", "by")),
+    **dict.fromkeys(("model", "from_model", "to_model", "field"), ""),
+    **dict.fromkeys(("tokens_before", "tokens_after"), 0),
+    "usage": {},
+    "estimated": False,
+}
 
 converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
 """Converts entries and events to plain data and back, with the hooks that are registered below."""
@@ -194,6 +201,13 @@ def load_event(text: str | bytes) -> events.Event:
     """The event that `dump_event` gave this text for. Raises `ConfigError` if it cannot be read."""
     with reading("the event"):
         event: events.Event = _untagged(_EVENTS, json.loads(text))
+        return event
+
+
+def load_sent_event(text: str | bytes) -> events.Event:
+    """As `load_event`, but the event may lack the fields that an HTTP response keeps from its client."""
+    with reading("the event"):
+        event: events.Event = _untagged(_EVENTS, {**_WHEN_LEFT_OUT, **json.loads(text)})
         return event
 
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import anyio
 
 from agentrt import AgentError, ConfigError, ConversationBusy, RunHandle, StopCause, StoreError
-from agentrt.events import Event, RunCompleted, to_json
-from agentrt.integrations._shown import Show, checked, shown
+from agentrt.events import Event, RunCompleted
+from agentrt.integrations._shown import Screen, Show
 from agentrt.integrations._wire import Disconnected, Message, Receive, Send, Wire, frame, until_disconnect
 from agentrt.stores import EventsUnavailable
 
@@ -68,7 +68,7 @@ class SSEResponse(_Response):
         run: A handle that has not been entered, which runs as long as the client stays, or a `DetachedRun`, which
             goes on without it.
         after: Follow a detached run from after this `seq`. A `Last-Event-ID` header takes precedence.
-        show: The payloads to send, of those that the run captures. None by default.
+        show: What else to send: payloads that the run captures, usage, cost, models or identity. See `Show`.
         keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
         headers: Headers to add to the response.
     """
@@ -91,7 +91,7 @@ class SSEResponse(_Response):
             raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
         self._run = run
         self._after = after
-        self._show = checked(show)
+        self._screen = Screen(show)
         self._keep_alive_s = keep_alive_s
         self.raw_headers = [
             (name.lower().encode("latin-1"), value.encode("latin-1")) for name, value in (headers or {}).items()
@@ -132,7 +132,7 @@ class SSEResponse(_Response):
             if not wire.started and not isinstance(error, AgentError):
                 raise  # The app's own error handling can still answer.
             name = type(error).__name__
-            message = str(error) if "errors" in self._show else None
+            message = self._screen.error_text(name, str(error))
             if _LOG.hasHandlers():
                 _LOG.warning("event='stream_failed' error=%r", name)
             if not wire.started:
@@ -150,7 +150,7 @@ class SSEResponse(_Response):
         await wire.write(self._encode_end())
 
     async def _send(self, wire: Wire, event: Event) -> None:
-        if (visible := shown(event, self._show)) is not None:
+        if (visible := self._screen.shown(event)) is not None:
             await wire.write(self._encode(visible))
 
     def _source(self, last_id: str) -> AbstractAsyncContextManager[Any] | None:
@@ -168,11 +168,12 @@ class SSEResponse(_Response):
         return int(last_id)
 
     def _encode(self, event: Event) -> str:
+        data = self._screen.to_json(event)
         if event.run_id != self._run.id:  # A sub-agent counts its own events.
-            return frame(to_json(event))
+            return frame(data)
         if type(event) is RunCompleted and event.stop_cause is StopCause.INTERRUPTED:
-            return frame(to_json(event))  # It is not stored, so the resumed run may use its `seq` again.
-        return frame(to_json(event), event.seq)
+            return frame(data)  # It is not stored, so the resumed run may use its `seq` again.
+        return frame(data, event.seq)
 
     def _encode_end(self) -> str:
         return ""
