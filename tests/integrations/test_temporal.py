@@ -339,3 +339,12 @@ sys.modules["temporalio"] = None
 import agentrt.integrations.temporal"""
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert errors.endswith("install the extra agentrt[temporal]\n")
+
+
+async def test_a_timeout_round_each_method_that_waits_for_a_worker_is_a_timeout_error(app):
+    async with app.open(processes=0):
+        await app.ask("refund")
+        for wait in (lambda: app.run.answer({"call": Approve()}), app.run.result, app.run.cancel):
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.3):
+                    await wait()

@@ -1,12 +1,19 @@
 """The application's side: start a conversation's workflow, answer it, cancel it and wait for it."""
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
-from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowUpdateFailedError
+from temporalio.client import (
+    Client,
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -82,6 +89,10 @@ class TemporalRun:
         decisions = [Decision.of(call_id, approval) for call_id, approval in approvals.items()]
         try:
             await self.handle.execute_update(AgentWorkflow.answer, decisions)
+        except WorkflowUpdateRPCTimeoutOrCancelledError as error:
+            if isinstance(error.__cause__, asyncio.CancelledError):
+                raise error.__cause__ from None  # The SDK wraps it, which would defeat `asyncio.timeout`.
+            raise TimeoutError("Temporal did not say in time whether the workflow took the decisions") from error
         except WorkflowUpdateFailedError as error:
             if isinstance(error.cause, ApplicationError):
                 raise ConfigError(error.cause.message) from None
