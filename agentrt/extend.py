@@ -17,6 +17,7 @@ async def report_size(request: Request, ctx: RunContext, call_next: CallNext) ->
 from agentrt._util import imports, log
 from agentrt._util.jsonio import json_in
 from agentrt.context.budget import BUDGET_CAUSES
+from agentrt.context.cache import OwnedCache
 from agentrt.context.layers import CallNext, CallTool, Guard, Layer, ToolLayer
 from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
 from agentrt.context.run import RunContext
@@ -79,6 +80,7 @@ __all__ = [
     "ModelError",
     "Note",
     "Outcome",
+    "OwnedCache",
     "Request",
     "Response",
     "ResponseCache",

@@ -210,6 +210,7 @@ class Agent(Generic[Deps, Output]):
             conversation: The conversation to go on with. Without it the run starts a new one, in memory.
             deps: Any object, for tools, layers and `instructions` to read as `ctx.deps`. It is never stored.
             tenant: Whose run this is. By default the conversation's tenant; a different one is a `ConfigError`.
+            user: The same for its user.
             config: A mapping of the `AgentConfig` fields to change for this run, merged at every depth.
             policy: The same for `RunPolicy`.
             model: Another model for this run.
@@ -256,8 +257,8 @@ class Agent(Generic[Deps, Output]):
             capture: Which payloads this reader sees in events, in place of `policy.capture`. It always sees the text.
             children: Whether the reader also gets the events of sub-agents. By default it does not.
             partial_output: Whether the reader gets `PartialOutput` events, with the JSON answer so far as plain data.
-            **options: Those of `run`: `conversation`, `deps`, `tenant`, `config`, `policy`, `model`, `tools` and
-                `output_type`.
+            **options: Those of `run`: `conversation`, `deps`, `tenant`, `user`, `config`, `policy`, `model`, `tools`
+                and `output_type`.
         """
         conversation = options.pop("conversation", None)
         return self._handle(UserMessage.of(prompt), conversation, options, streamed=True)

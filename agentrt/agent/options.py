@@ -25,6 +25,8 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     """Any object, for tools, layers and `instructions`. It is never stored, so `resume` needs it again."""
     tenant: str | None
     """Whose run this is. By default the conversation's tenant; a different one is a `ConfigError`."""
+    user: str | None
+    """The user whom this run is for. By default the conversation's; a different one is a `WrongUser`."""
     config: ConfigChanges | None
     """The `AgentConfig` fields to change for this run. They are merged into the agent's at every depth."""
     policy: PolicyChanges | None

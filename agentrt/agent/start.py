@@ -56,15 +56,18 @@ class Start:
         own = overrides.given(self.options)
         if self.partial_output:
             await imports.load("agentrt.runtime.partial_output")
-        owner = self.conversation.tenant
-        writer = await self.conversation._open(checked("tenant", optional(text), self.options.get("tenant")))
+        tenant = checked("tenant", optional(text), self.options.get("tenant"))
+        user = checked("user", optional(text), self.options.get("user"))
+        owner = self.conversation.tenant, self.conversation.user
+        writer = await self.conversation._open(tenant, user)
         try:
             if self.prompt is None:
                 prepared = await self._resumed(writer, own)
             else:
                 prepared = self._new_run(writer, overrides.apply(self.blueprint, own), own)
         except BaseException:
-            self.conversation.tenant = owner  # A run that was refused makes no claim to the conversation.
+            # A run that was refused makes no claim to the conversation.
+            self.conversation.tenant, self.conversation.user = owner
             await writer.close()
             raise
         if not isinstance(prepared, Life):
@@ -106,7 +109,7 @@ class Start:
                 opening.append(note)
         if self.prompt is not None:
             opening.append(self.prompt)
-        start = self._start(blueprint, own, new_id(), first_date, resumed=False)
+        start = self._start(blueprint, own, writer.next_run_id or new_id(), first_date, resumed=False)
         return Life(self._run(blueprint, writer, start), self.conversation, start, opening)
 
     def _start(
@@ -126,7 +129,7 @@ class Start:
 
     def _run(self, blueprint: Blueprint, writer: Writer, start: RunStart) -> Run:
         deps = self.options.get("deps")
-        run = Run(blueprint, self.conversation.id, writer, start, deps, self._reader(blueprint), self.parent)
+        run = Run(blueprint, self.conversation, writer, start, deps, self._reader(blueprint), self.parent)
         if self.partial_output:
             from agentrt.runtime.partial_output import PartialOutputDeltas
 

@@ -62,11 +62,11 @@ class _ChildConversation(Conversation):
     """The child's conversation, built from the entries under the parent's call."""
 
     def __init__(self, parent: Run, call: OpenCall) -> None:
-        super().__init__(parent.conversation_id, tenant=parent.tenant)
+        super().__init__(parent.conversation_id, tenant=parent.tenant, user=parent.user)
         self._transcript = Transcript(call.child_entries)
         self._writer = _ChildWriter(self._transcript, parent, call.call.id)
 
-    async def _open(self, tenant: str | None) -> Writer:
+    async def _open(self, tenant: str | None = None, user: str | None = None) -> Writer:
         return self._writer
 
 

@@ -14,6 +14,7 @@ from agentrt.core.messages import Prompt, Response
 from agentrt.core.request import AnswerFormat, Model
 from agentrt.core.tool import Tool
 from agentrt.core.usage import Usage
+from agentrt.history.conversation import Conversation
 from agentrt.history.transcript import Transcript
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.policy import RunPolicy
@@ -43,8 +44,12 @@ class RunContext(ABC, Generic[Deps]):
     """In a sub-agent, the id of the run that called it."""
     conversation_id: str
     """The id of the run's conversation."""
+    conversation: Conversation
+    """The run's conversation or, in a sub-agent, that of the first run. While the run holds it, use `send`."""
     tenant: str | None
     """Whose conversation it is."""
+    user: str | None
+    """The conversation's user, if it has one."""
     deps: Deps
     """What was passed to the run as `deps=`."""
     config: AgentConfig

@@ -8,6 +8,7 @@ from typing import Any, Generic
 from attrs import field, frozen
 
 from agentrt.context.run import Deps, RunContext
+from agentrt.history.conversation import Conversation
 
 
 @frozen
@@ -31,6 +32,16 @@ class ToolContext(Generic[Deps]):
     run: RunContext[Deps]
     """What layers and guards get. Use it only from an async tool."""
     _emit: Callable[[str, Any], None] = field(repr=False, alias="emit")
+
+    @property
+    def user(self) -> str | None:
+        """The conversation's user, if it has one."""
+        return self.run.user
+
+    @property
+    def conversation(self) -> Conversation:
+        """The conversation that the call is in. If it is stored, an async tool can `send` to it."""
+        return self.run.conversation
 
     def emit(self, name: str, data: Any = None) -> None:
         """Emit a `Custom` event. A sync tool may call this from its thread."""

@@ -43,6 +43,10 @@ class ConfigError(AgentError):
     """A setting, tool, prompt or saved document is wrong."""
 
 
+class WrongUser(ConfigError):
+    """A conversation or a run was opened without its user, or for another."""
+
+
 class ModelError(AgentError):
     """A provider did not give a whole, readable reply.
 
@@ -132,6 +136,10 @@ class IncompleteRun(AgentError):
 
 class ConversationBusy(AgentError):
     """Another run holds the conversation, or took it after this run's lease had lapsed."""
+
+
+class InboxFull(AgentError):
+    """A conversation has as many undelivered messages as it may. The new one was not stored."""
 
 
 class StoreError(AgentError):

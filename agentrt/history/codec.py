@@ -223,9 +223,15 @@ def load_entry(text: str | bytes) -> entries.Entry:
         return entry
 
 
-def dump_conversation(conversation_id: str, tenant: str | None, transcript: Iterable[entries.Entry]) -> str:
+def dump_conversation(
+    conversation_id: str,
+    tenant: str | None,
+    transcript: Iterable[entries.Entry],
+    user: str | None,
+    metadata: Mapping[str, Any],
+) -> str:
     """One JSON document with the format's version and every entry."""
-    document = {"version": FORMAT_VERSION, "id": conversation_id, "tenant": tenant}
+    document = {"version": FORMAT_VERSION, "id": conversation_id, "tenant": tenant, "user": user, "metadata": metadata}
     return dumps_exact({**document, "entries": [_tagged(entry) for entry in transcript]})
 
 
@@ -238,6 +244,10 @@ class SavedConversation(NamedTuple):
     """Whose conversation it is."""
     transcript: list[entries.Entry]
     """Every entry, oldest first."""
+    user: str | None
+    """The user whom it is for. Format 1 has none."""
+    metadata: dict[str, Any] | None
+    """The application's own data. Format 1 has none."""
 
 
 def load_conversation(text: str | bytes) -> SavedConversation:
@@ -255,4 +265,5 @@ def load_conversation(text: str | bytes) -> SavedConversation:
         if tenant is not None:
             _exactly(tenant, str)
         transcript = [_untagged(_ENTRIES, entry) for entry in _exactly(document["entries"], list)]
-        return SavedConversation(_exactly(document["id"], str), tenant, transcript)
+        conversation_id = _exactly(document["id"], str)
+        return SavedConversation(conversation_id, tenant, transcript, document.get("user"), document.get("metadata"))

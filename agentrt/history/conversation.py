@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import Any, Literal
 
 from attrs import field, frozen
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.entries import Entry, Fork, RunStart
-from agentrt.core.errors import ConfigError, ConversationBusy
-from agentrt.core.fields import checked, flag
+from agentrt.core.errors import ConfigError, ConversationBusy, WrongUser
+from agentrt.core.fields import checked, flag, instance, text
 from agentrt.core.media import Media
 from agentrt.core.messages import DATE, Note, Prompt, Response, UserMessage
 from agentrt.history.state import Phase
@@ -21,6 +23,10 @@ from agentrt.history.writer import DetachedRun, Writer
 
 Role = Literal["user", "assistant"]
 """Who a message on a chat page is from."""
+WhenBusy = Literal["queue", "steer", "interrupt"]
+"""What a message does to a run that is under way: it waits for its end, joins it, or cancels it."""
+LARGEST_METADATA = 16_384
+"""The most characters that a conversation's metadata may have as JSON."""
 
 
 def new_id() -> str:
@@ -48,7 +54,7 @@ class Conversation:
     """The history that runs share, kept in memory. A store gives durable ones with the same methods.
 
     It takes one run at a time, and a second gets `ConversationBusy`. Without an `id`, it gets a random one. Without a
-    `tenant`, it takes that of its first run.
+    `tenant` or a `user`, it takes those of its first run. `metadata` is any JSON object of up to 16,384 characters.
 
     ```python
     conversation = Conversation(tenant="acme")
@@ -59,11 +65,22 @@ class Conversation:
     ```
     """
 
-    def __init__(self, id: str | None = None, *, tenant: str | None = None) -> None:  # noqa: A002
+    def __init__(
+        self,
+        id: str | None = None,  # noqa: A002
+        *,
+        tenant: str | None = None,
+        user: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
         self.id = id or new_id()
         """What events and stores know the conversation by."""
         self.tenant = tenant
         """Whose conversation it is. A run for another tenant is a `ConfigError`."""
+        self.user: str | None = None if user is None else checked("user", text, user)
+        """The one user whom it is for, if it has one. A run for another user is a `WrongUser`."""
+        self.metadata = {} if metadata is None else checked_metadata(metadata)
+        """The application's own JSON data. The model never sees it."""
         self._transcript = Transcript()
         self._lock = threading.Lock()
 
@@ -71,12 +88,12 @@ class Conversation:
         return f"{type(self).__name__}(id={self.id!r}, tenant={self.tenant!r})"
 
     def __copy__(self) -> Conversation:
-        return _restored(self.id, self.tenant, self._transcript)
+        return _restored(self.id, self.tenant, self._transcript, self.user, self.metadata)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Conversation:
         from agentrt.history.copying import deep_copied
 
-        duplicate = Conversation(self.id, tenant=self.tenant)
+        duplicate = Conversation(self.id, tenant=self.tenant, user=self.user, metadata=self.metadata)
         memo[id(self)] = duplicate  # One of its values may refer back to it.
         duplicate._transcript = Transcript(deep_copied(entry, memo) for entry in self._transcript[:])
         return duplicate
@@ -84,7 +101,8 @@ class Conversation:
     def __reduce__(self) -> tuple[Any, ...]:
         from agentrt.history.copying import picklable
 
-        return _restored, (self.id, self.tenant, [picklable(entry) for entry in self._transcript[:]])
+        entries = [picklable(entry) for entry in self._transcript[:]]
+        return _restored, (self.id, self.tenant, entries, self.user, self.metadata)
 
     async def transcript(self) -> Transcript:
         """Every entry, including those that a chat page does not show."""
@@ -102,12 +120,18 @@ class Conversation:
     async def append(self, content: Prompt, *, role: Role = "user") -> ChatMessage:
         """Add a message without running the agent. Raises `ConversationBusy` while a run holds the conversation."""
         entry = _entry(role, content)
-        writer = await self._open(None)
+        writer = await self._open()
         writer.stage(entry)
         await writer.close()
         message = _chat_message(str(len(writer.transcript) - 1), entry)
         assert message is not None
         return message
+
+    async def send(
+        self, prompt: Prompt, *, key: str | None = None, when_busy: WhenBusy = "queue", at: datetime | None = None
+    ) -> DetachedRun:
+        """Leave a message for a `Worker` to answer. Only a `StoredConversation` has an inbox."""
+        raise ConfigError("send needs a conversation from a store: use store.conversation(...)")
 
     async def fork(self, *, before: str | None = None) -> Conversation:
         """A new conversation with everything before the message whose id is `before`, or with everything.
@@ -120,7 +144,7 @@ class Conversation:
                 raise ConfigError(f"the conversation has no message with id {before!r}")
             entries = _entries_before(entries, int(before))
         fork = self._sibling()
-        writer = await fork._open(None)
+        writer = await fork._open()
         for entry in (*entries, Fork(self.id)):
             writer.stage(entry)
         await writer.close()
@@ -130,7 +154,7 @@ class Conversation:
         """The whole transcript as JSON, payloads included, for `from_json` to open."""
         from agentrt.history.codec import dump_conversation
 
-        return dump_conversation(self.id, self.tenant, self._transcript)
+        return dump_conversation(self.id, self.tenant, self._transcript, self.user, self.metadata)
 
     @staticmethod
     def from_json(text: str | bytes) -> Conversation:
@@ -138,7 +162,7 @@ class Conversation:
         from agentrt.history.codec import load_conversation
 
         saved = load_conversation(text)
-        return _restored(saved.id, saved.tenant, saved.transcript)
+        return _restored(*saved)
 
     @staticmethod
     def from_messages(messages: Iterable[object], *, tenant: str | None = None, trusted: bool = False) -> Conversation:
@@ -175,14 +199,17 @@ class Conversation:
         raise ConfigError("a detached run needs a conversation from a store: pass conversation=store.conversation(...)")
 
     def _sibling(self) -> Conversation:
-        """A new, empty conversation that is kept in the same place and has the same tenant."""
-        return Conversation(tenant=self.tenant)
+        """A new, empty conversation that is kept in the same place and has the same tenant, user and metadata."""
+        return Conversation(tenant=self.tenant, user=self.user, metadata=self.metadata)
 
-    async def _open(self, tenant: str | None) -> Writer:
-        """Take the right to append, for a run of `tenant`. Raises `ConversationBusy` if another writer has it."""
-        if self.tenant is None and self._transcript.run.phase is Phase.NO_RUN:
-            self.tenant = tenant  # The first run says whose conversation this is.
-        self._check_tenant(tenant)
+    async def _open(self, tenant: str | None = None, user: str | None = None) -> Writer:
+        """Take the right to append, for a run of `tenant` and `user`. Raises `ConversationBusy` if another has it."""
+        if self._transcript.run.phase is Phase.NO_RUN:  # The first run says whose conversation this is.
+            if self.tenant is None:
+                self.tenant = tenant
+            if self.user is None:
+                self.user = user
+        self._check_owner(tenant, user)
         if not self._lock.acquire(blocking=False):
             raise self._busy()
         return Writer(self._transcript, self._lock.release)
@@ -190,14 +217,37 @@ class Conversation:
     def _busy(self) -> ConversationBusy:
         return ConversationBusy(f"conversation {self.id!r} already has a run in progress")
 
-    def _check_tenant(self, tenant: str | None) -> None:
+    def _check_owner(self, tenant: str | None, user: str | None) -> None:
         if tenant is not None and tenant != self.tenant:
             raise ConfigError(f"conversation {self.id} does not belong to tenant {tenant!r}")
+        if user is not None and user != self.user:
+            raise WrongUser(f"conversation {self.id} does not belong to user {user!r}")
 
 
-def _restored(conversation_id: str, tenant: str | None, entries: Iterable[Entry]) -> Conversation:
+def checked_metadata(metadata: object) -> dict[str, Any]:
+    """A copy of `metadata`. Raises `ConfigError` unless it is a JSON object within the limit."""
+    given = dict(checked("metadata", instance(Mapping, "a mapping"), metadata, payload=True))
+    try:
+        encoded = json.dumps(given, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"metadata must be JSON: {error}") from None
+    if len(encoded) > LARGEST_METADATA:
+        raise ConfigError(f"metadata has {len(encoded):,} characters as JSON, and the limit is {LARGEST_METADATA:,}")
+    copy: dict[str, Any] = json.loads(encoded)
+    if copy != given:
+        raise ConfigError("metadata must be JSON: its keys must be text, and its sequences lists")
+    return copy
+
+
+def _restored(
+    conversation_id: str,
+    tenant: str | None,
+    entries: Iterable[Entry],
+    user: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> Conversation:
     """A conversation in memory with these entries. Pickles name this function."""
-    conversation = Conversation(conversation_id, tenant=tenant)
+    conversation = Conversation(conversation_id, tenant=tenant, user=user, metadata=metadata)
     conversation._transcript = Transcript(entries)
     return conversation
 

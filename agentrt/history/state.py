@@ -131,6 +131,11 @@ class RunState:
         """Whether there is a run, and it is this conversation's own."""
         return self.phase not in (Phase.NO_RUN, Phase.FORKED)
 
+    @property
+    def takes_messages(self) -> bool:
+        """Whether it would still answer a message. One that wraps up, or that a tool has finished, would not."""
+        return self.wrap_up is None and (self.conclusion is None or self.conclusion.finished_by is None)
+
     def hands_on_overrides(self, *, has_open_calls: bool) -> bool:
         """Whether `resume` keeps this run's per-run keywords. A message that was appended after it starts afresh."""
         return self.phase is not Phase.NO_RUN and (self._late_message != "appended" or has_open_calls)
@@ -212,12 +217,11 @@ class RunState:
 
     def _add_message(self) -> None:
         conclusion = self.conclusion
-        takes_no_more = self.wrap_up is not None or (conclusion is not None and conclusion.finished_by is not None)
         if conclusion is not None and self.end is not None:
             self._late_message = self._late_message or "appended"
-        elif conclusion is not None and takes_no_more:
+        elif conclusion is not None and not self.takes_messages:
             self._late_message = "steered"
-        elif not takes_no_more:
+        elif self.takes_messages:
             self.paused_text = ""
             self._conclude(None)
 

@@ -52,11 +52,15 @@ class DetachedRun(Protocol):
     def follow(self, after: int = 0, *, wait_s: float = 30) -> AsyncGenerator[Event, None]:
         """The events whose `seq` is above `after`, until the run has stopped and all are given.
 
+        For a message that was sent, it first waits until a run has taken it.
         If the run is interrupted, it waits `wait_s` for someone to resume it, and then raises `StoreError`.
         """
 
     async def cancel(self) -> bool:
-        """End the run with `CANCELLED`. False if it was not running."""
+        """End the run with `CANCELLED`, even if it is interrupted, or withdraw the message that would start it.
+
+        False if the run had stopped.
+        """
 
     async def steer(self, text: str) -> bool:
         """Add a user message to the next turn. False if the run was not running, and did not get it."""
@@ -78,6 +82,10 @@ class Writer:
         """The run that is writing, through which the store passes on a cancellation or a message."""
         self.after_crash = False
         """The writer before this one died, so a request of its run may have gone unrecorded."""
+        self.next_run_id: str | None = None
+        """The id that a new run must take, if it is for a message that was sent."""
+        self.has_arrivals = False
+        """Whether messages that should steer the run wait in the conversation's inbox."""
 
     def stage(self, entry: Entry) -> None:
         """Add an entry now. The next `flush` makes it durable."""
@@ -90,6 +98,10 @@ class Writer:
         """Flush, with the run's terminal event if it has one, and let the conversation go."""
         self.live = None
         self._release()
+
+    async def take_arrivals(self) -> None:
+        """Append those messages. Only a store's writer has any."""
+        raise NotImplementedError
 
     def keep_events(self) -> None:
         """Keep the run's events from now on, for its followers. Only a store's writer can."""

@@ -14,6 +14,7 @@ from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.core.events import NoteAdded
 from agentrt.core.messages import Note, Prompt, Response, UserMessage
 from agentrt.core.request import TURN, Model, Request
+from agentrt.history.conversation import Conversation
 from agentrt.history.totals import Totals
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
@@ -34,7 +35,7 @@ class Run(RunContext):
     def __init__(
         self,
         blueprint: Blueprint,
-        conversation_id: str,
+        conversation: Conversation,
         writer: Writer,
         start: RunStart,
         deps: Any,
@@ -43,8 +44,10 @@ class Run(RunContext):
     ) -> None:
         self.run_id = start.run_id
         self.parent_run_id = None if parent is None else parent.run_id
-        self.conversation_id = conversation_id
+        self.conversation = conversation if parent is None else parent.conversation
+        self.conversation_id = conversation.id
         self.tenant = start.tenant
+        self.user = conversation.user
         self.deps = deps
         self.config = blueprint.config
         self.policy = blueprint.policy
@@ -156,11 +159,15 @@ class Run(RunContext):
         return self.blueprint.resolve_model(model)
 
     async def checkpoint(self) -> None:
-        """Between steps: honour a cancellation that a tool or layer swallowed, and wait for a slow reader."""
+        """Between steps: honour a cancellation that a tool or layer swallowed, wait for a slow reader, and take
+        the messages that were sent to steer. One that the run could not answer stays in the inbox, for the next run.
+        """
         if self.must_stop:
             raise asyncio.CancelledError
         if self.emitter.reader is not None:
             await self.emitter.reader.room()
+        if self.writer.has_arrivals and self.transcript.run.takes_messages and not self.transcript.open_calls:
+            await self.writer.take_arrivals()
 
     def take_steering(self) -> None:
         """Put the messages that wait for the next turn into the transcript."""

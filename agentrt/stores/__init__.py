@@ -1,20 +1,27 @@
 """Conversations, run events, budgets and cached replies, kept outside the process."""
 
-from agentrt.core.errors import EventsUnavailable
+from agentrt.core.errors import EventsUnavailable, InboxFull, WrongUser
 from agentrt.history.writer import DetachedRun
 from agentrt.stores.budget import TenantBudget
-from agentrt.stores.conversation import ConversationInfo, StoredConversation
+from agentrt.stores.conversation import StoredConversation
+from agentrt.stores.inbox import QueuedMessage
+from agentrt.stores.owners import ANY_USER
 from agentrt.stores.postgres import PostgresStore
+from agentrt.stores.rows import ConversationInfo
 from agentrt.stores.sqlite import SQLiteStore
 from agentrt.stores.store import Store
 
 __all__ = [
+    "ANY_USER",
     "ConversationInfo",
     "DetachedRun",
     "EventsUnavailable",
+    "InboxFull",
     "PostgresStore",
+    "QueuedMessage",
     "SQLiteStore",
     "Store",
     "StoredConversation",
     "TenantBudget",
+    "WrongUser",
 ]

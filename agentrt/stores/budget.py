@@ -1,4 +1,4 @@
-"""A cap for each tenant and period, shared by every process on the store.
+"""A cap for each tenant or user and period, shared by every process on the store.
 
 An attempt reserves in one conditional write, which fails if anyone has used more since it looked. Amounts are stored
 as integers, of tokens or of billionths of a dollar, so sums never drift.
@@ -20,7 +20,7 @@ from agentrt.context.budget import DOLLARS, Unit, fit
 from agentrt.context.meters import Claim, SharedMeter
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, StoreError
-from agentrt.core.fields import checked, number, optional, positive, text
+from agentrt.core.fields import checked, number, one_of, optional, positive, text
 from agentrt.core.prices import cost_of
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
@@ -29,10 +29,12 @@ from agentrt.history.estimate import prompt_tokens
 from agentrt.stores.database import key_of
 from agentrt.stores.keeper import Keeper
 
-Period: TypeAlias = Literal["hour", "day", "month"] | float
-"""How often a budget starts again: each hour, day or month in UTC, or after this many seconds."""
+Period: TypeAlias = Literal["hour", "day", "month", "total"] | float
+"""How often a budget starts again: each hour, day or month in UTC, never, or after this many seconds."""
+Per: TypeAlias = Literal["tenant", "user"]
+"""Who has a count of their own: each tenant, or each user of each tenant."""
 
-_CALENDAR = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m"}
+_CALENDAR = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m", "total": ""}
 _TOKENS = Unit(
     StopCause.OUTPUT_TOKEN_BUDGET,
     lambda claim, more_input, output: claim.input_tokens + more_input + output,
@@ -64,6 +66,10 @@ _LAPSE = (
 )
 
 
+_Payer: TypeAlias = tuple[str | None, ...]
+"""Whose count it is: a tenant, or a tenant and a user."""
+
+
 class _Reservation(NamedTuple):
     key: str
     id: str
@@ -73,7 +79,7 @@ class _Reservation(NamedTuple):
 
 
 class TenantBudget(SharedMeter):
-    """A meter that caps what each tenant spends in a period, across processes. `Store.budget` makes one.
+    """A meter that caps what each tenant or user spends in a period, across processes. `Store.budget` makes one.
 
     ```python
     async with SQLiteStore("agents.db") as store:
@@ -84,10 +90,10 @@ class TenantBudget(SharedMeter):
 
     A run that reaches the cap stops with `COST_BUDGET`, or `OUTPUT_TOKEN_BUDGET` for a cap in tokens. An attempt that
     only others' reservations block waits for them, so set `max_tokens` to let more run at once. Runs with no tenant
-    share one count.
+    share one count, and so do a tenant's runs with no user.
     """
 
-    def __init__(self, keeper: Keeper, usd: Any, tokens: Any, period: Period, name: str) -> None:
+    def __init__(self, keeper: Keeper, usd: Any, tokens: Any, period: Period, per: Per, name: str) -> None:
         if (usd is None) == (tokens is None):
             raise ConfigError("a tenant budget takes either usd= or tokens=")
         if tokens is None:
@@ -103,22 +109,25 @@ class TenantBudget(SharedMeter):
         if not callable(cap):
             checked(self._keyword, number(0), cap)
         if not isinstance(period, str) or period not in _CALENDAR:
-            checked('period, unless it is "hour", "day" or "month",', positive, period)
+            checked('period, unless it is "hour", "day", "month" or "total",', positive, period)
         self._keeper = keeper
         self._database = keeper.database
         self._period = period
+        self._is_per_user = checked("per", one_of("tenant", "user"), per) == "user"
         self._name = name
         self._open: dict[Claim, _Reservation] = {}
         self._expired_since: dict[str, dict[str, float]] = {}
         """By a count's key and a reservation's id, when this process first saw that reservation expired."""
         self._caps: tuple[Any, ...] = (cap,)
-        self.count = key_of(None, name, self._keyword, self._period_name, self._database.address)
-        """Names what is counted. It is equal for budgets with one database, name, unit and period."""
-        self._queues = weakref.WeakValueDictionary[str | None, asyncio.Lock]()
+        self.count = key_of(None, name, self._keyword, self._period_name, per, self._database.address)
+        """Names what is counted. It is equal for budgets with one database, name, unit, period and `per`."""
+        self._queues = weakref.WeakValueDictionary[_Payer, asyncio.Lock]()
 
-    async def spent(self, tenant: str | None) -> float:
-        """What the tenant has been charged in this period, in dollars or tokens."""
-        key = self._key(checked("tenant", optional(text), tenant))
+    async def spent(self, tenant: str | None = None, *, user: str | None = None) -> float:
+        """What the tenant or, in a budget per user, its `user` has been charged this period, in its unit."""
+        if user is not None and not self._is_per_user:
+            raise ConfigError('this budget counts for each tenant; one with per="user" counts for each user')
+        key = self._key(self._payer(checked("tenant", optional(text), tenant), checked("user", optional(text), user)))
         rows = await self._database.read(_CHARGED, {"key": key})
         charged: int = rows[0][0] if rows else 0
         return charged / self._scale
@@ -131,11 +140,11 @@ class TenantBudget(SharedMeter):
 
     async def reserve(self, claim: Claim) -> None:
         """Hold the most that the attempt could use, lowering its `max_tokens` to fit. Stops the run at the cap."""
-        tenant = claim.ctx.tenant
-        total = min([await self._total(cap, tenant) for cap in self._caps])
-        async with self._queues.setdefault(tenant, asyncio.Lock()):  # One claim in each process asks the store.
+        payer = self._payer(claim.ctx.tenant, claim.ctx.user)
+        total = min([await self._total(cap, payer) for cap in self._caps])
+        async with self._queues.setdefault(payer, asyncio.Lock()):  # One claim in each process asks the store.
             # It polls, since other processes cannot wake it.
-            while not await self._try(claim, self._key(tenant), total):  # noqa: ASYNC110
+            while not await self._try(claim, self._key(payer), total):  # noqa: ASYNC110
                 await asyncio.sleep(random.uniform(0, 2 * _WAIT_S))
 
     async def settle(self, claim: Claim, spend: Spend | None) -> None:
@@ -144,9 +153,12 @@ class TenantBudget(SharedMeter):
         cost = 0 if spend is None else self._as_stored(self._unit.used(spend))
         await self._settle(reservation, cost)
 
-    async def _total(self, cap: Any, tenant: str | None) -> float:
-        amount = await awaited(cap(tenant)) if callable(cap) else cap
-        total: float = checked(f"{self._keyword} for the tenant {tenant!r}", number(0), amount)
+    def _payer(self, tenant: str | None, user: str | None) -> _Payer:
+        return (tenant, user) if self._is_per_user else (tenant,)
+
+    async def _total(self, cap: Any, payer: _Payer) -> float:
+        amount = await awaited(cap(*payer)) if callable(cap) else cap
+        total: float = checked(f"{self._keyword} for the tenant {payer[0]!r}", number(0), amount)
         return total
 
     async def _try(self, claim: Claim, key: str, total: float) -> bool:
@@ -170,7 +182,7 @@ class TenantBudget(SharedMeter):
             raise
         if taken:
             self._open[claim] = reservation
-            self._keeper.reservations.add(reservation.id)
+            self._keeper.leases.reservations.add(reservation.id)
             return True
         # Undo what `fit` did to the claim, since the next try may find a different amount left.
         claim.max_tokens = max_tokens
@@ -188,13 +200,13 @@ class TenantBudget(SharedMeter):
         seen_before = self._expired_since.pop(key, {})
         since = {name: seen_before.get(name, now) for name, *_ in rows}
         for name, held, estimate in rows:
-            if now - since[name] < self._keeper.lease_s / 2 or name in self._keeper.reservations:
+            if now - since[name] < self._keeper.lease_s / 2 or name in self._keeper.leases.reservations:
                 self._expired_since[key] = since
             else:
                 await self._database.write(_LAPSE, {"key": key, "id": name, "amount": held, "input": estimate})
 
     async def _settle(self, reservation: _Reservation, cost: int) -> None:
-        self._keeper.reservations.discard(reservation.id)
+        self._keeper.leases.reservations.discard(reservation.id)
         row = {"key": reservation.key, "id": reservation.id}
         if not await self._database.write(_SETTLE, {**row, "amount": reservation.amount, "cost": cost}):
             # It has lapsed, and its estimated input was charged then.
@@ -216,14 +228,15 @@ class TenantBudget(SharedMeter):
         """Dollars or tokens as the integer that is stored. It is rounded up, once float noise is removed."""
         return math.ceil(round(amount * self._scale, 3))
 
-    def _key(self, tenant: str | None) -> str:
-        """The key of the tenant's count for the current period."""
+    def _key(self, payer: _Payer) -> str:
+        """The key of the payer's count for the current period. It is a hash, so erasure need not touch it."""
+        tenant, *user = payer
         now: str | int
         if isinstance(self._period, str):
             now = time.strftime(_CALENDAR[self._period], time.gmtime())
         else:
             now = int(time.time() // self._period)
-        return key_of(tenant, self._name, self._keyword, self._period_name, now)
+        return key_of(tenant, self._name, self._keyword, self._period_name, now, *user)
 
     @property
     def _period_name(self) -> str | float:

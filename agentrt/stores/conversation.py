@@ -2,81 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
-
-from attrs import frozen
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
 
 from agentrt.core.entries import Fork
 from agentrt.core.errors import ConfigError, ConversationBusy, StoreError
-from agentrt.history.conversation import Conversation, new_id
+from agentrt.core.messages import Prompt
+from agentrt.history.conversation import Conversation, WhenBusy, checked_metadata, new_id
 from agentrt.history.transcript import Transcript
-from agentrt.history.writer import DetachedRun, Progress, Writer
-from agentrt.stores.database import Row, key_of
+from agentrt.history.writer import DetachedRun, Writer
+from agentrt.stores import erasure
+from agentrt.stores.database import key_of, quoted
+from agentrt.stores.inbox import Inbox, QueuedMessage
 from agentrt.stores.keeper import Keeper
+from agentrt.stores.owners import ANY_USER, User, check_access, checked_name
+from agentrt.stores.rows import INFO, ConversationInfo, Head, read_head
 from agentrt.stores.runs import StoredRun
+from agentrt.stores.transcripts import load_transcript
 from agentrt.stores.writer import StoredWriter
 
-State: TypeAlias = Literal["idle", "live", "waiting", "interrupted"]
-"""What a stored conversation is doing. `ConversationInfo.state` gives the meanings."""
-
-STATES = {
-    "idle": "state = 'idle'",
-    "live": "state <> 'idle' AND lease_until > {now}",
-    "waiting": "state <> 'idle' AND state = 'waiting'",  # The first test lets the partial index serve.
-    "interrupted": "state <> 'idle' AND state = 'running' AND lease_until <= {now}",
-}
-"""The SQL condition for each state."""
-INFO = "SELECT id, tenant, state, lease_until > {now}, run_id, updated FROM agentrt_conversations"
-"""The query whose rows `ConversationInfo.of` reads."""
-
-_HEAD = (
-    "SELECT entries, fence, progress, lease_until > {now}, lease_until > 0 FROM agentrt_conversations WHERE key = :key"
-)
-_ENTRIES = "SELECT data FROM agentrt_entries WHERE conversation = :key AND position < :count ORDER BY position"
-_DELETE = (
-    "DELETE FROM agentrt_conversations WHERE key = :key AND lease_until <= {now} RETURNING 1",
-    "DELETE FROM agentrt_entries WHERE conversation = :key AND {guarded}",
-    "DELETE FROM agentrt_events WHERE conversation = :key AND {guarded}",
-)
-_LARGEST_INLINE_LOAD = 100_000  # Characters. More is decoded in a thread, so that other runs go on.
-
-
-class _Head(NamedTuple):
-    """A row of `_HEAD`. The defaults are those of a conversation that is not stored yet."""
-
-    entries: int = 0
-    fence: str | None = None
-    progress: str = "[0, 0, []]"
-    is_leased: bool = False
-    was_never_released: bool = False
-
-
-@frozen
-class ConversationInfo:
-    """A stored conversation in brief, as `Store.conversations` and `StoredConversation.info` give it."""
-
-    id: str
-    """What `Store.conversation` takes. It is unique within its tenant."""
-    tenant: str | None
-    """Whose it is, or `None` if it has no tenant."""
-    state: State
-    """`"live"` while a process runs it, `"waiting"` for an approval, `"interrupted"` if its process left the run
-    unfinished, and otherwise `"idle"`."""
-    run_id: str | None
-    """The id of its newest run, or `None` if it has had none."""
-    updated: float
-    """When it was last written to, in seconds since the epoch."""
-
-    @classmethod
-    def of(cls, row: Row) -> ConversationInfo:
-        """Read a row of the store's own query. Applications have no need of it."""
-        name, tenant, state, leased, run_id, updated = row
-        if state == "running":
-            state = "live" if leased else "interrupted"
-        return cls(json.loads(name), json.loads(tenant), state, run_id or None, updated)
+# A live run goes on under the user that it started with, so the user cannot change under it.
+_UPDATE = """UPDATE agentrt_conversations SET touches = touches + 1, user_id = :new_user,
+    title = CASE WHEN :title = '' THEN title ELSE :title END,
+    metadata = CASE WHEN :metadata = '' THEN metadata ELSE :metadata END
+    WHERE key = :key AND user_id = :user AND (user_id = :new_user OR lease_until <= {now}) RETURNING 1"""
 
 
 class _KeptElsewhere(Conversation):
@@ -109,31 +60,128 @@ class StoredConversation(_KeptElsewhere):
     It has one writer at a time. A second gets `ConversationBusy`, before any model or tool is called.
     """
 
-    def __init__(self, keeper: Keeper, conversation_id: str, tenant: str | None) -> None:
+    def __init__(
+        self,
+        keeper: Keeper,
+        conversation_id: str,
+        tenant: str | None,
+        user: User,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        recover: bool = True,
+    ) -> None:
         self.id = conversation_id
         """What `Store.conversation` takes to find it again. It is unique within its tenant."""
         self.tenant = tenant
         """Whose it is, or `None` if it has no tenant."""
+        self.user = None if user is ANY_USER else user
+        """The one user for whom it opens. Under `ANY_USER`, that is known once anything has been read."""
+        self.metadata = {} if metadata is None else checked_metadata(metadata)
+        """The application's own JSON data, as it was last read or as it will first be stored. `update` changes it."""
+        self._asked_user = user
+        self._recover = recover
         self._keeper = keeper
         self._database = keeper.database
         self._key = key_of(tenant, conversation_id)
+        self._inbox = Inbox(self._database, self._key)
         self._last_writer: StoredWriter | None = None
 
     async def transcript(self) -> Transcript:
         """Every entry that is committed, read from the store. Raises `StoreError` if they are damaged."""
         head = await self._head()
-        return await self._load(head.entries)
+        return await load_transcript(self._database, self._key, self.id, head.entries)
 
     async def info(self) -> ConversationInfo | None:
-        """Its state, newest run and time of last change, or `None` if nothing has been stored under this id."""
-        rows = await self._database.read(f"{INFO} WHERE key = :key", {"key": self._key})
-        return ConversationInfo.of(rows[0]) if rows else None
+        """Its state, newest run, title and more, or `None` if nothing has been stored under this id."""
+        rows = await self._database.read(
+            f"SELECT {INFO} FROM agentrt_conversations WHERE key = :key", {"key": self._key}
+        )
+        if not rows:
+            return None
+        info = ConversationInfo.of(rows[0])
+        self._admit(info.user, info.metadata)
+        return info
+
+    async def update(
+        self, *, title: str | None = None, metadata: Mapping[str, Any] | None = None, user: str | None = None
+    ) -> None:
+        """Replace the title or the metadata, or give a `user` to a conversation that has none.
+
+        Raises `ConfigError` if it is not stored or has another user, and `ConversationBusy` for a new user while a run
+        is live.
+        """
+        changes = {
+            "title": "" if title is None else quoted(checked_name("title", title)),
+            "metadata": "" if metadata is None else json.dumps(checked_metadata(metadata)),
+        }
+        if not (await self._head()).exists:
+            raise ConfigError(f"conversation {self.id!r} is not stored yet, so it cannot be updated")
+        if user is not None and self.user not in (None, user):
+            raise ConfigError(f"conversation {self.id!r} has a user already, and that cannot change")
+        new_user = self.user if user is None else checked_name("user", user)
+        if not await self._database.write((_UPDATE,), {**self._columns(), **changes, "new_user": quoted(new_user)}):
+            raise self._busy()
+        if self._asked_user is not ANY_USER:
+            self._asked_user = new_user
+        await self._head()
+
+    async def send(
+        self, prompt: Prompt, *, key: str | None = None, when_busy: WhenBusy = "queue", at: datetime | None = None
+    ) -> DetachedRun:
+        """Leave a message for a `Worker` to answer, from any process and whatever the conversation is doing.
+
+        ```python
+        async with SQLiteStore("agents.db") as store, Worker(store, agent):
+            run = await store.conversation("support-17", user="ann").send("Where is my order?")
+            async for event in run.follow():
+                ...
+        ```
+
+        Args:
+            prompt: The user's message: text, or a list of text and media, of up to 16 MiB.
+            key: Names the message within the conversation. Sending a key again gives the first message's run.
+            when_busy: With `"queue"` it waits for the run that is under way, and for any approval. With `"steer"` it
+                joins that run's next turn, or else waits. With `"interrupt"` it cancels that run, denies what waits for
+                an approval, and is answered next.
+            at: When it is due, as a `datetime` with a time zone. By default now.
+
+        Returns:
+            The run that will answer it, once the message is durable. Its `id` is the message's.
+
+        Raises:
+            InboxFull: The conversation has 1,000 undelivered messages.
+            ConfigError: An argument cannot be used.
+        """
+        letter = self._inbox.letter(prompt, key, when_busy, at)
+        message_id = None
+        while message_id is None:
+            head = await self._head()
+            if not head.exists and self._last_writer is not None and self._last_writer.live is not None:
+                raise self._last_writer.lose()  # A tool must not bring back a conversation that was erased under it.
+            message_id = await self._inbox.add(letter, self._columns(), create=not head.exists)
+        self._keeper.announce_work()
+        return self._follower()(message_id)
+
+    async def queued(self) -> list[QueuedMessage]:
+        """The messages that were sent and that no run has taken yet, by the time that they are due."""
+        await self._head()
+        return await self._inbox.all()
+
+    async def withdraw(self, message_id: str) -> bool:
+        """Take back a message that was sent, and free its key. False if a run has it, or there is none."""
+        await self._head()
+        return await self._inbox.withdraw(checked_name("message_id", message_id))
 
     async def delete(self) -> None:
-        """Remove the transcript and its runs' events. Raises `ConversationBusy` while a run is live."""
-        deleted = await self._database.write(_DELETE, {"key": self._key})
-        if not deleted and await self.info() is not None:
-            raise self._busy()
+        """Remove the transcript, events, queued messages and cached replies. Its forks stay.
+
+        Raises `ConversationBusy` while a run is live.
+        """
+        while True:
+            await self._free_head()
+            if await erasure.delete(self._database, self._key, self.user):
+                self._last_writer = None
+                return
 
     def to_json(self) -> str:
         """Raises `ConfigError`, since reading a store is async. Use `(await conversation.snapshot()).to_json()`."""
@@ -143,68 +191,74 @@ class StoredConversation(_KeptElsewhere):
 
     async def snapshot(self) -> Conversation:
         """A copy in memory, as it stands now. With a call still open it is a fork, so the call cannot run twice."""
-        copy = Conversation(self.id, tenant=self.tenant)
-        copy._transcript = await self.transcript()
+        transcript = await self.transcript()
+        copy = Conversation(self.id, tenant=self.tenant, user=self.user, metadata=self.metadata)
+        copy._transcript = transcript
         if copy._transcript.open_calls:
             copy._transcript._add(Fork(self.id))
         return copy
 
     def _follower(self) -> Callable[[str], DetachedRun]:
-        return lambda run_id: StoredRun(self._keeper, run_id, self.tenant)
+        return lambda run_id: stored_run(self._keeper, run_id, self.tenant, self._asked_user)
 
     def _busy(self) -> ConversationBusy:
         return ConversationBusy(f"{super()._busy()}; if its process has died, its lease lapses within lease_s")
 
     def _sibling(self) -> Conversation:
-        return StoredConversation(self._keeper, new_id(), self.tenant)
+        return StoredConversation(self._keeper, new_id(), self.tenant, self.user, self.metadata)
 
-    async def _open(self, tenant: str | None) -> Writer:
+    async def _open(self, tenant: str | None = None, user: str | None = None) -> StoredWriter:
         """Only reads. The writer's first commit takes the lease, if nothing has changed since."""
-        self._check_tenant(tenant)
         if self._keeper.closing:
             raise StoreError("the store is closed, and takes no new run")
-        head = await self._head()
-        if head.is_leased:
-            raise self._busy()
+        head = await self._free_head()
+        self._check_owner(tenant, user)
         last = self._last_writer
         self._last_writer = None
         if last is not None and last.closed_cleanly and last.fence == head.fence:
             transcript = last.transcript  # Nobody has written since, so it need not be read again.
         else:
-            transcript = await self._load(head.entries)
-        try:
-            seq, attempts, shown = json.loads(head.progress)
-        except (ValueError, TypeError):
-            raise StoreError(f"conversation {self.id!r} is damaged, and was left untouched") from None
-        writer = StoredWriter(self._keeper, self, self._key, transcript, head.fence)
-        writer.progress = Progress(seq, attempts, tuple(shown))
-        writer.after_crash = bool(head.was_never_released)
+            transcript = await load_transcript(self._database, self._key, self.id, head.entries)
+        writer = StoredWriter(self._keeper, self._columns(), transcript, head)
         self._last_writer = writer
         return writer
 
-    async def _head(self) -> _Head:
-        rows = await self._database.read(_HEAD, {"key": self._key})
-        return _Head(*rows[0]) if rows else _Head()
+    async def _head(self) -> Head:
+        """The conversation's row. Raises `WrongUser` unless this handle may have it."""
+        head = await read_head(self._database, self._key)
+        if head.exists:
+            self._admit(json.loads(head.user), json.loads(head.metadata))
+        return head
 
-    async def _load(self, count: int) -> Transcript:
-        """The first `count` entries."""
-        rows: Sequence[Row] = ()
-        if count:
-            rows = await self._database.read(_ENTRIES, {"key": self._key, "count": count})
-        if sum(len(data) for (data,) in rows) > _LARGEST_INLINE_LOAD:
-            return await asyncio.to_thread(self._decode, rows, count)
-        return self._decode(rows, count)
+    async def _free_head(self) -> Head:
+        """As `_head`, but it raises `ConversationBusy` unless the last writer has let go or is dead."""
+        leases = self._keeper.leases
+        while not (head := await self._head()).is_leased:
+            if leases.is_dead(head.lease_until):
+                return head
+            await leases.allow_renewal(head.lease_until)
+        raise self._busy()
 
-    def _decode(self, rows: Sequence[Row], count: int) -> Transcript:
-        from agentrt.history.codec import load_entry
+    def _admit(self, user: str | None, metadata: dict[str, Any]) -> None:
+        check_access(f"conversation {self.id!r}", self._asked_user, user)
+        self.user = user
+        self.metadata = metadata
 
-        try:
-            transcript = Transcript(load_entry(line) for (data,) in rows for line in data.split("\n"))
-        except ConfigError as error:
-            raise StoreError(f"conversation {self.id!r} is damaged, and was left untouched: {error}") from None
-        if len(transcript) != count:
-            raise StoreError(f"conversation {self.id!r} is damaged or was just deleted: it lacks entries")
-        return transcript
+    def _columns(self) -> dict[str, Any]:
+        """The parameters with which a write creates or takes the conversation's row."""
+        return {
+            "key": self._key,
+            "id": quoted(self.id),
+            "tenant": quoted(self.tenant),
+            "user": quoted(self.user),
+            "metadata": json.dumps(self.metadata),
+            "recover": int(self._recover),
+        }
+
+
+def stored_run(keeper: Keeper, run_id: str, tenant: str | None, user: User) -> DetachedRun:
+    """The handle on a run. It ends an interrupted run through the run's conversation."""
+    return StoredRun(keeper, run_id, tenant, user, lambda name: StoredConversation(keeper, name, tenant, user)._open())
 
 
 class _WithoutStore(_KeptElsewhere):
@@ -219,7 +273,7 @@ class _WithoutStore(_KeptElsewhere):
     def _follower(self) -> Callable[[str], DetachedRun]:
         raise self._unusable()
 
-    async def _open(self, tenant: str | None) -> Writer:
+    async def _open(self, tenant: str | None = None, user: str | None = None) -> Writer:
         raise self._unusable()
 
     def _unusable(self) -> ConfigError:

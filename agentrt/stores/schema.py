@@ -36,14 +36,56 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE agentrt_cache (key TEXT PRIMARY KEY, value TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
         "CREATE INDEX agentrt_cache_expires ON agentrt_cache (expires)",
     ),
-    ("ALTER TABLE agentrt_reservations ADD COLUMN input BIGINT NOT NULL DEFAULT 0",),
+    (
+        "ALTER TABLE agentrt_reservations ADD COLUMN input BIGINT NOT NULL DEFAULT 0",
+        # Whose a conversation is.
+        "ALTER TABLE agentrt_conversations ADD COLUMN user_id TEXT NOT NULL DEFAULT 'null'",
+        "ALTER TABLE agentrt_conversations ADD COLUMN title TEXT NOT NULL DEFAULT 'null'",
+        "ALTER TABLE agentrt_conversations ADD COLUMN metadata TEXT NOT NULL DEFAULT '{}'",
+        "CREATE INDEX agentrt_conversations_user ON agentrt_conversations (tenant, user_id, id)",
+        "DROP INDEX agentrt_conversations_unfinished",
+        "CREATE INDEX agentrt_conversations_unfinished ON agentrt_conversations (tenant, id) WHERE state <> 'idle'",
+        # What workers go by. No message of a conversation is due before its `due`.
+        "ALTER TABLE agentrt_conversations ADD COLUMN touches BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE agentrt_conversations ADD COLUMN due DOUBLE PRECISION",
+        "ALTER TABLE agentrt_conversations ADD COLUMN claimed_until DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "ALTER TABLE agentrt_conversations ADD COLUMN tries BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE agentrt_conversations ADD COLUMN recover BIGINT NOT NULL DEFAULT 1",
+        "CREATE INDEX agentrt_conversations_due ON agentrt_conversations (tenant, due) WHERE due IS NOT NULL",
+        "CREATE INDEX agentrt_conversations_running ON agentrt_conversations (tries) WHERE state = 'running'",
+        """CREATE TABLE agentrt_inbox (
+            message_id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, conversation TEXT NOT NULL,
+            message_key TEXT NOT NULL, when_busy TEXT NOT NULL, at DOUBLE PRECISION NOT NULL,
+            sent DOUBLE PRECISION NOT NULL, state TEXT NOT NULL, data TEXT NOT NULL, run_id TEXT NOT NULL)""",
+        "CREATE INDEX agentrt_inbox_conversation ON agentrt_inbox (conversation)",
+        "CREATE INDEX agentrt_inbox_waiting ON agentrt_inbox (conversation, at, sent) WHERE state <> 'delivered'",
+        "CREATE INDEX agentrt_inbox_urgent ON agentrt_inbox (at) WHERE state <> 'delivered' AND when_busy <> 'queue'",
+        """CREATE TABLE agentrt_decisions (
+            conversation TEXT NOT NULL, id TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (conversation, id))""",
+        """CREATE TABLE agentrt_checkpoints (
+            conversation TEXT PRIMARY KEY, position BIGINT NOT NULL, data TEXT NOT NULL)""",
+        # What erasure goes by.
+        "DELETE FROM agentrt_signals",
+        "ALTER TABLE agentrt_signals ADD COLUMN conversation TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX agentrt_signals_conversation ON agentrt_signals (conversation)",
+        "CREATE INDEX agentrt_signals_sent ON agentrt_signals (fence) WHERE state = 'sent'",
+        "ALTER TABLE agentrt_cache ADD COLUMN conversation TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE agentrt_cache ADD COLUMN tenant TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE agentrt_cache ADD COLUMN user_id TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX agentrt_cache_conversation ON agentrt_cache (conversation)",
+        "CREATE INDEX agentrt_cache_owner ON agentrt_cache (tenant, user_id)",
+        # In format 1, a delete that raced an append could leave entries that belong to no conversation.
+        """DELETE FROM agentrt_entries WHERE NOT EXISTS (
+            SELECT 1 FROM agentrt_conversations WHERE key = conversation AND position < entries)""",
+    ),
 ]
 """The statements that lead to each format. A store of format N has had the first N items."""
-TABLES = {
-    f"agentrt_{name}"
-    for name in ("format", "conversations", "entries", "events", "signals", "budgets", "reservations", "cache")
-}
-"""The tables that a store of any format has."""
+_NEW_TABLES = (
+    ("format", "conversations", "entries", "events", "signals", "budgets", "reservations", "cache"),
+    ("inbox", "decisions", "checkpoints"),
+)
+TABLES = {f"agentrt_{name}" for names in _NEW_TABLES for name in names}
+"""The tables of the newest format."""
 
 
 def upgrade(where: str, tables: set[str], versions: Sequence[object], access: Access) -> list[str]:
@@ -75,7 +117,7 @@ def _format_of(where: str, tables: set[str], versions: Sequence[object]) -> int:
             f"{where} has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade agentrt. "
             "It was left untouched."
         )
-    missing = TABLES - tables
-    if version > 0 and missing:
+    missing = {f"agentrt_{name}" for names in _NEW_TABLES[:version] for name in names} - tables
+    if missing:
         raise StoreError(f"{where} is damaged: it lacks {', '.join(sorted(missing))}. It was left untouched.")
     return version

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import asyncio
-import json
-from collections.abc import Awaitable, Callable
-from typing import Self, TypedDict
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
+from types import EllipsisType
+from typing import Any, Self, TypedDict
 
 from agentrt._util import imports
 from agentrt.core.caching import ResponseCache
 from agentrt.core.errors import ConfigError, StoreError
-from agentrt.core.fields import checked, flag, integer, number, optional, positive, text
+from agentrt.core.fields import checked, flag, integer, number, positive
 from agentrt.history.conversation import new_id
 from agentrt.history.writer import DetachedRun
-from agentrt.stores.budget import Period, TenantBudget
+from agentrt.stores import erasure
+from agentrt.stores.budget import Per, Period, TenantBudget
 from agentrt.stores.cache import StoredCache
-from agentrt.stores.conversation import INFO, STATES, ConversationInfo, State, StoredConversation
-from agentrt.stores.database import Access, Database, ReadOnly, quoted
+from agentrt.stores.conversation import StoredConversation, stored_run
+from agentrt.stores.database import Access, Database
 from agentrt.stores.keeper import Keeper
-from agentrt.stores.runs import StoredRun
-
-_LONGEST_NAME = 256
+from agentrt.stores.listing import list_conversations, list_tenants
+from agentrt.stores.owners import ANY_USER, AnyUser, User, checked_name, checked_user, optional_name
+from agentrt.stores.rows import ConversationInfo, State
+from agentrt.stores.unmigrated import Unmigrated
 
 
 class StoreOptions(TypedDict, total=False):
@@ -54,17 +56,16 @@ class Store:
         create: bool = True,
         read_only: bool = False,
     ) -> None:
-        self._drain_s = checked("drain_s", number(0), drain_s)
+        drain = checked("drain_s", number(0), drain_s)
         lease = checked("lease_s", positive, lease_s)
         retention = checked("event_retention_s", positive, event_retention_s)
         self._access = Access.CREATE if checked("create", flag, create) else Access.EXISTING
         if checked("read_only", flag, read_only):
             self._access = Access.READ_ONLY
-            database = ReadOnly(database)
+            database = Unmigrated(database)
         self._database = database
-        self._keeper = Keeper(database, float(lease), float(retention))
+        self._keeper = Keeper(database, float(lease), float(retention), drain)
         self._is_open = False
-        self._task: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         """Connect, and create or migrate the store. One that is damaged or too new is refused and left untouched."""
@@ -73,103 +74,132 @@ class Store:
         await imports.load("agentrt.history.codec")
         await self._database.open(self._access)
         self._is_open = True
-        self._keeper.closing = False
-        if self._access is not Access.READ_ONLY:
-            self._task = asyncio.create_task(self._keeper.keep(), name="agentrt store")
+        self._keeper.start(writes=self._access is not Access.READ_ONLY)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         """Runs get `drain_s` to finish. The rest are left interrupted, for any replica to resume."""
         self._is_open = False
-        task = self._task
-        self._task = None
         try:
-            await self._keeper.drain(self._drain_s)
+            await self._keeper.stop()
         finally:
-            if task is not None:
-                task.cancel()
-                await asyncio.wait([task])
             await self._database.close()
 
-    def conversation(self, id: str | None = None, *, tenant: str | None = None) -> StoredConversation:  # noqa: A002
-        """The tenant's conversation of that id, or of a new id. It is stored once something has been appended.
+    def conversation(
+        self,
+        id: str | None = None,  # noqa: A002
+        *,
+        tenant: str | None = None,
+        user: User = None,
+        metadata: Mapping[str, Any] | None = None,
+        recover: bool = True,
+    ) -> StoredConversation:
+        """A handle on a conversation. Nothing is looked up yet, and it is stored once something is appended or sent.
 
-        Each tenant has its own ids. An id or a tenant has 1 to 256 characters, or this raises `ConfigError`.
+        Args:
+            id: Each tenant has its own ids. By default a new one. An id, a tenant or a user has 1 to 256 characters.
+            tenant: Whose conversation it is.
+            user: The one user for whom it opens. Any use of the handle raises `WrongUser` if the stored conversation
+                has another user, or none. Workers and operators pass `ANY_USER`.
+            metadata: A JSON object of up to 16,384 characters, which a new conversation starts with.
+            recover: With `False`, no `Worker` resumes a run that was started or resumed through this handle.
         """
-        conversation_id = new_id() if id is None else _name("id", id)
-        return StoredConversation(self._keeper, conversation_id, _tenant(tenant))
+        return StoredConversation(
+            self._keeper,
+            new_id() if id is None else checked_name("id", id),
+            optional_name("tenant", tenant),
+            checked_user(user),
+            metadata,
+            recover=checked("recover", flag, recover),
+        )
 
-    def run(self, run_id: str, *, tenant: str | None = None) -> DetachedRun:
-        """The tenant's run of that id, to follow, cancel or steer from any process. Nothing is looked up yet."""
-        return StoredRun(self._keeper, _name("run_id", run_id), _tenant(tenant))
+    def run(self, run_id: str, *, tenant: str | None = None, user: User = None) -> DetachedRun:
+        """The run, or the sent message, of that id, to follow, cancel or steer from any process.
+
+        Nothing is looked up yet. `tenant` and `user` must be its conversation's.
+        """
+        return stored_run(
+            self._keeper, checked_name("run_id", run_id), optional_name("tenant", tenant), checked_user(user)
+        )
 
     async def conversations(
-        self, *, tenant: str | None = None, state: State | None = None, after: str | None = None, limit: int = 100
+        self,
+        *,
+        tenant: str | None = None,
+        user: User = None,
+        state: State | None = None,
+        after: str | ConversationInfo | None = None,
+        limit: int = 100,
     ) -> list[ConversationInfo]:
-        """Up to `limit` of one tenant's conversations, or by default of those with no tenant, in a fixed order.
+        """Up to `limit` of one tenant's conversations, or by default of those with no tenant.
 
-        With `state`, only those in that state. For the next page, pass the last id as `after`.
+        Args:
+            tenant: Whose they are.
+            user: Gives this user's, newest first. By default those that have no user, and with `ANY_USER` all, both in
+                a fixed order.
+            state: Gives only those in this state.
+            after: For the next page, the last one of this page, or its id.
+            limit: The most to give.
         """
-        rows = await self._database.read(
-            f"{INFO} WHERE tenant = :tenant AND id > :after AND {_condition(state)} ORDER BY id LIMIT :limit",
-            {
-                "tenant": quoted(_tenant(tenant)),
-                "after": "" if after is None else quoted(_name("after", after)),
-                "limit": checked("limit", integer(1), limit),
-            },
+        limit = checked("limit", integer(1), limit)
+        return await list_conversations(
+            self._database, optional_name("tenant", tenant), checked_user(user), state, after, limit
         )
-        return [ConversationInfo.of(row) for row in rows]
 
     async def tenants(self, *, state: State | None = None) -> list[str | None]:
-        """The tenants that have a conversation in that state. It is for operators, such as a job that resumes runs."""
-        rows = await self._database.read(
-            f"SELECT DISTINCT tenant FROM agentrt_conversations WHERE {_condition(state)}", {}
-        )
-        return [json.loads(tenant) for (tenant,) in sorted(map(tuple, rows))]
+        """The tenants that have a conversation in that state. It is for operators."""
+        return await list_tenants(self._database, state)
+
+    async def erase(self, *, tenant: str | None = None, user: str | AnyUser | EllipsisType = ...) -> int:
+        """Remove all that the store holds of a user or, with `user` left out, of a whole tenant.
+
+        That is every conversation, with its events and queued messages, and every cached reply. A run that is live
+        fails, and stores nothing more. What budgets have counted stays. Gives the number of conversations removed.
+
+        Raises:
+            ConfigError: `user` is `None`, or neither a tenant nor a user is named.
+        """
+        tenant = optional_name("tenant", tenant)
+        if user is None:
+            raise ConfigError("erase got user=None: name a user, or leave user= out to erase the whole tenant")
+        if isinstance(user, EllipsisType):
+            if tenant is None:
+                raise ConfigError("erase needs a tenant or a user; for all that has no tenant, pass user=ANY_USER")
+            user = ANY_USER
+        return await erasure.erase(self._database, tenant, user if user is ANY_USER else checked_name("user", user))
+
+    async def prune(self, *, idle_for: timedelta | float) -> int:
+        """Delete every tenant's conversations that nobody has written to for so long, and give their number.
+
+        `idle_for` is a `timedelta` or seconds. A conversation stays if it has a queued message, or a run that is live,
+        interrupted or waiting for an approval.
+        """
+        seconds = idle_for.total_seconds() if isinstance(idle_for, timedelta) else idle_for
+        return await erasure.prune(self._database, checked("idle_for", number(0), seconds))
 
     def cache(self) -> ResponseCache:
         """A cache of replies for `Agent(cache=...)`, shared by every process on the store.
 
-        An entry with no `ttl_s` lasts 30 days. Deleting a conversation does not remove its replies from the cache.
+        An entry with no `ttl_s` lasts 30 days, or until its conversation is deleted.
         """
         return StoredCache(self._database)
 
     def budget(
         self,
         *,
-        usd: float | Callable[[str | None], float | Awaitable[float]] | None = None,
-        tokens: int | Callable[[str | None], int | Awaitable[int]] | None = None,
+        usd: float | Callable[..., float | Awaitable[float]] | None = None,
+        tokens: int | Callable[..., int | Awaitable[int]] | None = None,
         period: Period = "month",
+        per: Per = "tenant",
         name: str = "default",
     ) -> TenantBudget:
-        """A meter for `Agent(meters=...)` that caps what each tenant spends in a period, across processes.
+        """A meter for `Agent(meters=...)` that caps what each tenant or user spends in a period, across processes.
 
         Args:
-            usd: The cap in dollars, as a number or a sync or async function of the tenant.
+            usd: The cap in dollars: a number, or a sync or async `fn(tenant)`, which per user is `fn(tenant, user)`.
             tokens: The cap in input and output tokens, in the same forms. Give exactly one of `usd` and `tokens`.
-            period: `"hour"`, `"day"` or `"month"` in UTC, or a number of seconds.
-            name: Budgets with one name, unit and period share their count.
+            period: `"hour"`, `"day"` or `"month"` in UTC, a number of seconds, or `"total"`, which never starts again.
+            per: `"tenant"`, or `"user"` for a count for each user of each tenant.
+            name: Budgets with one name, unit, period and `per` share their count.
         """
-        return TenantBudget(self._keeper, usd, tokens, period, _name("name", name))
-
-
-def _name(what: str, value: object) -> str:
-    name = checked(what, text, value)
-    if not 0 < len(name) <= _LONGEST_NAME or len(quoted(name)) > 4 * _LONGEST_NAME:
-        raise ConfigError(f"{what} must have 1 to {_LONGEST_NAME} characters, and fewer if they are not ASCII")
-    return str(name)
-
-
-def _tenant(value: object) -> str | None:
-    if checked("tenant", optional(text), value) is None:
-        return None
-    return _name("tenant", value)
-
-
-def _condition(state: State | None) -> str:
-    """The SQL condition for conversations in that state."""
-    if state is None:
-        return "TRUE"
-    if state not in tuple(STATES):  # A tuple, since a wrong value may be unhashable.
-        raise ConfigError(f"state must be one of {', '.join(STATES)}, not {state!r}")
-    return STATES[state]
+        return TenantBudget(self._keeper, usd, tokens, period, per, checked_name("name", name))

@@ -10,43 +10,44 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
-
-from attrs import evolve
+from typing import Any
 
 from agentrt.core.errors import AgentError, ConversationBusy, StoreError
-from agentrt.core.events import Event, ModelCompleted, ModelStarted
-from agentrt.history.conversation import Conversation, new_id
+from agentrt.core.events import Event
+from agentrt.core.messages import UserMessage
+from agentrt.history.conversation import new_id
 from agentrt.history.state import Phase, RunState
 from agentrt.history.transcript import Transcript
-from agentrt.history.writer import Writer
-from agentrt.stores.database import key_of, quoted
+from agentrt.history.writer import Progress, Writer
+from agentrt.stores.database import quoted
+from agentrt.stores.event_log import EVENT_BATCH_S, add_events
+from agentrt.stores.inbox import Inbox, QueuedMessage, mark_delivered
 from agentrt.stores.keeper import Keeper
+from agentrt.stores.rows import Head
+from agentrt.stores.transcripts import add_entries
+from agentrt.stores.writes import Write
 
-EVENT_BATCH_S = 0.05
-"""Seconds between two commits of a detached run's events."""
+_LONGEST_TITLE = 80
 
-_SET = """state = :state, run_id = :run_id, entries = :entries, progress = :progress, updated = {now},
-    fence = :fence, writes = :write, lease_until = CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END"""
-_CREATE = """INSERT INTO agentrt_conversations
-    (key, tenant, id, state, run_id, entries, progress, updated, fence, writes, lease_until)
-    VALUES (:key, :tenant, :id, :state, :run_id, :entries, :progress, {now}, :fence, :write,
-        CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END)
-    ON CONFLICT (key) DO UPDATE SET updated = {now}
+_LEASE = "CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END"
+_SET = f"""state = :state, run_id = :run_id, entries = :entries, progress = :progress, updated = {{now}},
+    fence = :fence, writes = :write, lease_until = {_LEASE},
+    title = CASE WHEN title = 'null' THEN :title ELSE title END"""
+# `tries` counts the processes that have taken the run since it last stopped in good order.
+_TRIES = "tries = CASE WHEN :lease_s = 0 THEN 0 WHEN tries = 0 THEN 1 ELSE tries END"
+_CREATE = f"""INSERT INTO agentrt_conversations (key, tenant, id, state, run_id, entries, progress, updated, fence,
+        writes, lease_until, user_id, title, metadata, tries, recover)
+    VALUES (:key, :tenant, :id, :state, :run_id, :entries, :progress, {{now}}, :fence, :write, {_LEASE},
+        :user, :title, :metadata, CASE WHEN :lease_s > 0 THEN 1 ELSE 0 END, :recover)
+    ON CONFLICT (key) DO UPDATE SET updated = {{now}}
         WHERE agentrt_conversations.fence = :fence AND agentrt_conversations.writes = :write RETURNING 1"""
 # `writes` already equals `:write` if this is a repeat of a write that landed.
 _MINE = "fence = :fence AND writes IN (:write - 1, :write)"
-_FREE = "fence = :earlier_fence AND entries = :position AND lease_until <= {now}"
-_TAKE = f"UPDATE agentrt_conversations SET {_SET} WHERE key = :key AND (({_FREE}) OR ({_MINE})) RETURNING 1"
-_APPEND = f"UPDATE agentrt_conversations SET {_SET} WHERE key = :key AND {_MINE} RETURNING 1"
-_ADD_ENTRIES = "INSERT INTO agentrt_entries SELECT :key, :position, :data WHERE {guarded} ON CONFLICT DO NOTHING"
-_ADD_EVENTS = """INSERT INTO agentrt_events SELECT :run, :last_seq, :key, :events, {now} + :retention_s
-    WHERE {guarded} ON CONFLICT DO NOTHING"""
-
-
-class _Write(NamedTuple):
-    statements: tuple[str, ...]
-    parameters: dict[str, Any]
+_FREE = "fence = :earlier_fence AND entries = :position AND lease_until <= {now} AND user_id = :user"
+_TAKE = f"""UPDATE agentrt_conversations SET {_SET}, {_TRIES}, claimed_until = 0,
+    recover = CASE WHEN :lease_s > 0 THEN :recover ELSE recover END
+    WHERE key = :key AND (({_FREE}) OR ({_MINE})) RETURNING 1"""
+_APPEND = f"UPDATE agentrt_conversations SET {_SET}, {_TRIES} WHERE key = :key AND {_MINE} RETURNING 1"
 
 
 class StoredWriter(Writer):
@@ -54,27 +55,34 @@ class StoredWriter(Writer):
 
     is_durable = True
 
-    def __init__(
-        self, keeper: Keeper, conversation: Conversation, key: str, transcript: Transcript, earlier_fence: str | None
-    ) -> None:
-        """`earlier_fence` is the previous writer's token, or `None` if the conversation is not stored yet."""
+    def __init__(self, keeper: Keeper, columns: dict[str, Any], transcript: Transcript, head: Head) -> None:
+        """`columns` are those that the first commit sets, and `head` is the row from which `transcript` was read."""
         super().__init__(transcript)
-        self.key = key
+        try:
+            seq, attempts, shown = json.loads(head.progress)
+        except (ValueError, TypeError):
+            raise StoreError(f"conversation {columns['id']} is damaged, and was left untouched") from None
+        self.progress = Progress(seq, attempts, tuple(shown))
+        self.after_crash = head.lease_until > 0
+        self.key: str = columns["key"]
         self.fence = new_id()
         self.renewed = 0.0
         self.releasing = False
         self.closed_cleanly = False
         """Whether its last commit landed, so that its transcript is exactly what is stored."""
         self._keeper = keeper
-        self._id = conversation.id
-        self._tenant = conversation.tenant
-        self._earlier_fence = earlier_fence
+        self._columns = columns
+        self._id = json.loads(columns["id"])
+        self._earlier_fence = head.fence
+        self._title = head.title
+        self._delivered: list[str] = []
+        """The ids of the messages from the inbox that are staged and not committed."""
         self._stored = len(transcript)
         """How many of the transcript's entries are committed."""
         self._writes = 0
         """How many commits this writer has made."""
         self._events: list[Event] = []
-        self._unconfirmed: _Write | None = None
+        self._unconfirmed: Write | None = None
         """A write that was sent, and may or may not have landed."""
         self._lock = asyncio.Lock()
         self._failure: AgentError | None = None
@@ -85,6 +93,24 @@ class StoredWriter(Writer):
         self._keeps_events = True
         self._collect_events()
         self._event_task = asyncio.create_task(self._store_events())
+
+    def add_event(self, event: Event) -> None:
+        """Keep an event of a run that is not live, with the next commit."""
+        self._events.append(event)
+
+    def start_with(self, message: QueuedMessage) -> None:
+        """The run that this writer starts has this claimed message as its prompt, and takes its id."""
+        self.next_run_id = message.id
+        self._delivered.append(message.id)
+
+    async def take_arrivals(self) -> None:
+        self.has_arrivals = False
+        inbox = Inbox(self._keeper.database, self.key)
+        for message in await inbox.steering():
+            if await inbox.claim(message):
+                self.stage(message.message)
+                self._delivered.append(message.id)
+        await self.flush()
 
     async def flush(self) -> None:
         if self._failure is not None or self._unconfirmed is not None or len(self.transcript) > self._stored:
@@ -102,13 +128,14 @@ class StoredWriter(Writer):
                 await self._commit()
                 self.closed_cleanly = True
         finally:
-            self._keeper.writers.pop(self.fence, None)
+            self._keeper.leases.writers.pop(self.fence, None)
             self.live = None
+            self._keeper.announce_work()
 
     def lose(self, error: AgentError | None = None) -> AgentError:
         """Stop the run, since nothing more can be written. Gives the first error that stopped this writer."""
         if self._failure is None:
-            when = " after this one's lease lapsed" if self._writes else ""
+            when = " after this one's lease lapsed, or was erased" if self._writes else ""
             self._failure = error or ConversationBusy(f"conversation {self._id!r} was taken by another writer{when}")
         if self.live is not None and self._writes:
             self.live.suspend(self._failure)
@@ -137,7 +164,7 @@ class StoredWriter(Writer):
 
     def _collect_events(self) -> None:
         if self._keeps_events and self.live is not None:
-            self._events += map(_without_request, self.live.take_events())
+            self._events += self.live.take_events()
 
     async def _commit(self) -> None:
         async with self._lock:
@@ -152,13 +179,13 @@ class StoredWriter(Writer):
                 # This process was frozen, so the last commit's success no longer proves that it has the lease.
                 await self._send(self._next_write())
 
-    async def _send(self, write: _Write) -> None:
+    async def _send(self, write: Write) -> None:
         self._unconfirmed = write
         sent = time.monotonic()
         if not self._writes and not self.releasing:
             if self._keeper.closing:
                 raise self.lose(StoreError("the store is closed, and takes no new run"))
-            self._keeper.writers[self.fence] = self
+            self._keeper.leases.writers[self.fence] = self
         try:
             accepted = await self._keeper.database.write(write.statements, write.parameters)
         except AgentError as error:
@@ -170,44 +197,35 @@ class StoredWriter(Writer):
         self._stored = write.parameters["entries"]
         self._writes = write.parameters["write"]
 
-    def _next_write(self) -> _Write:
+    def _next_write(self) -> Write:
         """The commit for all that is not stored yet. It takes the collected events."""
-        from agentrt.history.codec import dump_entry, dump_event
-
         run = self.transcript.run
-        new = self.transcript[self._stored :]
-        events = self._events
-        self._events = []
-        progress = self.progress if self.live is None else self.live.progress()
-        parameters = {
-            "key": self.key,
-            "fence": self.fence,
-            "write": self._writes + 1,
-            "lease_s": 0.0 if self.releasing else self._keeper.lease_s,
-            "state": _stored_state(run),
-            "run_id": run.start.run_id if run.belongs_here else "",
-            "position": self._stored,
-            "entries": len(self.transcript),
-            "progress": json.dumps(progress),
-        }
-        statements = [_APPEND]
+        if self._title == "null":
+            self._title = quoted(_title_of(self.transcript))
+        first = _CREATE if self._earlier_fence is None else _TAKE
+        write = Write(
+            _APPEND if self._writes else first,
+            key=self.key,
+            fence=self.fence,
+            write=self._writes + 1,
+            lease_s=0.0 if self.releasing else self._keeper.lease_s,
+            state=_stored_state(run),
+            run_id=run.start.run_id if run.belongs_here else "",
+            position=self._stored,
+            entries=len(self.transcript),
+            progress=json.dumps(self.progress if self.live is None else self.live.progress()),
+            title=self._title,
+        )
         if not self._writes:
-            statements = [_CREATE if self._earlier_fence is None else _TAKE]
-            parameters |= {
-                "tenant": quoted(self._tenant),
-                "id": quoted(self._id),
-                "earlier_fence": self._earlier_fence or "",
-            }
-        if new:
-            statements.append(_ADD_ENTRIES)
-            parameters["data"] = "\n".join(map(dump_entry, new))
-        if events:
-            statements.append(_ADD_EVENTS)
-            parameters["run"] = key_of(self._tenant, run.start.run_id)
-            parameters["last_seq"] = events[-1].seq
-            parameters["events"] = "\n".join(map(dump_event, events))
-            parameters["retention_s"] = self._keeper.retention_s
-        return _Write(tuple(statements), parameters)
+            write.parameters |= {**self._columns, "earlier_fence": self._earlier_fence or ""}
+        add_entries(write, self.transcript, self._stored, releasing=self.releasing)
+        if self._delivered:
+            mark_delivered(write, self._delivered)
+            self._delivered = []
+        if self._events:
+            add_events(write, run.start.tenant, run.start.run_id, self._events, self._keeper.retention_s)
+            self._events = []
+        return write
 
 
 def _stored_state(run: RunState) -> str:
@@ -217,6 +235,10 @@ def _stored_state(run: RunState) -> str:
     return "waiting" if run.phase is Phase.WAITING else "idle"
 
 
-def _without_request(event: Event) -> Event:
-    """Each request repeats the history, so storing them would take quadratic space."""
-    return evolve(event, request=None) if isinstance(event, ModelStarted | ModelCompleted) else event
+def _title_of(transcript: Transcript) -> str | None:
+    """The start of the first prompt that has text, on one line."""
+    for message in transcript.messages:
+        if isinstance(message, UserMessage) and (words := message.text.lstrip()[: 10 * _LONGEST_TITLE].split()):
+            line = " ".join(words)
+            return line if len(line) <= _LONGEST_TITLE else f"{line[: _LONGEST_TITLE - 1]}…"
+    return None

@@ -15,6 +15,7 @@ from agentrt.extend import (
     CallNext,
     ConfigError,
     Invalid,
+    OwnedCache,
     Request,
     Response,
     ResponseCache,
@@ -99,7 +100,10 @@ class Cache:
         with _failure_logged(ctx):
             value = await dump_reply(stored)
             async with asyncio.timeout(CACHE_TIMEOUT_S):
-                await self._cache.set(key, value, ttl_s)
+                if isinstance(self._cache, OwnedCache):
+                    await self._cache.set_for(ctx.conversation, key, value, ttl_s)
+                else:
+                    await self._cache.set(key, value, ttl_s)
 
 
 @contextmanager

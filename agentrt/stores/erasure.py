@@ -1,0 +1,75 @@
+"""Removing conversations with all that belongs to them. Each goes in one commit, so none is ever half there."""
+
+from __future__ import annotations
+
+from agentrt.stores.database import Database, Parameters, quoted
+from agentrt.stores.inbox import UNDELIVERED
+from agentrt.stores.owners import ANY_USER, AnyUser
+from agentrt.stores.rows import UNCHANGED
+
+_STEP = 500  # Rows in one commit, so that other writers get their turn.
+_TABLES = ("entries", "checkpoints", "events", "inbox", "signals", "decisions", "cache")
+_BELONGINGS = tuple(f"DELETE FROM agentrt_{table} WHERE conversation = :key AND {{guarded}}" for table in _TABLES)
+_OF_TENANT = "tenant = :tenant"
+_OF_USER = "tenant = :tenant AND user_id = :user"
+_EXPIRED = "state = 'idle' AND updated <= :before"
+
+
+async def delete(database: Database, key: str, user: str | None) -> bool:
+    """Remove the user's conversation, unless a writer holds it. False if it is still there."""
+    if not await _remove(database, key, "user_id = :user AND lease_until <= {now}", {"user": quoted(user)}):
+        if await database.read("SELECT 1 FROM agentrt_conversations WHERE key = :key", {"key": key}):
+            return False
+    await _drop_replies(database, "conversation = :key", {"key": key})
+    await _finish(database)
+    return True
+
+
+async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> int:
+    """Remove every conversation and cached reply of the user. A live run loses its lease, and can write no more."""
+    whose = _OF_TENANT
+    parameters = {"tenant": quoted(tenant)}
+    if user is not ANY_USER:
+        whose = _OF_USER
+        parameters["user"] = quoted(user)
+    removed = 0
+    while rows := await database.read(f"SELECT key FROM agentrt_conversations WHERE {whose} LIMIT {_STEP}", parameters):
+        for (key,) in rows:
+            removed += await _remove(database, key, whose, parameters)
+    await _drop_replies(database, whose, parameters)  # Those of conversations that were kept elsewhere.
+    await _finish(database)
+    return removed
+
+
+async def prune(database: Database, idle_s: float) -> int:
+    """Remove the idle conversations that nobody has written to for so long, and that have no message waiting."""
+    [(now,)] = await database.read("SELECT {now}", {})
+    old = {"before": now - idle_s}
+    page = f"SELECT key FROM agentrt_conversations WHERE key > :after AND {_EXPIRED} ORDER BY key LIMIT {_STEP}"
+    removed = 0
+    after = ""
+    while rows := await database.read(page, {**old, "after": after}):
+        for (key,) in rows:
+            removed += await _remove(database, key, f"{_EXPIRED} AND NOT EXISTS (SELECT 1 {UNDELIVERED})", old)
+        after = rows[-1][0]
+    if removed:
+        await _finish(database)
+    return removed
+
+
+async def _remove(database: Database, key: str, condition: str, parameters: Parameters) -> bool:
+    """False if the conversation does not meet the condition, or was written to at the same moment."""
+    row = f"DELETE FROM agentrt_conversations WHERE key = :key AND {condition} AND {UNCHANGED} RETURNING 1"
+    return bool(await database.write((row, *_BELONGINGS), {**parameters, "key": key}))
+
+
+async def _drop_replies(database: Database, condition: str, parameters: Parameters) -> None:
+    some = f"SELECT key FROM agentrt_cache WHERE {condition} LIMIT {_STEP}"
+    while await database.write((f"DELETE FROM agentrt_cache WHERE key IN ({some}) RETURNING 1",), parameters):
+        pass
+
+
+async def _finish(database: Database) -> None:
+    """A cached reply that has no owner may be of what was just removed, so all of those go too."""
+    await _drop_replies(database, "conversation = ''", {})
+    await database.scrub()
