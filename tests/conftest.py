@@ -108,6 +108,15 @@ def postgres():
         yield server
 
 
+@pytest.fixture
+def pooled(postgres):
+    """A function that turns a DSN of `postgres` into one through PgBouncer."""
+    from tests.support.databases import pgbouncer_for
+
+    with pgbouncer_for(postgres) as through_pgbouncer:
+        yield through_pgbouncer
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def address(request, tmp_path):
     """Where a new, empty store is."""

@@ -89,8 +89,7 @@ class Target(NamedTuple):
 def target_of(dsn: str) -> Target:
     """Read the DSN, libpq's environment variables and the certificate files. Raises `ConfigError` for a bad part."""
     options = _parsed(dsn.strip())
-    if "service" not in options:  # A service file's values come before the environment's.
-        options = {name: os.environ[key] for name, key in _VARIABLES.items() if os.environ.get(key)} | options
+    options = _from_environment(options) | options
     options = {name: value for name, value in options.items() if name not in _IGNORED}
     _check_address(options)
     _translate_settings(options)
@@ -138,6 +137,19 @@ def _keyword_pairs(dsn: str) -> list[tuple[str, str]]:
         pairs.append((found[1], re.sub(r"\\(.)", r"\1", found[2] or found[3] or "")))
         position = found.end()
     return pairs
+
+
+def _from_environment(given: dict[str, str]) -> dict[str, str]:
+    """The options that libpq would take from the environment for a DSN that gives these."""
+    options = {name: os.environ[key] for name, key in _VARIABLES.items() if os.environ.get(key)}
+    if "service" in given:  # Its file comes before the environment, and asyncpg reads both.
+        return {name: value for name, value in options.items() if name not in _DRIVER_SECURITY}
+    mode = given.get("sslmode") or given.get("ssl") or options.get("sslmode", "prefer")
+    if mode in ("allow", "prefer") and options.get("sslrootcert") != "system":
+        # A CA file that is set for the whole machine does not mean that this server has TLS.
+        options.pop("sslrootcert", None)
+        options.pop("sslcrl", None)
+    return options
 
 
 def _malformed() -> ConfigError:

@@ -27,6 +27,8 @@ from agentrt.core.errors import StoreError
 from agentrt.stores.sqlite_threads import BUSY_TIMEOUT_S, begin_writing, execute_when_free
 
 _READER_TIMEOUT_S = 10
+_TURN_TIMEOUT_S = 120
+_POLL_S = 0.002
 _FIRST_WAIT_S = 0.05
 _LONGEST_WAIT_S = 0.5  # For how long writers are held up at a time while a reader is waited for.
 _SCAN_BYTES = 2**20
@@ -48,12 +50,13 @@ def scrub(path: Path) -> None:
             closing(sqlite3.connect(address, uri=True, timeout=BUSY_TIMEOUT_S, isolation_level=None)) as reader,
             closing(sqlite3.connect(address, uri=True, timeout=0, isolation_level=None)) as writer,
         ):
-            if _has_plain_layout(reader):
-                with _descriptor(path) as descriptor:
-                    _zero_gaps(path, descriptor, reader, writer)
+            if _can_zero_gaps(reader):
+                with _locked_log(path) as log, _descriptor(path) as file:
+                    _zero_gaps(file, log, reader, writer)
+                    _truncate_log(reader)
             else:
                 execute_when_free(writer, "VACUUM")
-            _truncate_log(reader)
+                _truncate_log(reader)
     except (sqlite3.Error, OSError) as error:
         raise StoreError(
             f"the rows were deleted, but their text may still be in the files of {path}: {error}. "
@@ -61,20 +64,44 @@ def scrub(path: Path) -> None:
         ) from None
 
 
-def _has_plain_layout(connection: sqlite3.Connection) -> bool:
-    """Whether a page's first byte tells if it is a b-tree page. The pointer maps of `auto_vacuum` can look like one."""
-    is_logged = _pragma(connection, "journal_mode") == "wal"
-    return is_logged and not _pragma(connection, "auto_vacuum") and int(_pragma(connection, "page_count")) < _MOST_PAGES
+def _can_zero_gaps(connection: sqlite3.Connection) -> bool:
+    """It takes POSIX's file locks, a log, and pages whose first byte tells whether they belong to a b-tree."""
+    if os.name != "posix" or _pragma(connection, "journal_mode") != "wal":
+        return False
+    if _pragma(connection, "auto_vacuum"):  # Its pointer maps can look like b-tree pages.
+        return False
+    return int(_pragma(connection, "page_count")) < _MOST_PAGES
 
 
-def _zero_gaps(path: Path, descriptor: int, reader: sqlite3.Connection, writer: sqlite3.Connection) -> None:
+@contextmanager
+def _locked_log(path: Path) -> Iterator[int]:
+    """The log's descriptor, once no other scrub has it. Two at once would block each other's checkpoints."""
+    import fcntl
+
+    deadline = time.monotonic() + _TURN_TIMEOUT_S
+    with open(f"{path}-wal", "rb") as log:  # SQLite takes no lock on this file.
+        while True:
+            try:
+                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"another process has been scrubbing them for {_TURN_TIMEOUT_S} s") from None
+                time.sleep(_POLL_S)
+        try:
+            yield log.fileno()
+        finally:
+            fcntl.flock(log, fcntl.LOCK_UN)  # Closing would not do it if a forked child has the descriptor too.
+
+
+def _zero_gaps(file: int, log: int, reader: sqlite3.Connection, writer: sqlite3.Connection) -> None:
     page_size = int(_pragma(reader, "page_size"))
     # The long search takes no lock. The log is kept meanwhile, and it names every page that has changed since.
     _keep_log(reader)
-    suspects = set(_pages_with_leftovers(descriptor, page_size))
+    suspects = set(_pages_with_leftovers(file, page_size))
     for wait_s in _waits():
         begin_writing(writer)
-        suspects.update(_logged_pages(path, page_size))
+        suspects.update(_logged_pages(log, page_size))
         reader.rollback()
         if _checkpoint(reader, wait_s):
             break
@@ -82,13 +109,12 @@ def _zero_gaps(path: Path, descriptor: int, reader: sqlite3.Connection, writer: 
         writer.rollback()
     for number in sorted(suspects):
         offset = (number - 1) * page_size
-        if gap := _leftovers(_read(descriptor, offset, page_size), 0, page_size):
-            os.lseek(descriptor, offset + gap.start, os.SEEK_SET)
-            os.write(descriptor, bytes(len(gap)))
+        if gap := _leftovers(os.pread(file, page_size, offset), 0, page_size):
+            os.pwrite(file, bytes(len(gap)), offset + gap.start)
     # Any commit makes other connections drop their cached pages, whose gaps they would otherwise write back.
     writer.execute(f"PRAGMA user_version = {_pragma(writer, 'user_version')}")
     writer.commit()
-    os.fsync(descriptor)
+    os.fsync(file)
 
 
 def _keep_log(reader: sqlite3.Connection) -> None:
@@ -97,10 +123,10 @@ def _keep_log(reader: sqlite3.Connection) -> None:
     reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
 
 
-def _pages_with_leftovers(descriptor: int, page_size: int) -> Iterator[int]:
+def _pages_with_leftovers(file: int, page_size: int) -> Iterator[int]:
     """Pages are numbered from 1. The first is skipped, since it holds only the schema."""
-    for offset in range(page_size, os.fstat(descriptor).st_size, _SCAN_BYTES):
-        pages = _read(descriptor, offset, _SCAN_BYTES)
+    for offset in range(page_size, os.fstat(file).st_size, _SCAN_BYTES):
+        pages = os.pread(file, _SCAN_BYTES, offset)
         for start in range(0, len(pages), page_size):
             if _leftovers(pages, start, page_size):
                 yield (offset + start) // page_size + 1
@@ -118,13 +144,12 @@ def _leftovers(data: bytes, page: int, page_size: int) -> range | None:
     return range(start, stop)
 
 
-def _logged_pages(path: Path, page_size: int) -> Iterator[int]:
+def _logged_pages(log: int, page_size: int) -> Iterator[int]:
     """The pages that have a frame in the log. A frame that is out of date only adds a page to look at."""
-    with open(f"{path}-wal", "rb", buffering=0) as log:
-        for offset in range(_LOG_HEADER_BYTES, os.fstat(log.fileno()).st_size, _FRAME_HEADER_BYTES + page_size):
-            number = int.from_bytes(_read(log.fileno(), offset, 4), "big")
-            if number > 1:
-                yield number
+    for offset in range(_LOG_HEADER_BYTES, os.fstat(log).st_size, _FRAME_HEADER_BYTES + page_size):
+        number = int.from_bytes(os.pread(log, 4, offset), "big")
+        if number > 1:
+            yield number
 
 
 def _checkpoint(connection: sqlite3.Connection, wait_s: float) -> bool:
@@ -136,7 +161,7 @@ def _checkpoint(connection: sqlite3.Connection, wait_s: float) -> bool:
             return True
         if time.monotonic() >= deadline:
             return False
-        time.sleep(0.002)
+        time.sleep(_POLL_S)
 
 
 def _truncate_log(connection: sqlite3.Connection) -> None:
@@ -161,11 +186,6 @@ def _waits() -> Iterator[float]:
 def _pragma(connection: sqlite3.Connection, name: str) -> int | str:
     value: int | str = connection.execute(f"PRAGMA {name}").fetchall()[0][0]
     return value
-
-
-def _read(descriptor: int, offset: int, size: int) -> bytes:
-    os.lseek(descriptor, offset, os.SEEK_SET)
-    return os.read(descriptor, size)
 
 
 # Closing any descriptor of a file drops all of this process's locks on it, SQLite's too. So a descriptor is kept, and
@@ -201,7 +221,7 @@ def _descriptor(path: Path) -> Iterator[int]:
         current = path.stat()  # The file may have been replaced since a spare descriptor was opened.
         descriptor = next((each for each in spare if os.path.samestat(os.fstat(each), current)), None)
         if descriptor is None:
-            descriptor = os.open(path, os.O_RDWR | getattr(os, "O_BINARY", 0))
+            descriptor = os.open(path, os.O_RDWR)
         else:
             spare.remove(descriptor)
     try:
