@@ -15,7 +15,7 @@ from agentrt import AgentError, ConfigError, ConversationBusy, RunHandle, StopCa
 from agentrt.events import Event, RunCompleted
 from agentrt.integrations._shown import Screen, Show
 from agentrt.integrations._wire import Disconnected, Message, Receive, Send, Wire, frame, until_disconnect
-from agentrt.stores import EventsUnavailable
+from agentrt.stores import EventsUnavailable, InboxFull, WrongUser
 
 if TYPE_CHECKING:
     from agentrt.stores import DetachedRun
@@ -30,14 +30,22 @@ else:
 __all__ = ["SSEResponse", "Show", "status_of"]
 
 _LOG = logging.getLogger("agentrt")
-_STATUSES = {ConversationBusy: 409, ConfigError: 400, EventsUnavailable: 404, StoreError: 503}
+# A class comes before its base. `WrongUser` is a 404, as a run that does not exist is.
+_STATUSES = {
+    ConversationBusy: 409,
+    InboxFull: 429,
+    WrongUser: 404,
+    ConfigError: 400,
+    EventsUnavailable: 404,
+    StoreError: 503,
+}
 
 
 def status_of(error: BaseException) -> int:
     """The HTTP status for an error that came before a stream began.
 
-    It is 409 for `ConversationBusy`, 400 for `ConfigError`, 404 for `EventsUnavailable`, 503 for any other
-    `StoreError`, and otherwise 500.
+    It is 409 for `ConversationBusy`, 429 for `InboxFull`, 404 for `WrongUser` and `EventsUnavailable`, 400 for any
+    other `ConfigError`, 503 for any other `StoreError`, and otherwise 500.
     """
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):

@@ -40,10 +40,11 @@ def decisions_for(approvals: object, transcript: Transcript) -> list[ApprovalDec
         raise ConfigError(
             f"approval {str(call_id)[:80]!r} {state}; the pending ones are: {', '.join(pending) or 'none'}"
         )
-    return [_decision(call_id, approval) for call_id, approval in approvals.items()]
+    return [decision_entry(call_id, approval) for call_id, approval in approvals.items()]
 
 
-def _decision(call_id: str, approval: object) -> ApprovalDecision:
+def decision_entry(call_id: str, approval: object) -> ApprovalDecision:
+    """The entry for one decision. Raises `ConfigError` unless `approval` is an `Approve`, `Deny` or `Answer`."""
     decision, by, detail = taken_apart(call_id, approval)
     if decision == "answer":
         detail = to_content(detail)

@@ -22,8 +22,8 @@ from agentrt import (
     tool,
 )
 from agentrt.integrations.ag_ui import AGUIInput, AGUIResponse
-from agentrt.integrations.asgi import SSEResponse
-from agentrt.stores import SQLiteStore
+from agentrt.integrations.asgi import SSEResponse, status_of
+from agentrt.stores import InboxFull, SQLiteStore, WrongUser
 from agentrt.testing import Reply, ScriptedModel, call
 from tests.integrations.serving import Exchange, serving
 
@@ -108,6 +108,11 @@ async def test_a_busy_conversation_is_a_409(respond):
     async with agent.stream("Hi", conversation=conversation):
         got = await Exchange()(respond(agent.stream("Hi", conversation=conversation)))
     assert (got.status, json.loads(got.body)) == (409, {"error": "ConversationBusy", "message": None})
+
+
+def test_a_wrong_user_is_a_404_and_a_full_inbox_a_429():
+    assert status_of(WrongUser("no")) == 404
+    assert status_of(InboxFull("no")) == 429
 
 
 SECRETS = ["approvals", "arguments", "results", "errors", "custom", "reasoning", "system", "prompt"]

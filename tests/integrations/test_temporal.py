@@ -5,15 +5,25 @@ import subprocess
 import sys
 from contextlib import ExitStack, asynccontextmanager
 from datetime import timedelta
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHistory,
+    WorkflowUpdateFailedError,
+)
 from temporalio.worker import Replayer
 
-from agentrt import Answer, Approve, ConfigError, Conversation, Deny, StopCause, tool
-from agentrt.integrations.temporal import AgentWorkflow, Job, TemporalRun, agent_activities
-from agentrt.stores import PostgresStore
+from agentrt import Answer, Approve, ConfigError, Conversation, Deny, Image, StopCause, events, tool
+from agentrt.entries import ApprovalDecision
+from agentrt.integrations.asgi import SSEResponse
+from agentrt.integrations.temporal import AgentWorkflow, Decision, Job, TemporalRun, agent_activities
+from agentrt.stores import PostgresStore, SQLiteStore, WrongUser
+from tests.integrations.serving import Exchange
 from tests.integrations.temporal_fleet import CANARY, agent, refund, temporal_server, worker, worker_process
 
 pytestmark = pytest.mark.real_time
@@ -41,6 +51,14 @@ def app(client, temporal, dsn, tmp_path):
     return App(client, temporal, dsn, tmp_path)
 
 
+async def followed(run, after=0):
+    return [event async for event in run.follow(after)]
+
+
+def endings(seen):
+    return [event.stop_cause for event in seen if isinstance(event, events.RunCompleted)]
+
+
 class App:
     """One conversation, with a task queue of its own."""
 
@@ -48,10 +66,10 @@ class App:
         self.client, self.address, self.dsn, self.folder, self.queue = client, address, dsn, folder, uuid4().hex
 
     @asynccontextmanager
-    async def open(self, *, processes=None, **keywords):
+    async def open(self, *, processes=None, user=None, **keywords):
         """With one worker in this process, or that many worker processes."""
         async with asyncio.timeout(60), PostgresStore(self.dsn) as self.store:
-            self.conversation = self.store.conversation(tenant="acme")
+            self.conversation = self.store.conversation(tenant="acme", user=user)
             self.run = TemporalRun(self.client, self.conversation)
             if processes is None:
                 async with self.worker(**keywords):
@@ -93,6 +111,10 @@ class App:
         history = await self.run.handle.fetch_history()
         return b"".join(event.SerializeToString() for event in history.events).decode(errors="replace")
 
+    async def stored_decisions(self):
+        statement = "SELECT data FROM agentrt_decisions WHERE conversation = :key"
+        return await self.store._database.read(statement, {"key": self.conversation._key})
+
     async def failure(self):
         with pytest.raises(WorkflowFailureError) as raised:
             await self.run.result()
@@ -107,8 +129,10 @@ class App:
 async def test_another_worker_finishes_a_killed_workers_run_and_no_tool_runs_twice(app):
     async with app.open(processes=2):
         await app.ask("charge refund hold charge", heartbeat_timeout_s=3, task_timeout=timedelta(seconds=6))
+        before = await followed(await app.run.started())
         [call_id] = await app.pending()
         await app.run.answer({call_id: Approve(by="ada")})  # The retried activity carries this used answer.
+        following = asyncio.create_task(followed(await app.run.started(), before[-1].seq))
         app.processes.pop(await app.holder()).kill()
         outcome = await app.run.result()
 
@@ -118,6 +142,9 @@ async def test_another_worker_finishes_a_killed_workers_run_and_no_tool_runs_twi
         _, first, refunded, held, last = (await app.text()).split(" | ")
         assert (first, refunded, last) == (f"charged {CANARY}", f"refunded {CANARY}", f"charged {CANARY}")
         assert "unknown" in held
+        seen = before + await following
+        assert [event.seq for event in seen] == list(range(1, len(seen) + 1))
+        assert endings(seen) == [StopCause.AWAITING_APPROVAL, StopCause.COMPLETED]
         history = await app.history()
         assert outcome.run_id in history and CANARY not in history
         await Replayer(workflows=[AgentWorkflow]).replay_workflow(await app.run.handle.fetch_history())
@@ -130,6 +157,8 @@ async def test_cancelling_ends_a_dead_workers_run_without_going_on(app):
         await app.run.cancel()
         await app.assert_cancelled()
         assert app.ran() == ["hold"]
+        run = app.store.run((await app.conversation.info()).run_id, tenant="acme")
+        assert endings(await followed(run)) == [StopCause.CANCELLED]
 
 
 async def test_cancelling_stops_the_tool_and_starting_again_goes_on(app):
@@ -173,9 +202,32 @@ async def test_a_worker_that_shuts_down_hands_its_run_on(app):
         async with app.worker():
             await app.ask("hold charge")
             await app.holder()
+            following = asyncio.create_task(followed(await app.run.started()))
         async with app.worker():
             assert (await app.run.result()).whole
+        assert endings(await following) == [StopCause.COMPLETED]
         assert app.ran() == ["hold", "released", "charge"]
+
+
+async def test_a_run_that_is_cancelled_between_two_workers_stays_cancelled(app):
+    async with app.open(processes=0):
+        async with app.worker():
+            await app.ask("hold charge")
+            await app.holder()
+            run = await app.run.started()
+        assert await run.cancel()
+        async with app.worker():
+            assert (await app.run.result()).stop_cause is StopCause.CANCELLED
+        assert app.ran() == ["hold", "released"]
+
+
+async def test_terminating_the_workflow_ends_its_run(app):
+    async with app.open():
+        await app.ask("hold charge")
+        await app.holder()
+        run = await app.run.started()
+        await app.run.handle.terminate()
+        assert endings(await followed(run)) == [StopCause.CANCELLED]
 
 
 async def test_each_kind_of_answer_is_taken_once(app):
@@ -197,7 +249,9 @@ async def test_each_kind_of_answer_is_taken_once(app):
         assert (app.ran(), approved) == (["refund"], f"refunded {CANARY}")
         assert "too much" in denied and "hand" in answered
         history = await app.history()
-        assert "too much" in history and CANARY not in history
+        assert await app.stored_decisions() == []
+        assert "too much" not in history
+        assert CANARY not in history
 
 
 async def test_an_answer_that_waits_for_a_run_that_ends_is_refused(app):
@@ -344,7 +398,122 @@ import agentrt.integrations.temporal"""
 async def test_a_timeout_round_each_method_that_waits_for_a_worker_is_a_timeout_error(app):
     async with app.open(processes=0):
         await app.ask("refund")
-        for wait in (lambda: app.run.answer({"call": Approve()}), app.run.result, app.run.cancel):
+        for wait in (lambda: app.run.answer({"call": Approve()}), app.run.started, app.run.result, app.run.cancel):
             with pytest.raises(TimeoutError):
                 async with asyncio.timeout(0.3):
                     await wait()
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+async def test_a_large_answer_with_an_image_reaches_the_transcript_and_not_the_history(app, kind):
+    result = (CANARY + "\n\x00\u2028" + "x" * 5_000_000, Image(b"\x89PNG\r\n\x1a\n" + bytes(100_000)))
+    store = PostgresStore(app.dsn) if kind == "postgres" else SQLiteStore(app.folder / "db")
+    async with app.open(processes=0), store, app.worker(store):
+        app.store = store
+        app.conversation = store.conversation(tenant="acme")
+        app.run = TemporalRun(app.client, app.conversation)
+        await app.ask("refund+refund")
+        first, second = await app.pending()
+        await app.run.answer({first: Answer(result, by=CANARY)})
+        await app.run.answer({second: Deny(CANARY, by=CANARY)})
+        assert (await app.run.result()).whole
+        answer, denial = (entry for entry in await app.conversation.transcript() if isinstance(entry, ApprovalDecision))
+        assert (answer.text, answer.by) == (result, CANARY)
+        assert (denial.text, denial.by) == (CANARY, CANARY)
+        history = await app.history()
+        assert CANARY not in history
+        assert len(history) < 20_000
+        assert await app.stored_decisions() == []
+
+
+async def test_of_two_answers_to_one_call_the_accepted_one_holds(app):
+    async with app.open():
+        await app.ask("refund")
+        [call_id] = await app.pending()
+        answers = (app.run.answer({call_id: Answer(f"answer {number}")}) for number in range(4))
+        outcomes = await asyncio.gather(*answers, return_exceptions=True)
+        await app.run.result()
+        assert outcomes.count(None) == 1
+        assert (await app.text()).endswith(f"answer {outcomes.index(None)}")
+        assert await app.stored_decisions() == []
+
+
+async def test_an_answer_that_timed_out_is_deleted_with_its_conversation(app):
+    async with app.open(processes=0):
+        await app.ask("refund")
+        answering = asyncio.create_task(app.run.answer({"call": Deny(CANARY)}))
+        while not await app.stored_decisions():
+            await asyncio.sleep(0.02)
+        answering.cancel()
+        await asyncio.wait([answering])
+        assert answering.cancelled()
+        await app.conversation.delete()
+        with pytest.raises(ConfigError, match="not in the store"):
+            await app.run.answer({"call": Deny(CANARY)})
+        assert await app.stored_decisions() == []
+
+
+async def test_a_decision_sent_to_the_workflow_itself_is_taken(app):
+    async with app.open():
+        await app.ask("refund+refund")
+        first, second = await app.pending()
+        without_ticket = {"id": first, "kind": "answer", "by": None, "reason": None, "result": "by hand"}
+        await app.run.handle.execute_update("answer", [without_ticket])
+        await app.run.handle.execute_update(AgentWorkflow.answer, [Decision.of(second, Approve())])
+        assert (await app.run.result()).whole
+        assert (await app.text()).endswith(f"by hand | refunded {CANARY}")
+
+
+def test_an_open_workflow_of_the_first_release_replays():
+    """It has a denial and an answer in its history, and waits for a third decision."""
+    recorded = Path(__file__).with_name("temporal_history.json").read_text()
+    asyncio.run(Replayer(workflows=[AgentWorkflow]).replay_workflow(WorkflowHistory.from_json("old", recorded)))
+
+
+async def test_a_users_run_is_served_to_that_user_alone(app):
+    users = []
+
+    def options(conversation):
+        users.append(conversation.user)
+        return {"deps": app.folder / "ledger", "capture": {"tool_io": True}}
+
+    async with app.open(user="secret-ann", options=options):
+        await app.ask("refund")
+        run = app.store.run((await app.run.started()).id, tenant="acme", user="secret-ann")
+        first = await Exchange()(SSEResponse(run, show=["approvals"]))
+        [asked] = (event for event in first.events if event["type"] == "ApprovalRequested")
+        assert asked["arguments"] == {"memo": CANARY}
+        approvals = {asked["approval_id"]: Approve(by="secret-ann")}
+
+        for user in ("bob", None):
+            other = TemporalRun(app.client, app.store.conversation(app.conversation.id, tenant="acme", user=user))
+            for use in (
+                other.start(app.queue),
+                other.answer(approvals),
+                other.started(),
+                other.result(),
+                other.cancel(),
+            ):
+                with pytest.raises(WrongUser):
+                    await use
+            assert (await Exchange()(SSEResponse(app.store.run(run.id, tenant="acme", user=user)))).status == 404
+
+        await app.run.answer(approvals)
+        rest = await Exchange(first.lines("id: ")[-1])(SSEResponse(await app.run.started()))
+        assert rest.events[-1]["stop_cause"] == "completed"
+        assert users == ["secret-ann"] * 2
+        assert "secret-ann" not in first.body + rest.body + await app.history()
+
+
+async def test_started_gives_the_run_of_the_newest_prompt(app):
+    async with app.open():
+        with pytest.raises(ConfigError, match="no workflow"):
+            await app.run.started()
+        for _ in range(3):
+            await app.ask("charge")
+            run = await app.run.started()
+            assert run.id == (await app.run.result()).run_id
+        await app.ask("fail")
+        await app.failure()
+        with pytest.raises(WorkflowFailureError):
+            await app.run.started()

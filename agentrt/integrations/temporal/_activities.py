@@ -1,12 +1,13 @@
 """The activities. Each may run more than once, and an error's text never leaves the worker."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from temporalio import activity
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
@@ -16,20 +17,26 @@ from agentrt import (
     Conversation,
     ConversationBusy,
     ModelError,
+    RunHandle,
     StopCause,
     StoreError,
     UserMessage,
 )
 from agentrt._util import log
 from agentrt._util.awaiting import awaited
+from agentrt.core.approvals import Approval, put_together
 from agentrt.integrations.temporal._payloads import CANCEL, RESUME, Decision, Job, Outcome, Report
-from agentrt.stores import Store, StoredConversation
+from agentrt.runtime.life import CLEAN_UP_TIMEOUT_S, Life
+from agentrt.stores import ANY_USER, Store, StoredConversation
+from agentrt.stores.decisions import StoredDecisions
 
 T = TypeVar("T")
 Options: TypeAlias = Callable[[StoredConversation], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 _HEARTBEAT_S = 0.25  # The SDK sends only as many as the timeout needs.
 _LEASE_POLL_S = 0.5
+# Goes with each heartbeat. Workers of earlier releases send nothing, and cancel their runs when they shut down.
+_LEAVES_RUNS_INTERRUPTED = "interrupts"
 
 
 def agent_activities(
@@ -49,7 +56,7 @@ def agent_activities(
     Args:
         agent: The agent of every run on the worker's task queue.
         store: The open store that holds the conversations.
-        options: A sync or async function of the conversation, which gives the keywords of `resume`, such as `deps`.
+        options: A sync or async function of the conversation, for the keywords of `stream_resume`, such as `deps`.
         on_error: A sync or async function that gets each exception. Temporal gets only the name of its class.
     """
     if not isinstance(agent, Agent) or not isinstance(store, Store):
@@ -85,13 +92,25 @@ class _Activities:
     async def _resume(self, conversation: StoredConversation, decisions: list[Decision]) -> Report:
         if activity.info().attempt > 1 and await _cancel_requested():
             raise asyncio.CancelledError  # Each attempt fails like this until the workflow sees the cancellation.
-        options = await self._options(conversation)
+        report = await _cancelled_meanwhile(conversation)
+        if report is None:
+            report = await self._go_on(conversation, await _approvals(conversation, decisions))
+        stored = StoredDecisions(conversation)
+        # The run's report matters more than this tidying, and a later resumption drops what is left.
+        with suppress(StoreError):
+            if report.pending:
+                for ticket in _tickets(decisions):
+                    await stored.drop(ticket)
+            else:
+                await stored.drop_all()  # Also those whose sender died before the workflow had their ticket.
+        return report
+
+    async def _go_on(self, conversation: StoredConversation, approvals: dict[str, Approval]) -> Report:
         prompts = await count_prompts(conversation)
-        # An earlier attempt may have recorded some of the decisions, and each is taken only once.
-        pending = {call.id for call in await conversation.pending()} if decisions else set()
-        approvals = {decision.id: decision.approval() for decision in decisions if decision.id in pending}
+        options = await self._options(conversation)
         try:
-            result = await self.agent.resume(conversation, approvals=approvals, **options)
+            async with _followable(self.agent.stream_resume(conversation, approvals=approvals, **options)) as run:
+                result = await run.result()
         except ConfigError as error:
             has_begun = error.partial is not None
             if has_begun or (report := await _still_waiting(conversation, prompts)) is None:
@@ -109,7 +128,7 @@ class _Activities:
         """End a run whose worker died, so that nothing takes it for one to be resumed."""
         if await _state(conversation) == "interrupted":
             options = await self._options(conversation)
-            async with self.agent.stream_resume(conversation, **options) as run:
+            async with _followable(self.agent.stream_resume(conversation, **options)) as run:
                 run.cancel()
                 await run.result()
 
@@ -128,7 +147,9 @@ class _Activities:
         """Do `work` with heartbeats, and turn an exception into one that holds only the name of its class."""
         heart = asyncio.create_task(_beat())
         try:
-            return await _when_free(self.store.conversation(job.conversation_id, tenant=job.tenant), work)
+            # Temporal resumes these runs, so the store's own `Worker` must not.
+            conversation = self.store.conversation(job.conversation_id, tenant=job.tenant, user=ANY_USER, recover=False)
+            return await _when_free(conversation, work)
         except Exception as error:
             kind = type(error).__name__
             is_retryable = _is_retryable(error)
@@ -137,6 +158,71 @@ class _Activities:
             heart.cancel()
         # Raised out here, so that the error is not chained to it.
         raise ApplicationError("the worker's on_error has the text", type=kind, non_retryable=not is_retryable)
+
+
+@asynccontextmanager
+async def _followable(run: RunHandle[Any]) -> AsyncIterator[RunHandle[Any]]:
+    """As `async with run`, but the store keeps the run's events."""
+    await run.detach()
+    try:
+        yield run
+    except asyncio.CancelledError:
+        if await _will_be_retried():
+            await _leave_interrupted(run)
+        raise
+    finally:
+        await run.__aexit__()
+
+
+async def _will_be_retried() -> bool:
+    """Whether only this attempt was cancelled, as by a shutdown or a lost heartbeat, and its workflow goes on."""
+    details = activity.cancellation_details()
+    if details is not None and details.cancel_requested:
+        return False
+    if details is not None and details.not_found:  # The attempt has timed out, or the workflow was terminated.
+        with suppress(RPCError, TimeoutError):
+            workflow = await asyncio.wait_for(_workflow(), CLEAN_UP_TIMEOUT_S)
+            return workflow.status is WorkflowExecutionStatus.RUNNING
+    return True
+
+
+async def _leave_interrupted(run: RunHandle[Any]) -> None:
+    """Stop the run with no end on record, so that its followers wait for the next worker."""
+    if isinstance(life := run._run(), Life):
+        life.suspend()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(life.ended(), CLEAN_UP_TIMEOUT_S)
+
+
+async def _approvals(conversation: StoredConversation, decisions: list[Decision]) -> dict[str, Approval]:
+    """The decisions as `resume` takes them, without those that an earlier attempt has recorded."""
+    if not decisions:
+        return {}
+    approvals = {decision.id: decision.approval() for decision in decisions if decision.kind != "stored"}
+    for ticket in _tickets(decisions):
+        for entry in await StoredDecisions(conversation).get(ticket):
+            approvals[entry.id] = put_together(entry.decision, entry.by, entry.text)
+    pending = {call.id for call in await conversation.pending()}
+    return {call_id: approval for call_id, approval in approvals.items() if call_id in pending}
+
+
+def _tickets(decisions: list[Decision]) -> list[str]:
+    return list(dict.fromkeys(decision.ticket for decision in decisions if decision.kind == "stored"))
+
+
+async def _cancelled_meanwhile(conversation: StoredConversation) -> Report | None:
+    """The report of a run that was cancelled through the store after an earlier attempt began. It must stay ended."""
+    info = activity.info()
+    if _LEAVES_RUNS_INTERRUPTED not in info.heartbeat_details:
+        return None
+    transcript = await conversation.transcript()
+    end = transcript.run.end
+    if end is None or end.cause is not StopCause.CANCELLED or end is not transcript[-1]:
+        return None
+    if end.time < info.scheduled_time.timestamp():  # This activity was started to go on with it.
+        return None
+    outcome = Outcome(transcript.run.start.run_id, StopCause.CANCELLED.value, whole=False)
+    return Report(outcome, [], sum(isinstance(entry, UserMessage) for entry in transcript))
 
 
 async def _still_waiting(conversation: StoredConversation, prompts: int) -> Report | None:
@@ -150,15 +236,18 @@ async def _still_waiting(conversation: StoredConversation, prompts: int) -> Repo
 
 async def _cancel_requested() -> bool:
     """Ask the server, since a cancellation may have been delivered to a worker that then died."""
+    return (await _workflow()).raw_description.workflow_extended_info.cancel_requested
+
+
+async def _workflow() -> WorkflowExecutionDescription:
     info = activity.info()
     assert info.workflow_id is not None
-    workflow = await activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id).describe()
-    return workflow.raw_description.workflow_extended_info.cancel_requested
+    return await activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id).describe()
 
 
 async def _beat() -> None:
     while True:
-        activity.heartbeat()
+        activity.heartbeat(_LEAVES_RUNS_INTERRUPTED)
         await asyncio.sleep(_HEARTBEAT_S)
 
 

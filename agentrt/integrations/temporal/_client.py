@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from temporalio.client import (
     Client,
+    WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowHandle,
     WorkflowUpdateFailedError,
@@ -17,13 +18,16 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from agentrt import Answer, Approve, ConfigError, Deny
+from agentrt import Answer, Approve, ConfigError, Deny, StoreError
 from agentrt.integrations.temporal._activities import count_prompts
 from agentrt.integrations.temporal._payloads import Decision, Job, Outcome
 from agentrt.integrations.temporal._workflow import AgentWorkflow
-from agentrt.stores import StoredConversation
+from agentrt.stores import DetachedRun, StoredConversation
+from agentrt.stores.decisions import StoredDecisions
+from agentrt.tools.approval import decision_entry
 
 _LONGEST_ID = 255  # What Temporal's SQL schemas hold.
+_START_POLL_S = 0.1
 
 
 class TemporalRun:
@@ -39,7 +43,8 @@ class TemporalRun:
 
     Args:
         client: A connected Temporal client.
-        conversation: One from the store that the workers use. Any other is a `ConfigError`.
+        conversation: One from the store that the workers use. Any other is a `ConfigError`. If it was opened without
+            its user, every method raises `WrongUser`.
     """
 
     def __init__(self, client: Client, conversation: StoredConversation) -> None:
@@ -78,15 +83,58 @@ class TemporalRun:
             **workflow_options,
         )
 
+    async def started(self) -> DetachedRun:
+        """Wait until a worker has acted on the last `start` or `answer`, and give the run, to follow or steer.
+
+        Raises `ConfigError` if there is no workflow, and `WorkflowFailureError` if it has failed or was cancelled.
+        """
+        await self._check_user()
+        while True:
+            # Asked first: once the workers have nothing to do, the store has all that they did.
+            has_work = await self._has_work()
+            info = await self._conversation.info()
+            if info is not None and info.run_id is not None and (info.state == "live" or not has_work):
+                return self._conversation._follower()(info.run_id)
+            if not has_work:
+                raise ConfigError(f"conversation {self._conversation.id!r} has no run")
+            await asyncio.sleep(_START_POLL_S)
+
+    async def _has_work(self) -> bool:
+        """Whether the workflow has a task that a worker has yet to finish."""
+        try:
+            workflow = await self.handle.describe()
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            raise ConfigError(f"conversation {self._conversation.id!r} has no workflow: call `start` first") from None
+        if workflow.status is not WorkflowExecutionStatus.RUNNING:
+            await self._client.get_workflow_handle(workflow.id, run_id=workflow.run_id).result()
+            return False
+        details = workflow.raw_description
+        return bool(details.pending_activities) or details.HasField("pending_workflow_task")
+
     async def answer(self, approvals: Mapping[str, Approve | Deny | Answer]) -> None:
-        """Send decisions on pending calls, and return once the workflow has them.
+        """Put decisions on pending calls in the store, and return once the workflow knows of them.
 
         An unknown or used id is a `ConfigError`, and then none is taken. If the worker refuses them, because a call's
-        tool has changed and it can only be denied, the calls are pending again.
+        tool has changed and it can only be denied, the calls are pending again. If this call is cancelled or times out,
+        the decisions may still be taken.
         """
         if not isinstance(approvals, Mapping) or not all(isinstance(call_id, str) for call_id in approvals):
             raise ConfigError("approvals maps the id of each pending call to Approve, Deny or Answer")
-        decisions = [Decision.of(call_id, approval) for call_id, approval in approvals.items()]
+        entries = [decision_entry(call_id, approval) for call_id, approval in approvals.items()]
+        await self._check_user()
+        stored = StoredDecisions(self._conversation)
+        ticket = await stored.put(entries)
+        try:
+            await self._update([Decision(entry.id, "stored", ticket=ticket) for entry in entries])
+        except ConfigError:  # After any other error the workflow may have the ticket, so the decisions must stay.
+            with suppress(StoreError):
+                await stored.drop(ticket)
+            raise
+
+    async def _update(self, decisions: list[Decision]) -> None:
+        """Give the workflow the decisions. A `ConfigError` means that it took none."""
         try:
             await self.handle.execute_update(AgentWorkflow.answer, decisions)
         except WorkflowUpdateRPCTimeoutOrCancelledError as error:
@@ -104,6 +152,7 @@ class TemporalRun:
 
     async def cancel(self) -> None:
         """Cancel the workflow, and wait until its run has stopped. It does nothing if none is open."""
+        await self._check_user()
         try:
             latest = await self.handle.describe()
             handle = self._client.get_workflow_handle(latest.id, run_id=latest.run_id)
@@ -116,7 +165,12 @@ class TemporalRun:
 
     async def result(self) -> Outcome:
         """Wait for the end, through any approvals. A failed or cancelled workflow raises `WorkflowFailureError`."""
+        await self._check_user()
         return await self.handle.result()
+
+    async def _check_user(self) -> None:
+        """A workflow's id has no user in it, so only a read of the store can raise `WrongUser`."""
+        await self._conversation.info()
 
 
 def _workflow_id(conversation: StoredConversation) -> str:

@@ -37,18 +37,23 @@ class Job:
 
 @dataclass(frozen=True)
 class Decision:
-    """An `Approve`, `Deny` or `Answer` for one pending call, as plain values. All of it enters Temporal's history."""
+    """The decision on one pending call, as the workflow gets it. All of it enters Temporal's history.
+
+    So `TemporalRun.answer` puts the real decision in the store, and sends one of the kind `"stored"`.
+    """
 
     id: str
     """The pending call's id."""
-    kind: Literal["approve", "deny", "answer"]
-    """Whether the call runs, is refused, or gets `result` without running."""
+    kind: Literal["approve", "deny", "answer", "stored"]
+    """Whether the call runs, is refused, gets `result` without running, or has its decision in the store."""
     by: str | None = None
     """Who decided, for the record."""
     reason: str | None = field(default=None, repr=False)
     """What the model is told of a denial."""
     result: Any = field(default=None, repr=False)
     """The call's result if `kind` is `"answer"`. Temporal's converter must be able to write it as JSON."""
+    ticket: str = ""
+    """What finds the decision in the store if `kind` is `"stored"`."""
 
     @classmethod
     def of(cls, call_id: str, approval: Approve | Deny | Answer) -> Self:
@@ -59,7 +64,9 @@ class Decision:
         return cls(call_id, kind, by, reason=detail)
 
     def approval(self) -> Approve | Deny | Answer:
-        """The decision in the form that `resume` takes."""
+        """The decision in the form that `resume` takes. Raises `ConfigError` for a stored one."""
+        if self.kind == "stored":
+            raise ConfigError(f"the decision on {self.id!r} is in the store")
         detail = self.result if self.kind == "answer" else self.reason
         return put_together(self.kind, self.by, detail)
 
