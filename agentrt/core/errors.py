@@ -142,6 +142,10 @@ class InboxFull(AgentError):
     """A conversation has as many undelivered messages as it may. The new one was not stored."""
 
 
+class ProcessDied(AgentError):
+    """A `Worker` marked a run failed, because its process died each time that it was tried."""
+
+
 class StoreError(AgentError):
     """A store cannot be opened, read or written. Whatever it had acknowledged is kept."""
 

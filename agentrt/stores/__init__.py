@@ -1,6 +1,6 @@
 """Conversations, run events, budgets and cached replies, kept outside the process."""
 
-from agentrt.core.errors import EventsUnavailable, InboxFull, WrongUser
+from agentrt.core.errors import EventsUnavailable, InboxFull, ProcessDied, WrongUser
 from agentrt.history.writer import DetachedRun
 from agentrt.stores.budget import TenantBudget
 from agentrt.stores.conversation import StoredConversation
@@ -10,6 +10,7 @@ from agentrt.stores.postgres import PostgresStore
 from agentrt.stores.rows import ConversationInfo
 from agentrt.stores.sqlite import SQLiteStore
 from agentrt.stores.store import Store
+from agentrt.stores.worker import Worker
 
 __all__ = [
     "ANY_USER",
@@ -18,10 +19,12 @@ __all__ = [
     "EventsUnavailable",
     "InboxFull",
     "PostgresStore",
+    "ProcessDied",
     "QueuedMessage",
     "SQLiteStore",
     "Store",
     "StoredConversation",
     "TenantBudget",
+    "Worker",
     "WrongUser",
 ]

@@ -52,8 +52,7 @@ async def prune(database: Database, idle_s: float) -> int:
         for (key,) in rows:
             removed += await _remove(database, key, f"{_EXPIRED} AND NOT EXISTS (SELECT 1 {UNDELIVERED})", old)
         after = rows[-1][0]
-    if removed:
-        await _finish(database)
+    await _finish(database)
     return removed
 
 
