@@ -94,6 +94,7 @@ class StoredRun:
         return False
 
     async def _find(self) -> Found | None:
+        self._keeper.database.check_usable()
         async with self._keeper.signals.turn:
             return await find_run(self._keeper.database.urgent, self.id, self._tenant, self._user)
 

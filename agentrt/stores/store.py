@@ -79,6 +79,8 @@ class Store:
 
     async def __aexit__(self, *_: object) -> None:
         """Runs get `drain_s` to finish. The rest are left interrupted, for any replica to resume."""
+        if self._is_open:
+            self._database.check_usable()
         self._is_open = False
         try:
             await self._keeper.stop()

@@ -74,7 +74,7 @@ class Worker:
             raise ConfigError("the worker is already running")
         if self._store._access is Access.READ_ONLY:
             raise ConfigError("a worker cannot use a store that was opened with read_only=True")
-        await self._keeper.database.read("SELECT 1", {})  # This raises if the store is not open.
+        self._keeper.database.check_usable()
         self._may_have_work = asyncio.Event()
         self._keeper.on_work.add(self._may_have_work.set)
         self._looking = asyncio.create_task(self._look(), name="agentrt worker")

@@ -144,7 +144,9 @@ async def test_a_sub_agents_tool_sends_to_the_conversation_that_it_is_in(address
         return "set"
 
     child = Agent(ScriptedModel([call("remind"), "Set."]), tools=[remind], name="child")
-    lead = Agent(ScriptedModel([call("child", task="Remind."), "OK.", Reply("Now!")]), tools=[child.as_tool(description="d")])
+    lead = Agent(
+        ScriptedModel([call("child", task="Remind."), "OK.", Reply("Now!")]), tools=[child.as_tool(description="d")]
+    )
     async with store_at(address) as store, Worker(store, lead):
         conversation = store.conversation(user="ann")
         await conversation.send("Remind me.")
