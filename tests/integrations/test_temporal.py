@@ -22,7 +22,7 @@ from agentrt import Answer, Approve, ConfigError, Conversation, Deny, Image, Sto
 from agentrt.entries import ApprovalDecision
 from agentrt.integrations.asgi import SSEResponse
 from agentrt.integrations.temporal import AgentWorkflow, Decision, Job, TemporalRun, agent_activities
-from agentrt.stores import PostgresStore, SQLiteStore, WrongUser
+from agentrt.stores import PostgresStore, SQLiteStore, Worker, WrongUser
 from tests.integrations.serving import Exchange
 from tests.integrations.temporal_fleet import CANARY, agent, refund, temporal_server, worker, worker_process
 
@@ -517,3 +517,31 @@ async def test_started_gives_the_run_of_the_newest_prompt(app):
         await app.failure()
         with pytest.raises(WorkflowFailureError):
             await app.run.started()
+
+
+@pytest.mark.parametrize("has_mail", [False, True])
+async def test_the_stores_worker_leaves_an_interrupted_run_to_temporal(app, postgres, has_mail):
+    app.dsn = postgres.new_database()
+    served = []
+
+    def options(info):
+        served.append(info.id)
+        return {"deps": app.folder / "other"}
+
+    async with app.open(processes=0):
+        async with app.worker():
+            await app.ask("hold charge")
+            await app.holder()
+        if has_mail:
+            mail = await app.conversation.send("Hi")
+        async with Worker(app.store, agent(), options=options):
+            for _ in range(2):  # The worker has looked for work of both kinds by the time it has answered these.
+                await followed(await app.store.conversation("other").send("Hi"))
+            assert served == ["other", "other"]
+            assert (await app.conversation.info()).state == "interrupted"
+        async with app.worker():
+            assert (await app.run.result()).whole
+        assert app.ran() == ["hold", "released", "charge"]
+        if has_mail:
+            async with Worker(app.store, agent(), options=options):
+                assert endings(await followed(mail)) == [StopCause.COMPLETED]
