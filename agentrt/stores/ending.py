@@ -8,7 +8,6 @@ from agentrt.core.entries import RunEnd, RunStart
 from agentrt.core.events import AttemptDiscarded, Event, RunCompleted, RunFailed, RunStarted
 from agentrt.core.messages import UserMessage
 from agentrt.core.verdicts import StopCause
-from agentrt.history.conversation import Conversation
 from agentrt.history.writer import Progress
 from agentrt.stores.writer import StoredWriter
 
@@ -21,6 +20,9 @@ async def end_run(writer: StoredWriter, error: str | None = None) -> None:
     now = time.time()
     seq = max(totals.last_seq, writer.progress.seq)
     attempts = max(totals.last_attempt, writer.progress.attempts)
+    if not seq:  # Followers begin at this event, and it was never stored.
+        seq = 1
+        writer.add_event(RunStarted(run_id, None, seq, now, None, writer.conversation_id, state.start.tenant, False))
     for attempt in writer.progress.shown:
         seq += 1
         writer.add_event(AttemptDiscarded(run_id, None, seq, now, attempt))
@@ -36,12 +38,10 @@ async def end_run(writer: StoredWriter, error: str | None = None) -> None:
     await writer.close()
 
 
-async def fail_to_start(writer: StoredWriter, conversation: Conversation, prompt: UserMessage, error: str) -> None:
+async def fail_to_start(writer: StoredWriter, tenant: str | None, prompt: UserMessage, error: str) -> None:
     """Record a run for a message that could not be given to an agent. `resume` can still answer it."""
     assert writer.next_run_id is not None
-    start = RunStart(writer.next_run_id, time.time(), conversation.tenant)
-    writer.stage(start)
+    writer.progress = Progress()
+    writer.stage(RunStart(writer.next_run_id, time.time(), tenant))
     writer.stage(prompt)
-    writer.add_event(RunStarted(start.run_id, None, 1, start.time, None, conversation.id, conversation.tenant, False))
-    writer.progress = Progress(seq=1)
     await end_run(writer, error)

@@ -207,12 +207,11 @@ class Job:
     async def _give_up(self, info: ConversationInfo, message: QueuedMessage | None, error: Exception) -> None:
         """Record a failed run, so that its followers are told and the conversation's later messages get their turn."""
         log.warn("worker_gave_up", error, conversation_id=info.id)
-        conversation = _Claimed(self._keeper, info, message)
-        writer = await conversation._open()
+        writer = await _Claimed(self._keeper, info, message)._open()
         if message is None:
             await end_run(writer, type(error).__name__)
         else:
-            await fail_to_start(writer, conversation, message.message, type(error).__name__)
+            await fail_to_start(writer, info.tenant, message.message, type(error).__name__)
 
     async def _see_through(self, handle: Handle, info: ConversationInfo) -> None:
         with suppress(StoreError):  # The run meets that failure itself, and must keep its place until it has.

@@ -72,7 +72,7 @@ class StoredWriter(Writer):
         """Whether its last commit landed, so that its transcript is exactly what is stored."""
         self._keeper = keeper
         self._columns = columns
-        self._id = json.loads(columns["id"])
+        self.conversation_id: str = json.loads(columns["id"])
         self._earlier_fence = head.fence
         self._title = head.title
         self._delivered: list[str] = []
@@ -136,7 +136,9 @@ class StoredWriter(Writer):
         """Stop the run, since nothing more can be written. Gives the first error that stopped this writer."""
         if self._failure is None:
             when = " after this one's lease lapsed, or was erased" if self._writes else ""
-            self._failure = error or ConversationBusy(f"conversation {self._id!r} was taken by another writer{when}")
+            self._failure = error or ConversationBusy(
+                f"conversation {self.conversation_id!r} was taken by another writer{when}"
+            )
         if self.live is not None and self._writes:
             self.live.suspend(self._failure)
         return self._failure
