@@ -36,6 +36,7 @@ def agentrt() -> None:
 @click.option("--store", metavar="DB", help="Keep the conversation in a SQLite file or at a PostgreSQL DSN.")
 @click.option("--conversation", metavar="ID", help="The stored conversation to start or continue.")
 @click.option("--tenant", metavar="NAME", help="Whose conversation it is.")
+@click.option("--user", metavar="NAME", help="The conversation's user.")
 @click.option("--resume", is_flag=True, help="In place of a prompt: go on with the conversation's last run.")
 @click.option("--json", "as_json", is_flag=True, help="Print one event a line, in place of the answer.")
 def run_command(words: tuple[str, ...], resume: bool, as_json: bool, **options: Any) -> Status:

@@ -45,6 +45,8 @@ class Job:
     """A SQLite file's path or a PostgreSQL DSN. With `None`, the conversation is kept in memory."""
     conversation: str | None
     """The id of the stored conversation, or `None` for a new one."""
+    user: str | None
+    """The conversation's user."""
     tenant: str | None
     """Whose conversation it is."""
 
@@ -55,10 +57,10 @@ async def run(job: Job, tools: list[Any], display: Display) -> Status:
     async with AsyncExitStack() as stack:
         agent = await _agent(job, tools, stack)
         await stack.enter_async_context(agent)
-        conversation = Conversation(tenant=job.tenant)
+        conversation = Conversation(tenant=job.tenant, user=job.user)
         if job.store is not None:
             store = await stack.enter_async_context(store_at(job.store, create=job.prompt is not None))
-            conversation = store.conversation(job.conversation, tenant=job.tenant)
+            conversation = store.conversation(job.conversation, tenant=job.tenant, user=job.user)
             if job.conversation is None:
                 display.note(f"conversation {conversation.id}")
         started = time.monotonic()

@@ -11,7 +11,7 @@ from agentrt import ConfigError
 from agentrt.cli.database import store_at
 from agentrt.cli.text import one_line, when
 from agentrt.cli.timeline import Timeline
-from agentrt.stores import ConversationInfo, Store
+from agentrt.stores import ANY_USER, ConversationInfo, Store
 
 
 async def show(address: str, conversation: str | None, tenant: str | None, *, full: bool) -> RenderableType:
@@ -21,14 +21,16 @@ async def show(address: str, conversation: str | None, tenant: str | None, *, fu
         if conversation is None:
             return _listing([info for owner in tenants async for info in _conversations(store, owner)])
         info = await _find(store, conversation, tenants)
-        entries = await store.conversation(info.id, tenant=info.tenant).transcript()
+        entries = await store.conversation(info.id, tenant=info.tenant, user=ANY_USER).transcript()
     owner = "" if info.tenant is None else f" of {info.tenant}"
+    if info.user is not None:
+        owner += f" for {info.user}"
     return Group(one_line(f"conversation {info.id}{owner}: {info.state}"), Timeline(entries, full=full).drawing())
 
 
 async def _conversations(store: Store, tenant: str | None) -> AsyncIterator[ConversationInfo]:
     after = None
-    while page := await store.conversations(tenant=tenant, after=after, limit=1000):
+    while page := await store.conversations(tenant=tenant, user=ANY_USER, after=after, limit=1000):
         for info in page:
             yield info
         after = page[-1].id
@@ -37,7 +39,7 @@ async def _conversations(store: Store, tenant: str | None) -> AsyncIterator[Conv
 async def _find(store: Store, conversation: str, tenants: list[str | None]) -> ConversationInfo:
     found = []
     for tenant in tenants:
-        info = await store.conversation(conversation, tenant=tenant).info()
+        info = await store.conversation(conversation, tenant=tenant, user=ANY_USER).info()
         if info is None:
             continue
         if info.tenant is None:

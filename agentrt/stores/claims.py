@@ -23,7 +23,7 @@ _MUST_INTERRUPT = f"""EXISTS (SELECT 1 FROM agentrt_inbox
     WHERE conversation = key AND agentrt_inbox.state <> 'delivered' AND when_busy = 'interrupt' AND at <= {_NOW})"""
 _FREE = f"lease_until <= {_NOW} AND claimed_until <= {_NOW}"
 _INTERRUPTED = f"state = 'running' AND recover = 1 AND {_FREE}"
-_DUE = f"due <= {_NOW} AND {_FREE} AND (state = 'idle' OR (state = 'waiting' AND {_MUST_INTERRUPT}))"
+_DUE = f"is_ready = 1 AND {_FREE} AND (state = 'idle' OR (state = 'waiting' AND {_MUST_INTERRUPT}))"
 _LOOK = f"""SELECT key, tenant, lease_until, tries FROM agentrt_conversations
     WHERE key NOT IN {{each:busy}} AND (tries < {SUSPECT_AFTER} OR :takes_suspect = 1)"""
 _FIND_INTERRUPTED = f"{_LOOK} AND {_INTERRUPTED} ORDER BY tries LIMIT 1"
@@ -38,7 +38,11 @@ _CLAIMED = "WHERE key = :key AND claimed_until > 0"
 _GIVE_BACK = f"UPDATE agentrt_conversations SET claimed_until = 0, tries = tries - 1 {_CLAIMED} AND tries > 0"
 _PUT_OFF = f"UPDATE agentrt_conversations SET claimed_until = {{now}} + :seconds {_CLAIMED}"
 # If a message is sent meanwhile, `due` stays too early, which costs one needless claim.
-_RESCHEDULE = f"UPDATE agentrt_conversations SET due = (SELECT MIN(at) {UNDELIVERED}) WHERE key = :key AND {UNTOUCHED}"
+_RESCHEDULE = f"""UPDATE agentrt_conversations SET due = (SELECT MIN(at) {UNDELIVERED}),
+    is_ready = CASE WHEN (SELECT MIN(at) {UNDELIVERED}) <= {_NOW} THEN 1 ELSE 0 END WHERE key = :key AND {UNTOUCHED}"""
+_HAS_COME = f"""SELECT key FROM agentrt_conversations
+    WHERE is_ready = 0 AND due > 0 AND due <= {_NOW} ORDER BY due LIMIT 500"""
+_MAKE_READY = "UPDATE agentrt_conversations SET is_ready = 1 WHERE key IN {each:keys}"
 
 
 class Work(NamedTuple):
@@ -66,6 +70,11 @@ class Claims:
         self._database = database
         self._lease_s = lease_s
         self._last_tenant = ""
+
+    async def wake_due(self) -> None:
+        """Let `find_due` see the conversations whose message for later has become due."""
+        while rows := await self._database.read(_HAS_COME, {}):
+            await self._database.write((_MAKE_READY,), {"keys": json.dumps([key for (key,) in rows])})
 
     async def find_interrupted(self, busy: Collection[str], *, takes_suspect: bool) -> Work | None:
         """An interrupted run, outside the conversations whose keys are in `busy`."""

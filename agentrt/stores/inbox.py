@@ -37,13 +37,16 @@ _KNOWN = "SELECT message_id FROM agentrt_inbox WHERE name = :name"
 # A time that has passed counts as now, so that it does not jump the queue.
 _AT = "CASE WHEN :at > {now} THEN :at ELSE {now} END"
 _CHANGE = f"""touches = agentrt_conversations.touches + 1, updated = {{now}},
+    is_ready = CASE WHEN :at > {{now}} THEN is_ready ELSE 1 END,
     due = CASE WHEN agentrt_conversations.due <= {_AT} THEN agentrt_conversations.due ELSE {_AT} END"""
 _HAS_ROOM = f"""agentrt_conversations.user_id = :user AND {UNTOUCHED}
     AND NOT EXISTS ({_KNOWN}) AND ({_COUNT}) < {MOST_MESSAGES}"""
 _TO_STORED = f"UPDATE agentrt_conversations SET {_CHANGE} WHERE key = :key AND {_HAS_ROOM} RETURNING 1"
 _TO_NEW = f"""INSERT INTO agentrt_conversations
-    (key, tenant, id, state, run_id, entries, progress, updated, fence, writes, lease_until, user_id, metadata, due)
-    VALUES (:key, :tenant, :id, 'idle', '', 0, '{NO_PROGRESS}', {{now}}, :message_id, 0, 0, :user, :metadata, {_AT})
+    (key, tenant, id, state, run_id, entries, progress, updated, fence, writes, lease_until, user_id, metadata,
+        due, is_ready)
+    VALUES (:key, :tenant, :id, 'idle', '', 0, '{NO_PROGRESS}', {{now}}, :message_id, 0, 0, :user, :metadata,
+        {_AT}, CASE WHEN :at > {{now}} THEN 0 ELSE 1 END)
     ON CONFLICT DO NOTHING RETURNING 1"""
 _ADD = f"""INSERT INTO agentrt_inbox
     SELECT :message_id, :name, :key, :message_key, :when_busy, {_AT}, {{now}}, 'queued', :data, :message_id

@@ -45,13 +45,16 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX agentrt_conversations_user ON agentrt_conversations (tenant, user_id, id)",
         "DROP INDEX agentrt_conversations_unfinished",
         "CREATE INDEX agentrt_conversations_unfinished ON agentrt_conversations (tenant, id) WHERE state <> 'idle'",
-        # What workers go by. No message of a conversation is due before its `due`.
+        # What workers go by. No message of a conversation is due before its `due`. Until that time has come,
+        # `is_ready` is 0, so that the search for work need not pass over messages for later.
         "ALTER TABLE agentrt_conversations ADD COLUMN touches BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE agentrt_conversations ADD COLUMN due DOUBLE PRECISION",
+        "ALTER TABLE agentrt_conversations ADD COLUMN is_ready BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE agentrt_conversations ADD COLUMN claimed_until DOUBLE PRECISION NOT NULL DEFAULT 0",
         "ALTER TABLE agentrt_conversations ADD COLUMN tries BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE agentrt_conversations ADD COLUMN recover BIGINT NOT NULL DEFAULT 1",
-        "CREATE INDEX agentrt_conversations_due ON agentrt_conversations (tenant, due) WHERE due IS NOT NULL",
+        "CREATE INDEX agentrt_conversations_later ON agentrt_conversations (due) WHERE is_ready = 0 AND due > 0",
+        "CREATE INDEX agentrt_conversations_ready ON agentrt_conversations (tenant, due) WHERE is_ready = 1",
         "CREATE INDEX agentrt_conversations_running ON agentrt_conversations (tries) WHERE state = 'running'",
         """CREATE TABLE agentrt_inbox (
             message_id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, conversation TEXT NOT NULL,

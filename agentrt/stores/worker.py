@@ -101,15 +101,16 @@ class Worker:
     async def _look(self) -> None:
         """Fill the free places, and wait until there may be more to do."""
         loop = asyncio.get_running_loop()
-        next_recovery = loop.time()
+        next_poll = loop.time()
         while not self._keeper.closing:
             self._may_have_work.clear()
             try:
-                if loop.time() >= next_recovery:
+                if loop.time() >= next_poll:
+                    await self._claims.wake_due()
                     while work := await self._find(interrupted=True):
                         self._take(work)
                     if len(self._jobs) < self._concurrency:
-                        next_recovery = loop.time() + self._keeper.poll_s
+                        next_poll = loop.time() + self._keeper.poll_s
                 while work := await self._find(interrupted=False):
                     self._take(work)
             except AgentError as error:
