@@ -415,7 +415,7 @@ class Agent(Generic[Deps, Output]):
             children=children,
             partial_output=partial_output,
         )
-        return RunHandle(conversation, start.prepare, children=children)
+        return RunHandle(conversation, start.prepare)
 
 
 def _has_running_loop() -> bool:

@@ -36,15 +36,8 @@ class RunHandle(Generic[Output]):
     conversation: Conversation
     """The conversation that the run is in."""
 
-    def __init__(
-        self,
-        conversation: Conversation,
-        prepare: Callable[[], Awaitable[Life | Ended]],
-        *,
-        children: bool = False,
-    ) -> None:
+    def __init__(self, conversation: Conversation, prepare: Callable[[], Awaitable[Life | Ended]]) -> None:
         self.conversation = conversation
-        self._children = children
         self._prepare: Callable[[], Awaitable[Life | Ended]] | None = prepare
         self._entered: Life | Ended | None = None
 
@@ -102,8 +95,6 @@ class RunHandle(Generic[Output]):
     async def detach(self) -> DetachedRun:
         """In place of `async with`: start the run, and leave it to its store, which keeps its events."""
         follower = self.conversation._follower()
-        if self._children:
-            raise ConfigError("a detached run keeps only its own events, so it cannot have children=True")
         await self.__aenter__()
         run = self._run()
         if isinstance(run, Ended):

@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentrt.stores.database import Lane, key_of, quoted
 from agentrt.stores.owners import User, check_access
 
-# A run is its conversation's newest, or was started by a message, or has events. Each gives the same conversation.
-_FIND = """SELECT key, id, user_id, COALESCE(sent.run_id, :run_id), COALESCE(sent.state <> 'delivered', FALSE)
-    FROM agentrt_conversations LEFT JOIN agentrt_inbox sent ON sent.message_id = :run_id
-    WHERE tenant = :tenant AND key = COALESCE(
-        (SELECT conversation FROM agentrt_inbox WHERE message_id = :run_id),
-        (SELECT conversation FROM agentrt_events WHERE run = :run LIMIT 1),
-        (SELECT key FROM agentrt_conversations WHERE run_id = :run_id AND tenant = :tenant LIMIT 1))"""
+# A run is its conversation's newest, or has events, or was started by a message. Each gives the same conversation.
+_FIND = """SELECT 'newest', run_id, tenant, key, id, user_id, run_id, FALSE
+        FROM agentrt_conversations WHERE run_id IN {each:ids}
+    UNION ALL SELECT 'logged', log, tenant, key, id, user_id, '', FALSE
+        FROM (WITH wanted (log) AS {each:logs} SELECT log FROM wanted) logs
+        JOIN agentrt_conversations ON key = (SELECT conversation FROM agentrt_events WHERE run = log LIMIT 1)
+    UNION ALL SELECT 'sent', message_id, tenant, key, id, user_id, sent.run_id, sent.state <> 'delivered'
+        FROM agentrt_inbox sent JOIN agentrt_conversations ON key = conversation WHERE message_id IN {each:ids}"""
+
+
+class RunName(NamedTuple):
+    """What tells one run from all others."""
+
+    tenant: str | None
+    """Whose it is."""
+    run_id: str
+    """Its id, or that of a message."""
 
 
 class Found(NamedTuple):
@@ -28,14 +39,32 @@ class Found(NamedTuple):
     """The id that was asked for or, for a message that steered another run, that run's."""
     is_queued: bool
     """Whether it is still a message in the inbox."""
+    user: str | None
+    """Its conversation's user."""
 
 
 async def find_run(database: Lane, run_id: str, tenant: str | None, user: User) -> Found | None:
     """The tenant's run or message of that id, or `None`. Raises `WrongUser` if it is not for `user`."""
-    bare_id = quoted(run_id)[1:-1]  # The columns of ids that the store made have no quotation marks.
-    rows = await database.read(_FIND, {"run_id": bare_id, "run": key_of(tenant, run_id), "tenant": quoted(tenant)})
-    if not rows:
-        return None
-    key, name, owner, actual_id, is_queued = rows[0]
-    check_access(f"run {run_id}", user, json.loads(owner))
-    return Found(key, json.loads(name), actual_id, bool(is_queued))
+    [found] = await find_runs(database, [RunName(tenant, run_id)])
+    if found is not None:
+        check_access(f"run {run_id}", user, found.user)
+    return found
+
+
+async def find_runs(database: Lane, names: Sequence[RunName]) -> list[Found | None]:
+    """Where each of the runs is, in one query. The caller must check the user."""
+    ids = [quoted(name.run_id)[1:-1] for name in names]  # The columns of ids have no quotation marks.
+    logs = [key_of(*name) for name in names]
+    rows = await database.read(_FIND, {"ids": json.dumps(ids), "logs": json.dumps(logs)})
+    places = {(way, asked, tenant): place for way, asked, tenant, *place in rows}
+    results: list[Found | None] = []
+    for name, bare_id, log in zip(names, ids, logs, strict=True):
+        tenant = quoted(name.tenant)
+        ways = (("sent", bare_id, tenant), ("logged", log, tenant), ("newest", bare_id, tenant))
+        place = next((places[way] for way in ways if way in places), None)
+        if place is None:
+            results.append(None)
+            continue
+        key, conversation_id, user, run_id, is_queued = place
+        results.append(Found(key, json.loads(conversation_id), run_id or bare_id, bool(is_queued), json.loads(user)))
+    return results

@@ -77,6 +77,9 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE agentrt_cache ADD COLUMN user_id TEXT NOT NULL DEFAULT ''",
         "CREATE INDEX agentrt_cache_conversation ON agentrt_cache (conversation)",
         "CREATE INDEX agentrt_cache_owner ON agentrt_cache (tenant, user_id)",
+        # What sweeps go by.
+        "CREATE INDEX agentrt_signals_expires ON agentrt_signals (expires)",
+        "CREATE INDEX agentrt_reservations_settled ON agentrt_reservations (expires) WHERE amount = 0",
         # In format 1, a delete that raced an append could leave entries that belong to no conversation.
         """DELETE FROM agentrt_entries WHERE NOT EXISTS (
             SELECT 1 FROM agentrt_conversations WHERE key = conversation AND position < entries)""",

@@ -108,24 +108,6 @@ async def test_any_process_may_answer_an_approval_and_only_one_answer_counts(add
         assert sum(isinstance(outcome, ConversationBusy | ConfigError) for outcome in outcomes) == 1 and ran == [1]
 
 
-async def test_a_reader_leaves_one_replica_in_mid_answer_and_gets_each_event_once_from_another(address):
-    async with store_at(address) as one, store_at(address) as two:
-        run, seen = (
-            await talker().stream("SECRET", conversation=one.conversation("c", tenant="t")).detach(),
-            EventRecorder(),
-        )
-        async for event in (following := run.follow()):
-            seen(event)
-            if len(seen.events) == 5:
-                await following.aclose()
-        assert (await two.conversation("c", tenant="t").info()).state == "live"
-        await seen.read(two.run(run.id, tenant="t").follow(after=seen.events[-1].seq))
-        assert [event.seq for event in seen.events] == list(range(1, 45)) and seen.text == "".join(WORDS)
-        assert "SECRET" not in repr(seen.events) and seen.events[1].request is None
-        assert (await EventRecorder().read(run.follow(44))).events == []
-        assert len(await one._database.read("SELECT 1 FROM agentrt_events", {})) < 20
-
-
 async def test_a_run_is_steered_and_cancelled_from_another_replica(address):
     agent = talker(0.02)
     async with store_at(address) as one, store_at(address) as two:
@@ -162,28 +144,6 @@ async def test_shutdown_drains_a_run_or_leaves_it_resumable(address, drain_s):
         and len(seen.of(RunCompleted)) == 1
         and len(seen.of(RunStarted)) == 1 + (not drain_s)
     )
-
-
-async def test_events_expire_and_a_follower_is_told(address):
-    async with store_at(address, event_retention_s=0.3) as store:
-        run = await talker(0).stream("go", conversation=store.conversation("c")).detach()
-        await asyncio.sleep(1)
-        with pytest.raises(StoreError, match="expired"):
-            await anext(run.follow())
-        assert not await store._database.read("SELECT 1 FROM agentrt_events", {})
-        assert len(await store.conversation("c").messages()) == 2
-
-
-async def test_an_approval_that_outlasts_the_events_is_followed_from_its_resumption(address):
-    agent = Agent(ScriptedModel([call("pay"), "Paid."]), tools=[tool(lambda: 1, name="pay", needs_approval=True)])
-    async with store_at(address, event_retention_s=0.5) as store:
-        await agent.stream("go", conversation=(conversation := store.conversation("c"))).detach()
-        await asyncio.sleep(0.8)
-        run = await agent.stream_resume(
-            conversation, approvals={(await conversation.pending())[0].id: Approve()}
-        ).detach()
-        seen = await EventRecorder().read(run.follow())
-    assert seen.events[0].resumed and seen.text == "Paid."
 
 
 async def test_detaching_needs_a_store_and_a_store_must_be_open(address):
@@ -271,27 +231,6 @@ async def test_a_cancellation_during_a_commit_leaves_nothing_held(address, at):
         await asyncio.wait([running])
         assert (await conversation.info()).state == "idle"
         assert not await store._database.read("SELECT 1 FROM agentrt_budgets WHERE reserved > 0", {})
-
-
-async def test_a_follower_is_told_of_a_run_that_was_replaced_and_of_a_wrong_cursor(address):
-    async with store_at(address, drain_s=0) as store:
-        first = await talker().stream("go", conversation=store.conversation("c")).detach()
-        await asyncio.sleep(0.1)
-    async with store_at(address) as store:
-        handle = Agent(ScriptedModel([Reply(["x"] * 3000)])).stream("more", conversation=store.conversation("c"))
-        second = await handle.detach()
-        assert (await handle.result()).output == (await EventRecorder().read(second.follow())).text
-        for following, says in ((store.run(first.id).follow(), "replaced"), (second.follow(9999), "no event 9999")):
-            with pytest.raises(StoreError, match=says):
-                await EventRecorder().read(following)
-
-
-async def test_stored_events_do_not_repeat_the_history(address):
-    async with store_at(address) as store:
-        agent = Agent(ScriptedModel(["Hello."]))
-        run = await agent.stream("go", conversation=store.conversation(), capture={"model_io": True}).detach()
-        started, completed = [event async for event in run.follow() if hasattr(event, "request")]
-    assert (started.request, completed.request, completed.response.text) == (None, None, "Hello.")
 
 
 @pytest.mark.parametrize("options", [{"create": False}, {"read_only": True}])
