@@ -1,13 +1,24 @@
-"""What a transcript holds beside messages. A layer or guard reads these with `ctx.transcript.fold`."""
+"""What a transcript holds beside messages, and the `Chat` items that `Conversation.messages` makes of it.
+
+A layer or guard reads entries with `ctx.transcript.fold`.
+"""
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import ChildEntry, Entry, Fork, Record, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
 from agentrt.core.plan import Plan, Step
+from agentrt.history.chat import ChatApproval, ChatCall, ChatDecision, ChatItem, ChatMessage, ChatResult, ChatStop
 
 __all__ = [
     "ApprovalDecision",
     "ApprovalRequest",
+    "ChatApproval",
+    "ChatCall",
+    "ChatDecision",
+    "ChatItem",
+    "ChatMessage",
+    "ChatResult",
+    "ChatStop",
     "ChildEntry",
     "Compacted",
     "Entry",

@@ -49,7 +49,7 @@ from agentrt.core.tool import Tool, ToolError
 from agentrt.core.usage import BYTES_PER_TOKEN, Usage
 from agentrt.core.verdicts import Stop, StopCause, Verdict, WrapUp
 from agentrt.history.estimate import message_tokens, prompt_tokens, request_tokens, text_tokens
-from agentrt.history.transcript import Transcript
+from agentrt.history.transcript import Transcript, checkpointed
 from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.validate import Invalid
 from agentrt.settings.config import COMPACT_FRACTION
@@ -103,6 +103,7 @@ __all__ = [
     "Verdict",
     "WrapUp",
     "checked",
+    "checkpointed",
     "cut_position",
     "dump_reply",
     "instance",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
+from attrs import define, field
+
 from agentrt.entries import Entry
-from agentrt.extend import Note, Response, RunContext, ToolCall, ToolResult
-from agentrt.guards.repeats import signature
+from agentrt.extend import Note, Response, RunContext, ToolCall, ToolResult, checkpointed
+from agentrt.guards.repeats import error_signature, signature
 
 _SOURCE = "boredom"
 _LONGEST_GAP = 3
@@ -25,17 +26,18 @@ class _Streak(NamedTuple):
     """How the note names the tool."""
 
 
+@checkpointed()
+@define
 class _Streaks:
     """In how many of the run's turns each outcome has come."""
 
-    def __init__(self) -> None:
-        self.notes = 0
-        self.due: _Streak | None = None
-        """The longest streak that has earned a note in the newest turn."""
-        self._calls: dict[str, ToolCall] = {}
-        self._not_offered: tuple[str, ...] = ()
-        self._recent: list[dict[Hashable, int]] = []
-        """For the newest turns, newest first: how long each outcome's streak was then."""
+    notes: int = 0
+    due: _Streak | None = None
+    """The longest streak that has earned a note in the newest turn."""
+    _calls: dict[str, ToolCall] = field(factory=dict)
+    _not_offered: tuple[str, ...] = ()
+    _recent: list[dict[str, int]] = field(factory=list)
+    """For the newest turns, newest first: how long each outcome's streak was then."""
 
     def add(self, entry: Entry) -> None:
         if type(entry) is Response:
@@ -46,7 +48,7 @@ class _Streaks:
         elif type(entry) is ToolResult and entry.call_id in self._calls:
             call = self._calls[entry.call_id]
             if entry.is_error:
-                outcome: Hashable = (call.name, entry.content)  # The same error counts, whatever the arguments.
+                outcome = error_signature(call, entry)
             else:
                 outcome = signature(call, entry)
             this_turn = self._recent[0]

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from attrs import define, field
 
 from agentrt.entries import Compacted, Entry, RunEnd, WrapUpStart
-from agentrt.extend import Response, RunContext, StopCause, ToolCall, ToolResult, Verdict
+from agentrt.extend import Response, RunContext, StopCause, ToolCall, ToolResult, Verdict, checkpointed
 from agentrt.guards.repeats import signature
 
 WATCHED_CALLS = 12
 """How many calls are watched after each compaction."""
 
 
+@checkpointed()
+@define
 class _Watch:
     """The calls that follow each compaction, and whether they repeat."""
 
-    def __init__(self) -> None:
-        self.tripped = False
-        self._room = 0
-        """How many more calls will be watched."""
-        self._turn = 0
-        self._calls: dict[str, ToolCall] = {}
-        self._first_seen: dict[Hashable, int] = {}
-        """The turn in which each call was first made since the last compaction."""
-        self._earlier: dict[Hashable, int] = {}
-        """After how many compactions in a row each call was made. A re-read is fine, but not after every one."""
+    tripped: bool = False
+    _room: int = 0
+    """How many more calls will be watched."""
+    _turn: int = 0
+    _calls: dict[str, ToolCall] = field(factory=dict)
+    _first_seen: dict[str, int] = field(factory=dict)
+    """The turn in which each call was first made since the last compaction."""
+    _earlier: dict[str, int] = field(factory=dict)
+    """After how many compactions in a row each call was made. A re-read is fine, but not after every one."""
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Compacted):
@@ -47,6 +48,6 @@ class _Watch:
 
 async def loop_guard(ctx: RunContext) -> Verdict | None:
     """End the run if a watched call is repeated in a later turn with the same result, or follows 3 compactions."""
-    if ctx.config.loop_guard and ctx.transcript.hidden_messages and ctx.transcript.fold(_Watch).tripped:
+    if ctx.config.loop_guard and ctx.transcript.hidden_count and ctx.transcript.fold(_Watch).tripped:
         return ctx.config.ending(StopCause.LOOP)
     return None

@@ -5,13 +5,15 @@ The reviewer is quarantined. It sees no history and no result, and none of its w
 
 from __future__ import annotations
 
+import copy
 import re
-from collections import deque
 from typing import NamedTuple
+
+from attrs import define, field
 
 from agentrt.entries import Entry, Plan, Record, RunStart, Step
 from agentrt.events import StepReviewed
-from agentrt.extend import ModelError, Note, Outcome, Response, RunContext, ToolCall, ToolResult
+from agentrt.extend import ModelError, Note, Outcome, Response, RunContext, ToolCall, ToolResult, checkpointed
 
 _NAME = "step_review"
 _MOST_REVIEWS = 5
@@ -37,34 +39,46 @@ _TEMPLATE = (
 )
 
 
-class _Made:
-    """A call that was made while a step was in progress."""
+@define
+class _Span:
+    """The calls that were made while a step was in progress, in as much detail as a review needs."""
 
-    def __init__(self, call: ToolCall, outcome: Outcome | None) -> None:
-        self.call = call
-        self.outcome = outcome
-        """`None` for a call of a tool that does not exist."""
+    size: int = 0
+    lines: list[str] = field(factory=list)
+    """What the reviewer is shown of the first calls."""
+    tools_run: set[str] = field(factory=set)
+    ran_tests: bool = False
+
+    def add(self, call: ToolCall, outcome: Outcome | None) -> None:
+        """`outcome` is `None` for a call of a tool that does not exist."""
+        self.size += 1
+        if len(self.lines) < _MOST_CALLS_SHOWN:
+            self.lines.append("(no such tool)" if outcome is None else f"{call.name}: {outcome}")
+        if outcome not in (None, "rejected"):
+            self.tools_run.add(call.name)
+            self.ran_tests = self.ran_tests or _runs_tests(call)
 
 
 class _Completed(NamedTuple):
     step: Step
-    calls: list[_Made]
+    span: _Span
     siblings: list[int]
     """How many calls each of the other completed steps took."""
 
 
+@checkpointed(whole=True)
+@define
 class _Spans:
-    """Each step's span, which is the calls that were made while it was in progress."""
+    """The span of each step of the plan."""
 
-    def __init__(self) -> None:
-        self.completed: deque[_Completed] = deque()
-        """The steps that this run has completed since the one that was last reviewed."""
-        self.reviews = 0
-        self.reviewed_this_turn = False
-        self._steps: dict[str, Step] = {}
-        self._spans: dict[str, list[_Made]] = {}
-        self._not_offered: tuple[str, ...] = ()
-        self._calls: dict[str, ToolCall] = {}
+    completed: list[_Completed] = field(factory=list)
+    """The steps that this run has completed since the one that was last reviewed."""
+    reviews: int = 0
+    reviewed_this_turn: bool = False
+    _steps: dict[str, Step] = field(factory=dict)
+    _spans: dict[str, _Span] = field(factory=dict)
+    _not_offered: tuple[str, ...] = ()
+    _calls: dict[str, ToolCall] = field(factory=dict)
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Response):
@@ -76,24 +90,25 @@ class _Spans:
             outcome = None if call.id in self._not_offered else entry.outcome
             for step in self._steps.values():
                 if step.status == "in_progress":
-                    self._spans.setdefault(step.id, []).append(_Made(call, outcome))
+                    self._spans[step.id].add(call, outcome)
         elif isinstance(entry, RunStart) and not entry.resumed:
             self.reviews = 0
             self.reviewed_this_turn = False
-            self.completed = deque()
+            self.completed = []
         elif isinstance(entry, Plan):
             self._add_plan(entry)
         elif isinstance(entry, Record) and entry.name == _NAME:
             self._add_review(entry.data)
 
     def _add_plan(self, plan: Plan) -> None:
+        self._spans = {step.id: self._spans.get(step.id) or _Span() for step in plan.steps}
         done = [step for step in plan.steps if step.status == "completed"]
         for step in done:
             before = self._steps.get(step.id)
             if before is None or before.status != "completed":
-                calls = list(self._spans.get(step.id, ()))
-                siblings = [len(self._spans.get(other.id, ())) for other in done if other is not step]
-                self.completed.append(_Completed(step, calls, siblings))
+                span = copy.deepcopy(self._spans[step.id])
+                siblings = [self._spans[other.id].size for other in done if other is not step]
+                self.completed.append(_Completed(step, span, siblings))
         self._steps = {step.id: step for step in plan.steps}
 
     def _add_review(self, step_id: object) -> None:
@@ -101,7 +116,7 @@ class _Spans:
         self.reviews += 1
         self.reviewed_this_turn = True
         while self.completed:
-            done = self.completed.popleft()
+            done = self.completed.pop(0)
             if done.step.id == step_id:
                 break
 
@@ -121,7 +136,7 @@ async def step_review(ctx: RunContext) -> None:
 
 def _took_long(done: _Completed) -> bool:
     """Whether the step took many calls, and several times the mean of the other steps."""
-    size = len(done.calls)
+    size = done.span.size
     if size < _LONG_SPAN or len(done.siblings) < _LEAST_SIBLINGS:
         return False
     return size * len(done.siblings) >= _TIMES_THE_MEAN * sum(done.siblings)
@@ -131,8 +146,7 @@ def _claims_a_check_it_did_not_run(done: _Completed, ctx: RunContext) -> bool:
     if not re.search(_CLAIMS_CHECK, done.step.title, re.IGNORECASE):
         return False
     checks = {tool.name for tool in ctx.tools if tool.verifies}
-    ran = [made.call for made in done.calls if made.outcome not in (None, "rejected")]
-    return not any(call.name in checks or _runs_tests(call) for call in ran)
+    return not done.span.ran_tests and checks.isdisjoint(done.span.tools_run)
 
 
 def _runs_tests(call: ToolCall) -> bool:
@@ -157,15 +171,9 @@ async def _review(done: _Completed, ctx: RunContext) -> None:
 
 async def _opinion(done: _Completed, ctx: RunContext) -> str | None:
     """`"accept"` or `"revise_plan"`; or `None` if the reviewer failed, or did not say exactly one of them."""
-    lines = []
-    for made in done.calls[:_MOST_CALLS_SHOWN]:
-        if made.outcome is None:
-            lines.append("(no such tool)")
-        else:
-            lines.append(f"{made.call.name}: {made.outcome}")
     prompt = (
         f"The step: {done.step.title[:1000]}\nCalls in each other completed step: {done.siblings}\n"
-        f"This step's {len(done.calls)} calls:\n" + "\n".join(lines)
+        f"This step's {done.span.size} calls:\n" + "\n".join(done.span.lines)
     )
     try:
         reply = await ctx.side_call(prompt, purpose=_NAME, system=_REVIEWER, max_tokens=1024)

@@ -7,22 +7,19 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Literal
-
-from attrs import field, frozen
+from typing import Any, Literal, overload
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.entries import Entry, Fork, RunStart
 from agentrt.core.errors import ConfigError, ConversationBusy, WrongUser
 from agentrt.core.fields import checked, flag, instance, text
-from agentrt.core.media import Media
 from agentrt.core.messages import DATE, Note, Prompt, Response, UserMessage
+from agentrt.history.chat import ChatItem, ChatMessage, Role, chat_message
+from agentrt.history.paging import EntrySource, InMemory, Paging
 from agentrt.history.state import Phase
 from agentrt.history.transcript import Transcript
 from agentrt.history.writer import DetachedRun, Writer
 
-Role = Literal["user", "assistant"]
-"""Who a message on a chat page is from."""
 WhenBusy = Literal["queue", "steer", "interrupt"]
 """What a message does to a run that is under way: it waits for its end, joins it, or cancels it."""
 LARGEST_METADATA = 16_384
@@ -32,22 +29,6 @@ LARGEST_METADATA = 16_384
 def new_id() -> str:
     """A random id of 32 hexadecimal digits, for a conversation or a run."""
     return os.urandom(16).hex()
-
-
-@frozen
-class ChatMessage:
-    """One bubble of a chat page."""
-
-    id: str
-    """Names the message for `fork(before=...)`. It never changes, even in a fork or after saving."""
-    role: Role
-    """Who it is from: `"user"` or `"assistant"`."""
-    text: str = field(repr=False)
-    """What the bubble shows."""
-    media: tuple[Media, ...] = ()
-    """A prompt's images and PDFs."""
-    incomplete: bool = False
-    """The answer was cut short or cancelled."""
 
 
 class Conversation:
@@ -108,22 +89,50 @@ class Conversation:
         """Every entry, including those that a chat page does not show."""
         return self._transcript
 
-    async def messages(self) -> list[ChatMessage]:
-        """What a chat page shows: prompts and replies with text. An id never changes, even in a fork."""
-        shown = (_chat_message(str(position), entry) for position, entry in enumerate(await self.transcript()))
-        return [message for message in shown if message is not None]
+    @overload
+    async def messages(
+        self,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        after: str | None = None,
+        activity: Literal[False] = False,
+    ) -> list[ChatMessage]: ...
+    @overload
+    async def messages(
+        self, *, limit: int | None = None, before: str | None = None, after: str | None = None, activity: bool
+    ) -> list[ChatItem]: ...
+    async def messages(
+        self, *, limit: int | None = None, before: str | None = None, after: str | None = None, activity: bool = False
+    ) -> list[Any]:
+        """What a chat page shows, oldest first: prompts, and replies with text. An id never changes, even in a fork.
+
+        Args:
+            limit: The most items to give. They are the newest, or with `after` the oldest.
+            before: Give only what came before the item with this id.
+            after: Give only what came after the item with this id.
+            activity: Also give tool calls and their results, approvals and their decisions, and the ends of runs that
+                did not complete. Their classes are in `agentrt.entries`.
+
+        Raises:
+            ConfigError: An argument cannot be used, or the conversation has no item with such an id.
+        """
+        paging = Paging(limit, before, after, activity)
+        return await paging.page_of(await self._source())
 
     async def pending(self) -> tuple[PendingCall, ...]:
         """The calls that wait for an approval."""
-        return (await self.transcript()).pending
+        return (await self._current()).pending
 
     async def append(self, content: Prompt, *, role: Role = "user") -> ChatMessage:
         """Add a message without running the agent. Raises `ConversationBusy` while a run holds the conversation."""
         entry = _entry(role, content)
         writer = await self._open()
+        state = writer.transcript.run
+        run_id = state.start.run_id if state.is_under_way else None
         writer.stage(entry)
         await writer.close()
-        message = _chat_message(str(len(writer.transcript) - 1), entry)
+        message = chat_message(len(writer.transcript) - 1, entry, run_id)
         assert message is not None
         return message
 
@@ -140,7 +149,8 @@ class Conversation:
         """
         entries = list(await self.transcript())
         if before is not None:
-            if before not in {message.id for message in await self.messages()}:
+            shown = (chat_message(position, entry, None) for position, entry in enumerate(entries))
+            if before not in {message.id for message in shown if message is not None}:
                 raise ConfigError(f"the conversation has no message with id {before!r}")
             entries = _entries_before(entries, int(before))
         fork = self._sibling()
@@ -193,6 +203,14 @@ class Conversation:
             except ConfigError as error:
                 raise ConfigError(f"message {position}: {error}") from None
         return conversation
+
+    async def _current(self) -> Transcript:
+        """The transcript, for its folded state. It may have left its old entries in a store."""
+        return await self.transcript()
+
+    async def _source(self) -> EntrySource:
+        """The entries so far, to be read a stretch at a time."""
+        return InMemory(await self.transcript())
 
     def _follower(self) -> Callable[[str], DetachedRun]:
         """What gives a handle on one of this conversation's runs, from its id."""
@@ -260,14 +278,6 @@ def _entries_before(entries: list[Entry], position: int) -> list[Entry]:
     if kept and isinstance(kept[-1], RunStart) and not kept[-1].resumed:
         kept.pop()
     return kept
-
-
-def _chat_message(message_id: str, entry: Entry) -> ChatMessage | None:
-    if isinstance(entry, UserMessage):
-        return ChatMessage(message_id, "user", entry.text, entry.media)
-    if isinstance(entry, Response) and entry.text.strip():
-        return ChatMessage(message_id, "assistant", entry.text, incomplete=entry.is_incomplete)
-    return None
 
 
 def _entry(role: object, content: Any) -> UserMessage | Response:

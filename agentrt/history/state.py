@@ -9,6 +9,8 @@ from __future__ import annotations
 import enum
 from typing import Literal, NamedTuple
 
+from attrs import define, field
+
 from agentrt.core.entries import Ceilings, Entry, Fork, RunEnd, RunStart, WrapUpStart
 from agentrt.core.messages import Note, Response, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
@@ -86,33 +88,38 @@ class Conclusion(NamedTuple):
     """The result of the tool that raised `FinishRun`, if one did."""
 
 
+@define(eq=False, repr=False)
 class RunState:
     """The newest run of a conversation, across its resumptions. It is `transcript.run`."""
 
-    def __init__(self, start: RunStart | None = None) -> None:
-        self.phase = Phase.NO_RUN
-        """What the run is doing."""
-        self.start = start or RunStart("", 0.0)
-        """Its start, or its newest resumption."""
-        self.end: RunEnd | None = None
-        """How it stopped, if it has since then."""
-        self.totals = Totals()
-        """What it has used."""
-        self.wrap_up: StopCause | None = None
-        """The ceiling that made it wrap up."""
-        self.conclusion: Conclusion | None = None
-        """Set once there is nothing more to ask the model."""
-        self.reply: Response | None = None
-        """The newest reply."""
-        self.text = ""
-        """The answer or, until there is one, the last thing that the model said."""
-        self.paused_text = ""
-        """The start of an answer whose turn the provider paused."""
-        self._late_message: Literal["steered", "appended"] | None = None
-        """How a message came that was too late for this run to answer."""
-        if start is not None:
-            self.totals.add(start)
-            self._fire(Trigger.START)
+    start: RunStart = field(factory=lambda: RunStart("", 0.0))
+    """Its start, or its newest resumption."""
+    phase: Phase = Phase.NO_RUN
+    """What the run is doing."""
+    end: RunEnd | None = None
+    """How it stopped, if it has since then."""
+    totals: Totals = field(factory=Totals)
+    """What it has used."""
+    wrap_up: StopCause | None = None
+    """The ceiling that made it wrap up."""
+    conclusion: Conclusion | None = None
+    """Set once there is nothing more to ask the model."""
+    reply: Response | None = None
+    """The newest reply."""
+    text: str = ""
+    """The answer or, until there is one, the last thing that the model said."""
+    paused_text: str = ""
+    """The start of an answer whose turn the provider paused."""
+    _late_message: Literal["steered", "appended"] | None = None
+    """How a message came that was too late for this run to answer."""
+
+    @classmethod
+    def started(cls, start: RunStart) -> RunState:
+        """The state of a run that has just begun."""
+        state = cls(start)
+        state.totals.add(start)
+        state._fire(Trigger.START)
+        return state
 
     # What others ask
 

@@ -1,23 +1,32 @@
 """The transcript: frozen entries, only ever appended to, and the only state that a run has.
 
-Everything derived from it is folded as entries arrive, so a turn's work does not grow with the history.
+Everything derived from it is folded as entries arrive, so a turn's work does not grow with the history. A store keeps
+that state as a checkpoint, and may give a transcript that has only the entries after it. The earlier ones are read when
+something asks for them.
+
+To fold more state, add a typed field to `Transcript`, or write a `checkpointed` fold. A checkpoint holds every field
+that is not transient, and one that other code wrote is not used, so nothing else needs to change.
 """
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, SupportsIndex, TypeVar, overload
 
-from agentrt.core.approvals import PendingCall
+import attrs
+from attrs import define, field
+
+from agentrt.core.approvals import ApprovalDecision, PendingCall
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, RunEnd, RunStart, Spend
+from agentrt.core.errors import ConfigError
 from agentrt.core.messages import DATE, Message, Note, Response
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
 from agentrt.history.state import Phase, RunState
 from agentrt.history.view import OpenCall, View
-from agentrt.history.withholding import Withheld, was_refused, withhold
+from agentrt.history.withholding import SinceLastReply, Withheld, was_refused, withhold
 
 
 class Fold(Protocol):
@@ -28,7 +37,36 @@ class Fold(Protocol):
 
 
 F = TypeVar("F", bound=Fold)
+CHECKPOINTED: dict[str, tuple[type[Any], bool]] = {}
+"""By name, each class that `checkpointed` has marked, and its `whole`."""
 _GOING_ON = Note("The run goes on, and tools can be used again. Finish the task.", "resumed")
+_TRANSIENT = {"transient": True}
+
+
+def checkpointed(*, whole: bool = False) -> Callable[[type[F]], type[F]]:
+    """Mark a class for `Transcript.fold`, so that stores keep its state and it needs no old entries.
+
+    It must be made with `attrs.define`, and its fields need types that JSON can hold: scalars, lists, sets, dicts with
+    text keys, entries, and other such classes. `whole` is the one that `fold` is called with.
+    """
+
+    def mark(kind: type[F]) -> type[F]:
+        if not attrs.has(kind) or hasattr(kind(), "__dict__"):
+            raise ConfigError(f"{kind.__name__} must be made with attrs.define, so that all its state is in fields")
+        CHECKPOINTED[f"{kind.__module__}.{kind.__qualname__}"] = kind, whole
+        return kind
+
+    return mark
+
+
+class Earlier(Protocol):
+    """The entries before a checkpoint, which are still in their store."""
+
+    async def read(self) -> Transcript:
+        """A transcript of just those entries."""
+
+    def read_blocking(self) -> Transcript:
+        """The same, for code that cannot await."""
 
 
 class _KeptFold:
@@ -41,29 +79,47 @@ class _KeptFold:
         self.position = position
 
 
+@define(init=False, eq=False, repr=False, getstate_setstate=False)
 class Transcript(Sequence[Entry]):
-    """A conversation's entries, and what is folded from them. To add an entry, use `RunContext.append`."""
+    """A conversation's entries, and what is folded from them. To add an entry, use `RunContext.append`.
+
+    In a long stored conversation, the old entries are read on first use. `await transcript.load()` reads them without
+    blocking the event loop.
+    """
+
+    run: RunState = field(factory=RunState)
+    """The state of the newest run."""
+    plan: Plan = field(factory=Plan)
+    """The newest plan, which is empty until the model makes one."""
+    reported_usage: Usage | None = None
+    """The usage of the newest reply, unless a compaction has come since."""
+    date_line: str | None = None
+    """The date in the system prompt. It never changes, since providers cache by prefix."""
+    date_told: str | None = None
+    """That line, or the newest note with a later date."""
+    withheld: Withheld | None = None
+    """What the newest start left out of the prompt, because the run before was refused for it."""
+    call_ids: set[str] = field(factory=set)
+    """The id of every call so far, so that none is used twice."""
+    decided_ids: set[str] = field(factory=set)
+    """The id of every approval that has been answered."""
+    _view: View = field(factory=View)
+    _since_last_reply: SinceLastReply = field(factory=SinceLastReply)
+    _run_position: int = 0
+
+    _entries: list[Entry] = field(factory=list, metadata=_TRANSIENT)
+    """The entries that are in memory, which are always the newest."""
+    _unread: int = field(default=0, metadata=_TRANSIENT)
+    """How many entries come before those."""
+    _earlier: Earlier | None = field(default=None, metadata=_TRANSIENT)
+    """Where the unread entries are, if there are any."""
+    _checkpointed: int = field(default=0, metadata=_TRANSIENT)
+    """How many entries the newest checkpoint stands for."""
+    _run_folds: dict[object, _KeptFold] = field(factory=dict, metadata=_TRANSIENT)
+    _conversation_folds: dict[object, _KeptFold] = field(factory=dict, metadata=_TRANSIENT)
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.run = RunState()
-        """The state of the newest run."""
-        self.plan = Plan()
-        """The newest plan, which is empty until the model makes one."""
-        self.reported_usage: Usage | None = None
-        """The usage of the newest reply, unless a compaction has come since."""
-        self.date_line: str | None = None
-        """The date in the system prompt. It never changes, since providers cache by prefix."""
-        self.date_told: str | None = None
-        """That line, or the newest note with a later date."""
-        self.withheld: Withheld | None = None
-        """What the newest start left out of the prompt, because the run before was refused for it."""
-        self.call_ids: set[str] = set()
-        """The id of every call so far, so that none is used twice."""
-        self._entries: list[Entry] = []
-        self._view = View()
-        self._run_position = 0
-        self._run_folds: dict[object, _KeptFold] = {}
-        self._conversation_folds: dict[object, _KeptFold] = {}
+        self.__attrs_init__()  # type: ignore[attr-defined,unused-ignore]
         for entry in entries:
             self._add(entry)
 
@@ -75,7 +131,13 @@ class Transcript(Sequence[Entry]):
     @property
     def hidden_messages(self) -> list[Message]:
         """What compactions have taken out of the prompt or shortened, oldest first."""
+        self._load_blocking()
         return self._view.hidden
+
+    @property
+    def hidden_count(self) -> int:
+        """The length of `hidden_messages`, which is known without reading old entries."""
+        return self._view.hidden_count
 
     @property
     def awaits_answer(self) -> bool:
@@ -105,11 +167,43 @@ class Transcript(Sequence[Entry]):
             first = 0 if whole else self._run_position
             kept = _KeptFold(factory(), first)
         state: F = kept.state
-        for entry in self._entries[kept.position :]:
+        for entry in self._since(kept.position):
             state.add(entry)
-        kept.position = len(self._entries)
+        kept.position = len(self)
         folds[factory] = kept
         return state
+
+    async def load(self) -> None:
+        """Read the entries that are still in the store, so that no later use blocks the event loop."""
+        if self._earlier is not None:
+            self._prepend(await self._earlier.read())
+
+    def _load_blocking(self) -> None:
+        if self._earlier is not None:
+            self._prepend(self._earlier.read_blocking())
+
+    def _prepend(self, earlier: Transcript) -> None:
+        if self._earlier is None:  # Another task has loaded them meanwhile.
+            return
+        self._entries[:0] = earlier._entries
+        self._view.hidden[:0] = earlier._view.hidden
+        self._unread = 0
+        self._earlier = None
+
+    def _since(self, position: int) -> list[Entry]:
+        if position < self._unread:
+            self._load_blocking()
+        return self._entries[position - self._unread :]
+
+    def _follow_checkpoint(self, count: int, earlier: Earlier, folds: dict[str, Any]) -> None:
+        """Stand for the `count` entries that this state, and these `checkpointed` folds, were made from."""
+        self._unread = count
+        self._checkpointed = count
+        self._earlier = earlier
+        for name, state in folds.items():
+            kind, whole = CHECKPOINTED[name]
+            kept = self._conversation_folds if whole else self._run_folds
+            kept[kind] = _KeptFold(state, count)
 
     def _add(self, entry: Entry) -> None:
         self._entries.append(entry)
@@ -123,6 +217,7 @@ class Transcript(Sequence[Entry]):
             self.run.stop(entry, has_pending=any(call.pending for call in self.open_calls))
         else:
             self.run.add(entry)
+        self._since_last_reply.add(entry)
         if isinstance(entry, Response):
             if entry.usage.input_tokens:
                 self.reported_usage = entry.usage
@@ -135,6 +230,8 @@ class Transcript(Sequence[Entry]):
             self.plan = entry
         elif isinstance(entry, Note) and entry.source == DATE:
             self.date_told = entry.text
+        elif type(entry) is ApprovalDecision:
+            self.decided_ids.add(entry.id)
 
     def _add_start(self, start: RunStart) -> None:
         self.withheld = None
@@ -146,24 +243,36 @@ class Transcript(Sequence[Entry]):
             return
         end = self.run.end
         if end is not None and was_refused(end):
-            messages, self.withheld = withhold(self._view.messages(), end, self._entries[:-1])
+            messages, self.withheld = withhold(self._view.messages(), end, self._since_last_reply)
             self._view.replace(messages)
-        self.run = RunState(start)
-        self._run_position = len(self._entries) - 1
+        self.run = RunState.started(start)
+        self._run_position = len(self) - 1
         self._run_folds = {}
         if start.date_line not in (None, self.date_line):
             self.date_line = start.date_line
             self.date_told = start.date_line
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return self._unread + len(self._entries)
 
     def __iter__(self) -> Iterator[Entry]:
+        self._load_blocking()
         return iter(self._entries)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        self._load_blocking()  # A copy or a pickle must not hold the store.
+        return super().__reduce_ex__(protocol)
 
     @overload
     def __getitem__(self, index: int) -> Entry: ...
     @overload
     def __getitem__(self, index: slice) -> list[Entry]: ...
     def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
-        return self._entries[index]
+        if not self._unread:
+            return self._entries[index]
+        wanted = range(len(self))[index]
+        if isinstance(wanted, range):
+            return [self[position] for position in wanted]
+        if wanted < self._unread:
+            self._load_blocking()
+        return self._entries[wanted - self._unread]

@@ -68,19 +68,21 @@ class OpenCall:
         return ToolResult.rejected(self.call, f"The tool was not run: {why}.")
 
 
+@define(eq=False, repr=False)
 class View:
     """Folds entries into the messages that a model is sent."""
 
-    def __init__(self) -> None:
-        self.calls: dict[str, OpenCall] = {}
-        """By id, the newest reply's calls. It is emptied once they all have results."""
-        self.hidden: list[Message] = []
-        """What compactions have taken out of the prompt or shortened, oldest first."""
-        self._messages: list[Message] = []
-        self._after_calls: list[Message] = []
-        """Messages that came while calls were open. They go after the results."""
-        self._unfinished = 0
-        """How many of `calls` have no result yet."""
+    calls: dict[str, OpenCall] = field(factory=dict)
+    """By id, the newest reply's calls. It is emptied once they all have results."""
+    hidden: list[Message] = field(factory=list, metadata={"transient": True})
+    """What compactions have taken out of the prompt or shortened, oldest first. A checkpoint leaves it out."""
+    hidden_count: int = 0
+    """How many messages have been hidden, those before a checkpoint included."""
+    _messages: list[Message] = field(factory=list)
+    _after_calls: list[Message] = field(factory=list)
+    """Messages that came while calls were open. They go after the results."""
+    _unfinished: int = 0
+    """How many of `calls` have no result yet."""
 
     def awaits_answer(self) -> bool:
         """Whether the model has something to reply to: open calls, or a message after its last reply."""
@@ -89,7 +91,7 @@ class View:
         if not self._messages:
             return False
         last = self._messages[-1]
-        return not isinstance(last, Response) and last is not _INTERRUPTED
+        return not isinstance(last, Response) and last != _INTERRUPTED
 
     def messages(self) -> tuple[Message, ...]:
         """The prompt as it stands. A call that has no result yet is given one that says so."""
@@ -148,6 +150,7 @@ class View:
         for message in before:
             if id(message) not in shown and not isinstance(message, Note):
                 self.hidden.append(message)
+                self.hidden_count += 1
                 message.memo.clear()  # Its wire form will not be needed again.
 
     def _end_pause(self) -> None:
@@ -190,7 +193,7 @@ class View:
 
     def _forget_unfinished_answer(self) -> None:
         """A resumed run answers afresh, so that its answer is whole."""
-        if self._messages and self._messages[-1] is _INTERRUPTED:
+        if self._messages and self._messages[-1] == _INTERRUPTED:
             self._messages.pop()
         last = self._messages[-1] if self._messages else None
         if isinstance(last, Response) and last.finish != "stop" and not (last.tool_calls or last.paused):

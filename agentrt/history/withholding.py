@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from attrs import evolve
+from attrs import define, evolve, field
 
 from agentrt._util.text import clip
 from agentrt.core.entries import Entry, RunEnd, RunStart
@@ -33,27 +33,47 @@ class Withheld(NamedTuple):
     """How many messages were shortened or left out."""
 
 
-class _SinceLastReply(NamedTuple):
+@define(eq=False, repr=False)
+class SinceLastReply:
     """What has happened since a model last replied."""
 
-    own_prompts: list[UserMessage]
-    """What the user sent within the last run."""
-    earlier_refusals: int
+    earlier_refusals: int = 0
     """How many runs before the last a host refused."""
+    _came_within: list[bool] = field(factory=list)
+    """For each user message since the last run started, whether it came within the run or after its end."""
+    _end: RunEnd | None = None
+
+    def add(self, entry: Entry) -> None:
+        """Take the transcript's next entry."""
+        if isinstance(entry, Response):
+            self.earlier_refusals = 0
+            self._came_within = []
+            self._end = None
+        elif isinstance(entry, UserMessage):
+            self._came_within.append(self._end is None)
+        elif isinstance(entry, RunEnd):
+            self._end = entry
+        elif isinstance(entry, RunStart):
+            if not entry.resumed:
+                self._came_within = []
+                if self._end is not None and self._end.prompt_refused:
+                    self.earlier_refusals += 1
+            self._end = None
+
+    def own_prompts(self, prompt: Sequence[Message]) -> list[UserMessage]:
+        """What the user sent within the last run. No compaction hides a message that follows the last reply."""
+        newest_first = (message for message in reversed(prompt) if isinstance(message, UserMessage))
+        return [message for within, message in zip(reversed(self._came_within), newest_first, strict=False) if within]
 
 
-def withhold(prompt: Sequence[Message], end: RunEnd, earlier: Sequence[Entry]) -> tuple[list[Message], Withheld | None]:
-    """`prompt` without what the run with this `end` was refused for, and what was withheld, if anything was.
-
-    `earlier` is the transcript so far.
-    """
-    recent = _since_the_last_reply(earlier)
+def withhold(prompt: Sequence[Message], end: RunEnd, recent: SinceLastReply) -> tuple[list[Message], Withheld | None]:
+    """`prompt` without what the run with this `end` was refused for, and what was withheld, if anything was."""
     start = _after_last_reply(prompt)
     unanswered = [message for message in prompt[start:] if not isinstance(message, Response)]
     reason: Reason = "guard"
     if end.prompt_refused:
         reason = end.refused_for or "content"
-    own = {id(message) for message in recent.own_prompts}
+    own = {id(message) for message in recent.own_prompts(prompt)}
     if reason == "guard":
         kept = [message for message in unanswered if id(message) not in own]
     elif reason == "media":
@@ -77,25 +97,6 @@ def _after_last_reply(entries: Sequence[Entry]) -> int:
     while start and not isinstance(entries[start - 1], Response):
         start -= 1
     return start
-
-
-def _since_the_last_reply(entries: Sequence[Entry]) -> _SinceLastReply:
-    start = _after_last_reply(entries)
-    end = None
-    own_prompts: list[UserMessage] = []
-    refusals = 0
-    for entry in entries[start:]:
-        if isinstance(entry, RunEnd):
-            end = entry
-        elif isinstance(entry, RunStart):
-            if not entry.resumed:
-                own_prompts = []
-                if end is not None and end.prompt_refused:
-                    refusals += 1
-            end = None
-        elif isinstance(entry, UserMessage) and end is None:
-            own_prompts.append(entry)
-    return _SinceLastReply(own_prompts, refusals)
 
 
 def _reduced(messages: list[Unanswered], own: set[int], earlier_refusals: int) -> list[Unanswered]:

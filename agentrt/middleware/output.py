@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inspect import isawaitable
 
-from attrs import evolve
+from attrs import define, evolve
 
 from agentrt.entries import Entry, Record, RunStart
 from agentrt.events import OutputRejected
@@ -24,6 +24,7 @@ from agentrt.extend import (
     StructuredOutputError,
     ToolError,
     checked,
+    checkpointed,
     integer,
     json_in,
 )
@@ -33,10 +34,12 @@ _TEXT = ResponseFormat.text()
 _UNCACHED = CachePolicy(response_cache_enabled=False)
 
 
+@checkpointed()
+@define
 class _Rejections:
     """How many answers have been rejected since the run last started or resumed."""
 
-    count = 0
+    count: int = 0
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, RunStart):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from attrs import frozen
@@ -70,6 +70,12 @@ class Blueprint:
         config = self.config
         return Ceilings(config.max_turns, config.max_output_tokens, config.max_cost_usd, config.loop_guard)
 
+    @cached_property
+    def may_read_history(self) -> bool:
+        """Whether a layer or a guard is the application's own. Those often read old entries, and cannot await that."""
+        parts = (*self.layers, *self.tool_layers, *self.guards)
+        return not all(map(_is_built_in, parts))
+
     @property
     def has_toolsets(self) -> bool:
         """Whether the tools must be resolved again before each turn."""
@@ -79,6 +85,12 @@ class Blueprint:
     def response_format(self) -> ResponseFormat | None:
         """The form that the answer must take: that of `output_type`, or else the policy's default."""
         return self.output_format or self.policy.default_response_format
+
+
+def _is_built_in(part: object) -> bool:
+    if isinstance(part, partial):
+        part = part.func
+    return str(getattr(part, "__module__", "")).startswith("agentrt.")
 
 
 class AgentFunction(ABC):

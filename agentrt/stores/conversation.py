@@ -11,6 +11,7 @@ from agentrt.core.entries import Fork
 from agentrt.core.errors import ConfigError, ConversationBusy, StoreError
 from agentrt.core.messages import Prompt
 from agentrt.history.conversation import Conversation, WhenBusy, checked_metadata, new_id
+from agentrt.history.paging import EntrySource
 from agentrt.history.transcript import Transcript
 from agentrt.history.writer import DetachedRun, Writer
 from agentrt.stores import erasure
@@ -20,7 +21,7 @@ from agentrt.stores.keeper import Keeper
 from agentrt.stores.owners import ANY_USER, User, check_access, checked_name
 from agentrt.stores.rows import INFO, ConversationInfo, Head, read_head
 from agentrt.stores.runs import StoredRun
-from agentrt.stores.transcripts import load_transcript
+from agentrt.stores.transcripts import StoredEntries
 from agentrt.stores.writer import StoredWriter
 
 # A live run goes on under the user that it started with, so the user cannot change under it.
@@ -88,8 +89,7 @@ class StoredConversation(_KeptElsewhere):
 
     async def transcript(self) -> Transcript:
         """Every entry that is committed, read from the store. Raises `StoreError` if they are damaged."""
-        head = await self._head()
-        return await load_transcript(self._database, self._key, self.id, head.entries)
+        return await self._entries(await self._head()).whole()
 
     async def info(self) -> ConversationInfo | None:
         """Its state, newest run, title and more, or `None` if nothing has been stored under this id."""
@@ -198,6 +198,15 @@ class StoredConversation(_KeptElsewhere):
             copy._transcript._add(Fork(self.id))
         return copy
 
+    async def _current(self) -> Transcript:
+        return await self._entries(await self._head()).recent()
+
+    async def _source(self) -> EntrySource:
+        return self._entries(await self._head())
+
+    def _entries(self, head: Head) -> StoredEntries:
+        return StoredEntries(self._database, self._key, self.id, head.entries)
+
     def _follower(self) -> Callable[[str], DetachedRun]:
         return lambda run_id: stored_run(self._keeper, run_id, self.tenant, self._asked_user)
 
@@ -218,7 +227,7 @@ class StoredConversation(_KeptElsewhere):
         if last is not None and last.closed_cleanly and last.fence == head.fence:
             transcript = last.transcript  # Nobody has written since, so it need not be read again.
         else:
-            transcript = await load_transcript(self._database, self._key, self.id, head.entries)
+            transcript = await self._entries(head).recent()
         writer = StoredWriter(self._keeper, self._columns(), transcript, head)
         self._last_writer = writer
         return writer

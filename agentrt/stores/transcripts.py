@@ -1,28 +1,163 @@
-"""Reading a transcript from a store, and the statements that add to one."""
+"""Reading a transcript from a store, and the statements that add to one.
+
+A row holds the entries of one commit, a line each, under the position of the first. A long conversation also has a
+checkpoint, under the position of the last row that it stands for. That row is its anchor: the checkpoint is used only
+if the row is still the same.
+"""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import TypeVar
 
+from attrs import evolve, frozen
+
+from agentrt._util import log
+from agentrt.core.compaction import Compacted
+from agentrt.core.entries import Entry
 from agentrt.core.errors import ConfigError, StoreError
+from agentrt.history.paging import BOUNDARIES
 from agentrt.history.transcript import Transcript
-from agentrt.stores.database import Lane, Row
+from agentrt.stores.database import Database, Row
 from agentrt.stores.writes import Write
 
-_ENTRIES = "SELECT data FROM agentrt_entries WHERE conversation = :key AND position < :count ORDER BY position"
-_ADD_ENTRIES = "INSERT INTO agentrt_entries SELECT :key, :position, :data WHERE {guarded} ON CONFLICT DO NOTHING"
+T = TypeVar("T")
+
 _LARGEST_INLINE_LOAD = 100_000  # Characters. More is decoded in a thread, so that other runs go on.
+_LONGEST_ROW = 100  # Entries. A page reads whole rows, so a longer commit, such as a fork's, is split.
+_SPARE_ENTRIES = 64
+_ENTRIES_PER_MESSAGE = 4  # A conversation that nothing is hidden from has fewer, and so needs no checkpoint.
+
+_OWN = "FROM agentrt_entries WHERE conversation = :key"
+_ROW_OF_START = f"COALESCE((SELECT max(position) {_OWN} AND position <= :start), 0)"
+_BETWEEN = f"SELECT position, data {_OWN} AND position >= {_ROW_OF_START} AND position < :stop ORDER BY position"
+_CHECKPOINT = "FROM agentrt_checkpoints WHERE conversation = :key AND position < :stop"
+_RECENT = f"""SELECT -1 AS position, data {_CHECKPOINT} UNION ALL SELECT position, data {_OWN}
+    AND position >= COALESCE((SELECT position {_CHECKPOINT}), 0) AND position < :stop ORDER BY 1"""
+# The patterns also match a few other entries, so the caller checks.
+_WITH_BOUNDARY = f"""SELECT position, data {_OWN} AND position < :stop
+    AND (data LIKE :run OR data LIKE :run_later OR data LIKE :fork) ORDER BY position DESC LIMIT 1"""
+_BOUNDARY_PATTERNS = {"run": '{"type":"run_%', "run_later": '%\n{"type":"run_%', "fork": '%{"type":"fork"%'}
+
+_ADD_ROW = "INSERT INTO agentrt_entries SELECT :key, :position, :data WHERE {guarded} ON CONFLICT DO NOTHING"
+# Each item is a position of 18 digits and then the data. The empty query names the column in both databases.
+_ADD_ROWS = """INSERT INTO agentrt_entries SELECT :key, CAST(substr(item, 1, 18) AS BIGINT), substr(item, 19)
+    FROM (SELECT '' AS item WHERE FALSE UNION ALL SELECT * FROM {each:entry_rows} AS listed) AS items
+    WHERE {guarded} ON CONFLICT DO NOTHING"""
+_KEEP_CHECKPOINT = """INSERT INTO agentrt_checkpoints SELECT :key, :anchor_position, :checkpoint WHERE {guarded}
+    ON CONFLICT (conversation) DO UPDATE SET position = excluded.position, data = excluded.data"""
 
 
-async def load_transcript(database: Lane, key: str, name: str, count: int) -> Transcript:
-    """The first `count` entries of the conversation whose id is `name`."""
-    rows: Sequence[Row] = ()
-    if count:
-        rows = await database.read(_ENTRIES, {"key": key, "count": count})
-    if sum(len(data) for (data,) in rows) > _LARGEST_INLINE_LOAD:
-        return await asyncio.to_thread(_decode, rows, name, count)
-    return _decode(rows, name, count)
+@frozen(repr=False)
+class StoredEntries:
+    """The first `count` entries of the conversation whose id is `name`. It is a store's `EntrySource`."""
+
+    database: Database
+    key: str
+    name: str
+    count: int
+
+    async def whole(self) -> Transcript:
+        """A transcript with every entry in memory."""
+        return await _decoded(self._transcript, await self._rows(0, self.count))
+
+    async def recent(self) -> Transcript:
+        """A transcript that has left the entries before the checkpoint in the store, if there is one to use."""
+        if self.count <= _SPARE_ENTRIES:
+            return await self.whole()
+        rows = await self.database.read(_RECENT, {"key": self.key, "stop": self.count})
+        if not rows or rows[0][0] >= 0:
+            return await _decoded(self._transcript, rows)
+        transcript = await _decoded(self._from_checkpoint, rows)
+        return await self.whole() if transcript is None else transcript
+
+    async def between(self, start: int, stop: int) -> Sequence[Entry]:
+        """The entries from position `start` up to `stop`."""
+        return await _decoded(lambda rows: self._entries(rows, start, stop), await self._rows(start, stop))
+
+    async def last_boundary(self, stop: int) -> Entry | None:
+        """The newest of `BOUNDARIES` before position `stop`. The database skips the rows that hold none."""
+        while stop > 0:
+            rows = await self.database.read(_WITH_BOUNDARY, {"key": self.key, "stop": stop, **_BOUNDARY_PATTERNS})
+            if not rows:
+                break
+            [(position, data)] = rows
+            for line in reversed(data.split("\n")[: stop - position]):
+                if line.startswith(('{"type":"run_', '{"type":"fork"')):
+                    entry = self._entry(line)
+                    if isinstance(entry, BOUNDARIES):
+                        return entry
+            stop = position
+        return None
+
+    async def _rows(self, start: int, stop: int) -> Sequence[Row]:
+        if start >= stop:
+            return ()
+        return await self.database.read(_BETWEEN, {"key": self.key, "start": start, "stop": stop})
+
+    def _transcript(self, rows: Sequence[Row]) -> Transcript:
+        return Transcript(self._entries(rows, 0, self.count))
+
+    def _from_checkpoint(self, rows: Sequence[Row]) -> Transcript | None:
+        from agentrt.history.checkpoint import load_checkpoint
+
+        if len(rows) < 2:
+            return None
+        (_, checkpoint), anchor_row, *later = rows
+        position, data = anchor_row
+        covered = position + data.count("\n") + 1
+        anchor = _anchor(position, data)
+        transcript = load_checkpoint(checkpoint, anchor, covered, _Earlier(evolve(self, count=covered), anchor))
+        if transcript is not None:
+            for entry in self._entries(later, covered, self.count):
+                transcript._add(entry)
+        return transcript
+
+    def _entries(self, rows: Sequence[Row], start: int, stop: int) -> list[Entry]:
+        first = rows[0][0] if rows else start
+        lines = [line for _, data in rows for line in data.split("\n")]
+        entries = [self._entry(line) for line in lines[max(0, start - first) : stop - first]]
+        has_too_many = stop == self.count and first + len(lines) > stop
+        if first > start or len(entries) != stop - start or has_too_many:
+            raise self._lacking()
+        return entries
+
+    def _entry(self, line: str) -> Entry:
+        from agentrt.history.codec import load_entry
+
+        try:
+            return load_entry(line)
+        except ConfigError as error:
+            raise StoreError(f"conversation {self.name!r} is damaged, and was left untouched: {error}") from None
+
+    def _lacking(self) -> StoreError:
+        return StoreError(f"conversation {self.name!r} is damaged or was just deleted: it lacks entries")
+
+
+@frozen(repr=False)
+class _Earlier:
+    """The entries that a checkpoint stands for."""
+
+    entries: StoredEntries
+    anchor: str
+
+    async def read(self) -> Transcript:
+        return await _decoded(self._checked, await self.entries._rows(0, self.entries.count))
+
+    def read_blocking(self) -> Transcript:
+        from agentrt.stores.blocking import read_rows
+
+        entries = self.entries
+        log.warn("history_read_blocked", entries=entries.count, hint="await ctx.transcript.load() first")
+        return self._checked(read_rows(entries.database.address, entries.key, entries.count))
+
+    def _checked(self, rows: Sequence[Row]) -> Transcript:
+        if not rows or _anchor(*rows[-1]) != self.anchor:  # The id may be another conversation's by now.
+            raise self.entries._lacking()
+        return self.entries._transcript(rows)
 
 
 def add_entries(write: Write, transcript: Transcript, stored: int, *, releasing: bool) -> None:
@@ -32,17 +167,43 @@ def add_entries(write: Write, transcript: Transcript, stored: int, *, releasing:
     """
     from agentrt.history.codec import dump_entry
 
-    if new := transcript[stored:]:
-        write.add(_ADD_ENTRIES, data="\n".join(map(dump_entry, new)))
+    lines = [dump_entry(entry) for entry in transcript._since(stored)]
+    if not lines:
+        return
+    starts = range(0, len(lines), _LONGEST_ROW)
+    rows = [(stored + start, "\n".join(lines[start : start + _LONGEST_ROW])) for start in starts]
+    if len(rows) == 1:
+        write.add(_ADD_ROW, data=rows[0][1])
+    else:
+        write.add(_ADD_ROWS, entry_rows=json.dumps([f"{position:018}{data}" for position, data in rows]))
+    if releasing and _needs_checkpoint(transcript):
+        _add_checkpoint(write, transcript, *rows[-1])
 
 
-def _decode(rows: Sequence[Row], name: str, count: int) -> Transcript:
-    from agentrt.history.codec import load_entry
+def _needs_checkpoint(transcript: Transcript) -> bool:
+    """Whether a reader would decode much that is not in the prompt."""
+    if len(transcript) <= _SPARE_ENTRIES:
+        return False
+    since = transcript._since(transcript._checkpointed)
+    if len(since) > _SPARE_ENTRIES + _ENTRIES_PER_MESSAGE * len(transcript.messages):
+        return True
+    return any(isinstance(entry, Compacted) for entry in since)
 
-    try:
-        transcript = Transcript(load_entry(line) for (data,) in rows for line in data.split("\n"))
-    except ConfigError as error:
-        raise StoreError(f"conversation {name!r} is damaged, and was left untouched: {error}") from None
-    if len(transcript) != count:
-        raise StoreError(f"conversation {name!r} is damaged or was just deleted: it lacks entries")
-    return transcript
+
+def _add_checkpoint(write: Write, transcript: Transcript, position: int, data: str) -> None:
+    from agentrt.history.checkpoint import dump_checkpoint
+
+    checkpoint = dump_checkpoint(transcript, _anchor(position, data))
+    if checkpoint is not None:
+        write.add(_KEEP_CHECKPOINT, anchor_position=position, checkpoint=checkpoint)
+        transcript._checkpointed = len(transcript)
+
+
+def _anchor(position: int, data: str) -> str:
+    return sha256(f"{position} {data}".encode()).hexdigest()[:32]
+
+
+async def _decoded(decode: Callable[[Sequence[Row]], T], rows: Sequence[Row]) -> T:
+    if sum(len(data) for _, data in rows) > _LARGEST_INLINE_LOAD:
+        return await asyncio.to_thread(decode, rows)
+    return decode(rows)

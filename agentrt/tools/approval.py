@@ -35,7 +35,7 @@ def decisions_for(approvals: object, transcript: Transcript) -> list[ApprovalDec
     pending = [call.id for call in transcript.pending]
     if strays := approvals.keys() - pending:
         call_id = min(strays, key=str)
-        used = any(isinstance(entry, ApprovalDecision) and entry.id == call_id for entry in transcript)
+        used = call_id in transcript.decided_ids
         state = "has already been answered" if used else "is not pending"
         raise ConfigError(
             f"approval {str(call_id)[:80]!r} {state}; the pending ones are: {', '.join(pending) or 'none'}"

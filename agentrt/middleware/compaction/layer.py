@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from attrs import evolve
+from attrs import define, evolve
 
 from agentrt.entries import Compacted, Entry, Record
 from agentrt.events import CompactionFailed, HistoryCompacted
@@ -18,6 +18,7 @@ from agentrt.extend import (
     Response,
     RunContext,
     Usage,
+    checkpointed,
     cut_position,
     prompt_tokens,
     request_tokens,
@@ -198,17 +199,18 @@ def _note_text(summary: str, ctx: RunContext) -> str:
     return text
 
 
+@checkpointed(whole=True)
+@define
 class _Tries:
     """How the conversation's earlier compactions went."""
 
-    def __init__(self) -> None:
-        self.turns_since = 0
-        """Turns since the last compaction, or the last that failed."""
-        self.failures = 0
-        """Failures since the last success."""
-        self.size_after: int | None = None
-        """The input tokens of the first turn after the last compaction."""
-        self._measuring = False
+    turns_since: int = 0
+    """Turns since the last compaction, or the last that failed."""
+    failures: int = 0
+    """Failures since the last success."""
+    size_after: int | None = None
+    """The input tokens of the first turn after the last compaction."""
+    _measuring: bool = False
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Response):

@@ -21,6 +21,7 @@ _PAGE = 2000
 @tool(idempotent=True)
 async def recall(ctx: ToolContext, query: str = "", message: int | None = None, offset: int = 0) -> str:
     """Get back exact details of summarised messages: search by query, or else read a message by its number."""
+    await ctx.run.transcript.load()
     hidden = ctx.run.transcript.hidden_messages
     if not hidden:
         return "Nothing is hidden: the whole conversation is still shown."

@@ -1,0 +1,167 @@
+"""What a chat page shows of each entry. An item is made from one entry, so it never changes once it has been given."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from attrs import field, frozen
+
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, Decision
+from agentrt.core.entries import Entry, RunEnd
+from agentrt.core.media import Media
+from agentrt.core.messages import Outcome, Response, ToolResult, UserMessage
+from agentrt.core.verdicts import StopCause
+
+Role = Literal["user", "assistant"]
+"""Who a message on a chat page is from."""
+
+
+@frozen
+class _Item:
+    id: str
+    """Names the item for `before=` and `after=`. It never changes, even in a fork or after saving."""
+    run_id: str | None = field(default=None, kw_only=True, eq=False)
+    """The run that it belongs to, as that run's events name it. `None` if it was added between runs."""
+
+
+@frozen
+class ChatMessage(_Item):
+    """One bubble of a chat page. Its `id` also serves `fork(before=...)`."""
+
+    kind: ClassVar[Literal["message"]] = "message"
+    """Tells the kinds of `ChatItem` apart."""
+    role: Role
+    """Who it is from: `"user"` or `"assistant"`."""
+    text: str = field(repr=False)
+    """What the bubble shows."""
+    media: tuple[Media, ...] = ()
+    """A prompt's images and PDFs."""
+    incomplete: bool = False
+    """The answer was cut short or cancelled."""
+
+
+@frozen
+class ChatCall(_Item):
+    """The model calls a tool. If the call comes to an end, a `ChatResult` follows."""
+
+    kind: ClassVar[Literal["call"]] = "call"
+    """Tells the kinds of `ChatItem` apart."""
+    call_id: str
+    """What the call's result, approvals and events know it by."""
+    name: str = field(repr=False)
+    """The tool's name as the model wrote it. There may be no such tool."""
+    arguments: dict[str, Any] = field(repr=False, hash=False)
+    """The arguments as JSON values."""
+    malformed: str | None = field(default=None, repr=False)
+    """What the model wrote, if that was not a JSON object."""
+
+
+@frozen
+class ChatResult(_Item):
+    """A tool call has ended."""
+
+    kind: ClassVar[Literal["result"]] = "result"
+    """Tells the kinds of `ChatItem` apart."""
+    call_id: str
+    """That of the `ChatCall`."""
+    name: str = field(repr=False)
+    """The name of the tool that was called."""
+    outcome: Outcome
+    """How the call ended."""
+    text: str = field(repr=False)
+    """What the model was told."""
+    media: tuple[Media, ...] = ()
+    """The images and PDFs that it was given."""
+
+
+@frozen
+class ChatApproval(_Item):
+    """A person is asked to approve a call. If they decide, a `ChatDecision` follows."""
+
+    kind: ClassVar[Literal["approval"]] = "approval"
+    """Tells the kinds of `ChatItem` apart."""
+    approval_id: str
+    """The id of the `PendingCall`."""
+    call_id: str
+    """The `ChatCall` that waits. If a sub-agent asks, it is the call of that sub-agent."""
+    name: str
+    """The name of the tool that would run."""
+    arguments: dict[str, Any] = field(repr=False, hash=False)
+    """The arguments that it would run with."""
+    time: float
+    """When it was asked, in seconds since the epoch."""
+
+
+@frozen
+class ChatDecision(_Item):
+    """A person has decided on an approval."""
+
+    kind: ClassVar[Literal["decision"]] = "decision"
+    """Tells the kinds of `ChatItem` apart."""
+    approval_id: str
+    """That of the `ChatApproval`."""
+    call_id: str
+    """The `ChatCall` that waited."""
+    decision: Decision
+    """`"approve"`, `"deny"` or `"answer"`. An answer is in the call's result."""
+    by: str | None
+    """Who decided, if the application said."""
+    reason: str | None = field(repr=False)
+    """Why it was denied, if they said."""
+    time: float
+    """When it was recorded, in seconds since the epoch."""
+
+
+@frozen
+class ChatStop(_Item):
+    """A run has failed, been cancelled or stopped short. If it is resumed, more items with its id follow."""
+
+    kind: ClassVar[Literal["stop"]] = "stop"
+    """Tells the kinds of `ChatItem` apart."""
+    cause: StopCause
+    """Why it stopped. It is never `COMPLETED` or `AWAITING_APPROVAL`."""
+    error: str | None
+    """The class name of the exception that ended it, if one did."""
+    time: float
+    """When it stopped, in seconds since the epoch."""
+
+
+ChatItem: TypeAlias = ChatMessage | ChatCall | ChatResult | ChatApproval | ChatDecision | ChatStop
+"""Anything that `messages(activity=True)` gives."""
+
+
+def chat_message(position: int, entry: Entry, run_id: str | None) -> ChatMessage | None:
+    """The bubble for the entry at `position`, if it has one."""
+    if isinstance(entry, UserMessage):
+        return ChatMessage(str(position), "user", entry.text, entry.media, run_id=run_id)
+    if isinstance(entry, Response) and entry.text.strip():
+        return ChatMessage(str(position), "assistant", entry.text, incomplete=entry.is_incomplete, run_id=run_id)
+    return None
+
+
+def chat_items(position: int, entry: Entry, run_id: str | None) -> list[ChatItem]:
+    """All that a page shows of the entry at `position`. The ids of a reply's calls end in `.1`, `.2` and so on."""
+    item = chat_message(position, entry, run_id) or _activity(str(position), entry, run_id)
+    items: list[ChatItem] = [] if item is None else [item]
+    if isinstance(entry, Response):
+        for number, call in enumerate(entry.tool_calls, 1):
+            arguments = call.detached().arguments
+            items.append(ChatCall(f"{position}.{number}", call.id, call.name, arguments, call.malformed, run_id=run_id))
+    return items
+
+
+def _activity(item_id: str, entry: Entry, run_id: str | None) -> ChatItem | None:
+    if isinstance(entry, ToolResult):
+        return ChatResult(item_id, entry.call_id, entry.name, entry.outcome, entry.text, entry.media, run_id=run_id)
+    if isinstance(entry, ApprovalRequest):
+        asked = copy.deepcopy(entry.call)
+        return ChatApproval(item_id, asked.id, entry.call_id, asked.name, asked.arguments, entry.time, run_id=run_id)
+    if isinstance(entry, ApprovalDecision):
+        reason = entry.text if entry.decision == "deny" and isinstance(entry.text, str) else None
+        return ChatDecision(
+            item_id, entry.id, entry.call_id, entry.decision, entry.by, reason, entry.time, run_id=run_id
+        )
+    if isinstance(entry, RunEnd) and entry.cause not in (StopCause.COMPLETED, StopCause.AWAITING_APPROVAL):
+        return ChatStop(item_id, entry.cause, entry.error, entry.time, run_id=run_id)
+    return None

@@ -1,0 +1,126 @@
+"""A page of `messages()`, from as few entries as it takes, wherever they are kept."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from agentrt.core.entries import Entry, Fork, RunEnd, RunStart
+from agentrt.core.errors import ConfigError
+from agentrt.core.fields import checked, flag, integer, optional, text
+from agentrt.history.chat import ChatItem, chat_items, chat_message
+
+BOUNDARIES = (RunStart, RunEnd, Fork)
+"""The entries that change which run is under way."""
+_ENTRIES_PER_ITEM = 4  # A first guess. Each further stretch is twice as long.
+_ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?")
+
+
+class EntrySource(Protocol):
+    """A conversation's entries, as they were at one moment."""
+
+    count: int
+    """How many there are."""
+
+    async def between(self, start: int, stop: int) -> Sequence[Entry]:
+        """Those from position `start` up to `stop`."""
+
+    async def last_boundary(self, stop: int) -> Entry | None:
+        """The newest of `BOUNDARIES` before position `stop`."""
+
+
+class InMemory:
+    """The `EntrySource` of a conversation in memory."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries = entries
+        self.count = len(entries)
+
+    async def between(self, start: int, stop: int) -> Sequence[Entry]:
+        return self._entries[start:stop]
+
+    async def last_boundary(self, stop: int) -> Entry | None:
+        newest_first = (self._entries[position] for position in reversed(range(stop)))
+        return next((entry for entry in newest_first if isinstance(entry, BOUNDARIES)), None)
+
+
+class _Place(NamedTuple):
+    """An item's id as numbers, which sort in the order of the items."""
+
+    position: int
+    call: int
+
+    @classmethod
+    def of(cls, item_id: str) -> _Place:
+        match = _ID.fullmatch(item_id)
+        if match is None:
+            raise _unknown(item_id)
+        return cls(int(match[1]), int(match[2] or 0))
+
+
+class Paging:
+    """The arguments of `messages()`, checked."""
+
+    def __init__(self, limit: int | None, before: str | None, after: str | None, activity: bool) -> None:
+        self._limit: int | None = checked("limit", optional(integer(1)), limit)
+        self._activity: bool = checked("activity", flag, activity)
+        self._ids = [checked("before", optional(text), before), checked("after", optional(text), after)]
+        self._before = None if before is None else _Place.of(before)
+        self._after = None if after is None else _Place.of(after)
+
+    async def page_of(self, source: EntrySource) -> list[ChatItem]:
+        """The items that were asked for, oldest first."""
+        for item_id in self._ids:
+            if item_id is not None:
+                await _check_exists(source, item_id)
+        start = 0 if self._after is None else self._after.position
+        stop = source.count if self._before is None else self._before.position + 1
+        if self._limit is None:
+            return await self._items(source, start, stop)
+        items: list[ChatItem] = []
+        stretch = _ENTRIES_PER_ITEM * (self._limit + 1)
+        while start < stop and len(items) < self._limit:
+            if self._after is None:
+                items[:0] = await self._items(source, max(start, stop - stretch), stop)
+                stop -= stretch
+            else:
+                items += await self._items(source, start, min(stop, start + stretch))
+                start += stretch
+            stretch *= 2
+        return items[-self._limit :] if self._after is None else items[: self._limit]
+
+    async def _items(self, source: EntrySource, start: int, stop: int) -> list[ChatItem]:
+        if start >= stop:
+            return []
+        run_id = _run_after(await source.last_boundary(start))
+        items: list[ChatItem] = []
+        for position, entry in enumerate(await source.between(start, stop), start):
+            if self._activity:
+                items += chat_items(position, entry, run_id)
+            elif (message := chat_message(position, entry, run_id)) is not None:
+                items.append(message)
+            if isinstance(entry, BOUNDARIES):
+                run_id = _run_after(entry)
+        if self._before is not None:
+            items = [item for item in items if _Place.of(item.id) < self._before]
+        if self._after is not None:
+            items = [item for item in items if _Place.of(item.id) > self._after]
+        return items
+
+
+def _run_after(boundary: Entry | None) -> str | None:
+    return boundary.run_id if isinstance(boundary, RunStart) else None
+
+
+async def _check_exists(source: EntrySource, item_id: str) -> None:
+    position = _Place.of(item_id).position
+    if position >= source.count:
+        raise _unknown(item_id)
+    [entry] = await source.between(position, position + 1)
+    if all(item.id != item_id for item in chat_items(position, entry, None)):
+        raise _unknown(item_id)
+
+
+def _unknown(item_id: str) -> ConfigError:
+    return ConfigError(f"the conversation has no message with id {item_id[:80]!r}")
