@@ -70,7 +70,7 @@ def _kept_fields(kind: Any) -> dict[str, Any]:
     """The type of each field that is not transient, by name."""
     if attrs.has(kind):
         fields = attrs.fields(attrs.resolve_types(kind))
-        return {field.name: field.type or Any for field in fields if not field.metadata.get("transient")}
+        return {field.name: field.type for field in fields if not field.metadata.get("transient")}
     return get_type_hints(kind)
 
 
@@ -110,8 +110,6 @@ def _classes_in(hint: Any, seen: set[Any]) -> Iterator[Any]:
         seen.add(hint)
         yield hint
         inner = tuple(_kept_fields(hint).values())
-        if _is_state(hint) and Any in inner:
-            raise TypeError(f"every field of {hint.__qualname__} needs a type, or it would not be read back as it was")
     for each in inner:
         yield from _classes_in(each, seen)
 

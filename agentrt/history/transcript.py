@@ -53,6 +53,8 @@ def checkpointed(*, whole: bool = False) -> Callable[[type[F]], type[F]]:
     def mark(kind: type[F]) -> type[F]:
         if not attrs.has(kind) or hasattr(kind(), "__dict__"):
             raise ConfigError(f"{kind.__name__} must be made with attrs.define, so that all its state is in fields")
+        if any(each.type is None for each in attrs.fields(kind)):
+            raise ConfigError(f"every field of {kind.__name__} needs a type, or it would not be read back as it was")
         CHECKPOINTED[f"{kind.__module__}.{kind.__qualname__}"] = kind, whole
         return kind
 
