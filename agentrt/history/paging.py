@@ -11,7 +11,7 @@ from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag, integer, optional, text
 from agentrt.history.chat import ChatItem, chat_items, chat_message
 
-BOUNDARIES = (RunStart, RunEnd, Fork)
+_BOUNDARIES = (RunStart, RunEnd, Fork)
 """The entries that change which run is under way."""
 _ENTRIES_PER_ITEM = 4  # A first guess. Each further stretch is twice as long.
 _ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?")
@@ -20,14 +20,15 @@ _ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?")
 class EntrySource(Protocol):
     """A conversation's entries, as they were at one moment."""
 
-    count: int
-    """How many there are."""
+    @property
+    def count(self) -> int:
+        """How many there are."""
 
     async def between(self, start: int, stop: int) -> Sequence[Entry]:
         """Those from position `start` up to `stop`."""
 
     async def last_boundary(self, stop: int) -> Entry | None:
-        """The newest of `BOUNDARIES` before position `stop`."""
+        """The newest start, end or fork before position `stop`."""
 
 
 class InMemory:
@@ -42,7 +43,7 @@ class InMemory:
 
     async def last_boundary(self, stop: int) -> Entry | None:
         newest_first = (self._entries[position] for position in reversed(range(stop)))
-        return next((entry for entry in newest_first if isinstance(entry, BOUNDARIES)), None)
+        return next((entry for entry in newest_first if isinstance(entry, _BOUNDARIES)), None)
 
 
 class _Place(NamedTuple):
@@ -100,7 +101,7 @@ class Paging:
                 items += chat_items(position, entry, run_id)
             elif (message := chat_message(position, entry, run_id)) is not None:
                 items.append(message)
-            if isinstance(entry, BOUNDARIES):
+            if isinstance(entry, _BOUNDARIES):
                 run_id = _run_after(entry)
         if self._before is not None:
             items = [item for item in items if _Place.of(item.id) < self._before]

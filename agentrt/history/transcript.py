@@ -37,7 +37,7 @@ class Fold(Protocol):
 
 
 F = TypeVar("F", bound=Fold)
-CHECKPOINTED: dict[str, tuple[type[Any], bool]] = {}
+CHECKPOINTED: dict[str, tuple[Any, bool]] = {}
 """By name, each class that `checkpointed` has marked, and its `whole`."""
 _GOING_ON = Note("The run goes on, and tools can be used again. Finish the task.", "resumed")
 _TRANSIENT = {"transient": True}
@@ -51,14 +51,18 @@ def checkpointed(*, whole: bool = False) -> Callable[[type[F]], type[F]]:
     """
 
     def mark(kind: type[F]) -> type[F]:
-        if not attrs.has(kind) or hasattr(kind(), "__dict__"):
-            raise ConfigError(f"{kind.__name__} must be made with attrs.define, so that all its state is in fields")
-        if any(each.type is None for each in attrs.fields(kind)):
-            raise ConfigError(f"every field of {kind.__name__} needs a type, or it would not be read back as it was")
+        _check_fields(kind)
         CHECKPOINTED[f"{kind.__module__}.{kind.__qualname__}"] = kind, whole
         return kind
 
     return mark
+
+
+def _check_fields(kind: Any) -> None:
+    if not attrs.has(kind) or hasattr(kind(), "__dict__"):
+        raise ConfigError(f"{kind.__name__} must be made with attrs.define, so that all its state is in fields")
+    if any(each.type is None for each in attrs.fields(kind)):
+        raise ConfigError(f"every field of {kind.__name__} needs a type, or it would not be read back as it was")
 
 
 class Earlier(Protocol):

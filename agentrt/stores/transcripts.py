@@ -19,9 +19,8 @@ from agentrt._util import log
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry
 from agentrt.core.errors import ConfigError, StoreError
-from agentrt.history.paging import BOUNDARIES
 from agentrt.history.transcript import Transcript
-from agentrt.stores.database import Database, Row
+from agentrt.stores.database import Database, Parameters, Row
 from agentrt.stores.writes import Write
 
 T = TypeVar("T")
@@ -37,10 +36,10 @@ _BETWEEN = f"SELECT position, data {_OWN} AND position >= {_ROW_OF_START} AND po
 _CHECKPOINT = "FROM agentrt_checkpoints WHERE conversation = :key AND position < :stop"
 _RECENT = f"""SELECT -1 AS position, data {_CHECKPOINT} UNION ALL SELECT position, data {_OWN}
     AND position >= COALESCE((SELECT position {_CHECKPOINT}), 0) AND position < :stop ORDER BY 1"""
-# The patterns also match a few other entries, so the caller checks.
-_WITH_BOUNDARY = f"""SELECT position, data {_OWN} AND position < :stop
+_WITH_BOUNDARY = f"""SELECT position, data {_OWN} AND position >= :start AND position < :stop
     AND (data LIKE :run OR data LIKE :run_later OR data LIKE :fork) ORDER BY position DESC LIMIT 1"""
 _BOUNDARY_PATTERNS = {"run": '{"type":"run_%', "run_later": '%\n{"type":"run_%', "fork": '%{"type":"fork"%'}
+_BOUNDARY_LINES = ('{"type":"run_', '{"type":"fork"')
 
 _ADD_ROW = "INSERT INTO agentrt_entries SELECT :key, :position, :data WHERE {guarded} ON CONFLICT DO NOTHING"
 # Each item is a position of 18 digits and then the data. The empty query names the column in both databases.
@@ -79,18 +78,20 @@ class StoredEntries:
         return await _decoded(lambda rows: self._entries(rows, start, stop), await self._rows(start, stop))
 
     async def last_boundary(self, stop: int) -> Entry | None:
-        """The newest of `BOUNDARIES` before position `stop`. The database skips the rows that hold none."""
-        while stop > 0:
-            rows = await self.database.read(_WITH_BOUNDARY, {"key": self.key, "stop": stop, **_BOUNDARY_PATTERNS})
+        """The newest start, end or fork before position `stop`. The database skips the rows that hold none."""
+        end = stop
+        span = _LONGEST_ROW  # Without a lower bound, PostgreSQL may search every row before it sorts them.
+        while end > 0:
+            parameters: Parameters = {"key": self.key, "start": end - span, "stop": end, **_BOUNDARY_PATTERNS}
+            rows = await self.database.read(_WITH_BOUNDARY, parameters)
             if not rows:
-                break
-            [(position, data)] = rows
-            for line in reversed(data.split("\n")[: stop - position]):
-                if line.startswith(('{"type":"run_', '{"type":"fork"')):
-                    entry = self._entry(line)
-                    if isinstance(entry, BOUNDARIES):
-                        return entry
-            stop = position
+                end -= span
+                span *= 8
+                continue
+            [(end, data)] = rows
+            for line in reversed(data.split("\n")[: stop - end]):
+                if line.startswith(_BOUNDARY_LINES):
+                    return self._entry(line)
         return None
 
     async def _rows(self, start: int, stop: int) -> Sequence[Row]:
