@@ -61,7 +61,7 @@ class Start:
         owner = self.conversation.tenant, self.conversation.user
         writer = await self.conversation._open(tenant, user)
         try:
-            if writer.transcript._unread and self.blueprint.may_read_history:
+            if writer.transcript._offset and self.blueprint.may_read_history:
                 await writer.transcript.load()
             if self.prompt is None:
                 prepared = await self._resumed(writer, own)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Protocol, SupportsIndex, TypeVar, overload
 
 import attrs
@@ -114,11 +115,11 @@ class Transcript(Sequence[Entry]):
     _run_position: int = 0
 
     _entries: list[Entry] = field(factory=list, metadata=_TRANSIENT)
-    """The entries that are in memory, which are always the newest."""
-    _unread: int = field(default=0, metadata=_TRANSIENT)
+    """All the entries or, if the transcript was made from a checkpoint, those after it."""
+    _offset: int = field(default=0, metadata=_TRANSIENT)
     """How many entries come before those."""
-    _earlier: Earlier | None = field(default=None, metadata=_TRANSIENT)
-    """Where the unread entries are, if there are any."""
+    _earlier: Earlier | Transcript | None = field(default=None, metadata=_TRANSIENT)
+    """Where the earlier entries are, until they have been read. Only this changes then, so a thread may do it."""
     _checkpointed: int = field(default=0, metadata=_TRANSIENT)
     """How many entries the newest checkpoint stands for."""
     _run_folds: dict[object, _KeptFold] = field(factory=dict, metadata=_TRANSIENT)
@@ -137,8 +138,9 @@ class Transcript(Sequence[Entry]):
     @property
     def hidden_messages(self) -> list[Message]:
         """What compactions have taken out of the prompt or shortened, oldest first."""
-        self._load_blocking()
-        return self._view.hidden
+        if not self._offset:
+            return self._view.hidden
+        return self._read_earlier().hidden_messages + self._view.hidden
 
     @property
     def hidden_count(self) -> int:
@@ -181,29 +183,25 @@ class Transcript(Sequence[Entry]):
 
     async def load(self) -> None:
         """Read the entries that are still in the store, so that no later use blocks the event loop."""
-        if self._earlier is not None:
-            self._prepend(await self._earlier.read())
+        if not isinstance(self._earlier, Transcript | None):
+            self._earlier = await self._earlier.read()
 
-    def _load_blocking(self) -> None:
-        if self._earlier is not None:
-            self._prepend(self._earlier.read_blocking())
-
-    def _prepend(self, earlier: Transcript) -> None:
-        if self._earlier is None:  # Another task has loaded them meanwhile.
-            return
-        self._entries[:0] = earlier._entries
-        self._view.hidden[:0] = earlier._view.hidden
-        self._unread = 0
-        self._earlier = None
+    def _read_earlier(self) -> Transcript:
+        earlier = self._earlier
+        assert earlier is not None
+        if not isinstance(earlier, Transcript):
+            earlier = earlier.read_blocking()
+            self._earlier = earlier
+        return earlier
 
     def _since(self, position: int) -> list[Entry]:
-        if position < self._unread:
-            self._load_blocking()
-        return self._entries[position - self._unread :]
+        if position < self._offset:
+            return self._read_earlier()[position:] + self._entries
+        return self._entries[position - self._offset :]
 
     def _follow_checkpoint(self, count: int, earlier: Earlier, folds: dict[str, Any]) -> None:
         """Stand for the `count` entries that this state, and these `checkpointed` folds, were made from."""
-        self._unread = count
+        self._offset = count
         self._checkpointed = count
         self._earlier = earlier
         for name, state in folds.items():
@@ -259,14 +257,16 @@ class Transcript(Sequence[Entry]):
             self.date_told = start.date_line
 
     def __len__(self) -> int:
-        return self._unread + len(self._entries)
+        return self._offset + len(self._entries)
 
     def __iter__(self) -> Iterator[Entry]:
-        self._load_blocking()
-        return iter(self._entries)
+        if not self._offset:
+            return iter(self._entries)
+        return chain(self._read_earlier(), self._entries)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        self._load_blocking()  # A copy or a pickle must not hold the store.
+        if self._offset:
+            self._read_earlier()  # A copy or a pickle must not hold the store.
         return super().__reduce_ex__(protocol)
 
     @overload
@@ -274,11 +274,11 @@ class Transcript(Sequence[Entry]):
     @overload
     def __getitem__(self, index: slice) -> list[Entry]: ...
     def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
-        if not self._unread:
+        if not self._offset:
             return self._entries[index]
         wanted = range(len(self))[index]
         if isinstance(wanted, range):
             return [self[position] for position in wanted]
-        if wanted < self._unread:
-            self._load_blocking()
-        return self._entries[wanted - self._unread]
+        if wanted < self._offset:
+            return self._read_earlier()[wanted]
+        return self._entries[wanted - self._offset]

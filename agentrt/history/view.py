@@ -75,7 +75,7 @@ class View:
     calls: dict[str, OpenCall] = field(factory=dict)
     """By id, the newest reply's calls. It is emptied once they all have results."""
     hidden: list[Message] = field(factory=list, metadata={"transient": True})
-    """What compactions have taken out of the prompt or shortened, oldest first. A checkpoint leaves it out."""
+    """What compactions have taken out of the prompt or shortened, oldest first. It starts anew at a checkpoint."""
     hidden_count: int = 0
     """How many messages have been hidden, those before a checkpoint included."""
     _messages: list[Message] = field(factory=list)

@@ -144,7 +144,7 @@ async def test_a_fresh_handle_behaves_as_the_conversation_in_memory(address, see
     expected_outcomes, expected_requests = await play(lambda: in_memory)
     async with store_at(address) as store:
         outcomes, requests = await play(lambda: store.conversation("long"))
-        assert (await store.conversation("long")._current())._unread
+        assert (await store.conversation("long")._current())._offset
         assert len(await store.conversation("long").transcript()) == len(await in_memory.transcript())
     assert requests == expected_requests
     assert outcomes == expected_outcomes
@@ -230,6 +230,9 @@ async def test_user_code_reads_the_whole_transcript_wherever_it_is(address, capl
         await ctx.run.transcript.load()
         look_back(ctx.run)
 
+    def peek_from_a_thread(ctx: ToolContext) -> None:
+        look_back(ctx.run)
+
     async def guard(ctx: RunContext) -> None:
         look_back(ctx)
 
@@ -245,6 +248,7 @@ async def test_user_code_reads_the_whole_transcript_wherever_it_is(address, capl
         for reader in READERS.values():  # noqa: B007
             assert await run("Use peek", tools=[peek])
         reader = READERS["hidden"]
+        assert await run("Use peek_from_a_thread", tools=[peek_from_a_thread])
         assert await run("Hi", instructions=look_back)
         assert not await run("Use peek_politely", tools=[peek_politely])
         assert not await run("Hi", guards=[guard])
@@ -278,7 +282,7 @@ async def test_a_checkpoint_that_cannot_be_used_is_made_again_by_the_next_write(
     async with store_at(address) as store:
         await store.conversation("long").append("More")
         current = await store.conversation("long")._current()
-    assert current._unread == len(whole) + 1
+    assert current._offset == len(whole) + 1
     assert current.messages == (*whole.messages, UserMessage("More"))
 
 
@@ -286,7 +290,7 @@ async def test_a_fork_is_cheap_and_a_short_conversation_has_no_checkpoint(addres
     async with store_at(address) as store:
         whole = await long_conversation(store)
         fork = await store.conversation("long").fork()
-        assert (await store.conversation(fork.id)._current())._unread
+        assert (await store.conversation(fork.id)._current())._offset
         assert (await fork.transcript())[:-1] == whole[:]
         await Agent(ScriptedModel(chatty)).run("Hi", conversation=store.conversation("short"))
         assert len(await store._database.read("SELECT 1 FROM agentrt_checkpoints", {})) == 2
@@ -297,7 +301,7 @@ async def test_a_checkpointed_fold_of_the_application_needs_no_old_entries(addre
     counts = []
 
     def instructions(ctx):
-        counts.append((ctx.transcript.fold(Counted, whole=True).count, bool(ctx.transcript._unread)))
+        counts.append((ctx.transcript.fold(Counted, whole=True).count, bool(ctx.transcript._offset)))
 
     async with store_at(address) as store:
         await long_conversation(store)
