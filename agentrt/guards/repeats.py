@@ -1,35 +1,38 @@
 """What makes two calls the same, for the guards that look for repetition."""
 
 from hashlib import sha256
+from typing import Any
 
 import orjson
 
 from agentrt.extend import ToolCall, ToolResult
 
+_LONGEST_KEPT = 500  # Characters. A checkpoint holds signatures, so a longer one is replaced by its digest.
+
 
 def signature(call: ToolCall, result: ToolResult) -> str:
-    """A digest that is equal for two calls with the same tool, arguments and result."""
+    """A text that is equal for two calls with the same tool, arguments and result."""
     try:
         arguments = orjson.dumps(call.arguments, option=orjson.OPT_SORT_KEYS).decode()
     except orjson.JSONEncodeError:  # A huge integer or a lone surrogate.
         arguments = repr(call.arguments)
-    return _digest(result, call.name, call.malformed or arguments)
+    return _joined(call.name, call.malformed or arguments, result)
 
 
 def error_signature(call: ToolCall, result: ToolResult) -> str:
-    """A digest that is equal for two calls with the same tool and result, whatever their arguments."""
-    return _digest(result, call.name)
+    """A text that is equal for two calls with the same tool and result, whatever their arguments."""
+    return _joined(call.name, "", result)
 
 
-def _digest(result: ToolResult, *of_call: str) -> str:
-    digest = sha256(ascii(of_call).encode())
-    for part in result.parts():
-        if isinstance(part, str):
-            kind = "text"
-            data = part.encode(errors="surrogatepass")
-        else:
-            kind = ascii((type(part).__name__, part.media_type, part.url))
-            data = part.data or b""
-        digest.update(f"{kind} {len(data)} ".encode())
-        digest.update(data)
-    return digest.hexdigest()
+def _joined(name: str, arguments: str, result: ToolResult) -> str:
+    content = result.content
+    if not isinstance(content, str):
+        content = repr([part if isinstance(part, str) else _media_key(part) for part in content])
+    joined = f"{len(name)} {len(arguments)} {name}{arguments}{content}"
+    if len(joined) <= _LONGEST_KEPT:
+        return joined
+    return sha256(joined.encode(errors="surrogatepass")).hexdigest()
+
+
+def _media_key(media: Any) -> tuple[str | None, ...]:
+    return media.media_type, media.url, sha256(media.data or b"").hexdigest()

@@ -20,9 +20,9 @@ from attrs import define, field
 
 from agentrt.core.approvals import ApprovalDecision, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry, RunEnd, RunStart, Spend
+from agentrt.core.entries import Entry, RunEnd, RunStart, Spend, ToolStart
 from agentrt.core.errors import ConfigError
-from agentrt.core.messages import DATE, Message, Note, Response
+from agentrt.core.messages import DATE, Message, Note, Response, ToolResult
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
 from agentrt.history.state import Phase, RunState
@@ -41,6 +41,8 @@ F = TypeVar("F", bound=Fold)
 CHECKPOINTED: dict[str, tuple[Any, bool]] = {}
 """By name, each class that `checkpointed` has marked, and its `whole`."""
 _GOING_ON = Note("The run goes on, and tools can be used again. Finish the task.", "resumed")
+_NO_PLAN = Plan()
+_OF_A_CALL = (ToolStart, ToolResult)
 _TRANSIENT = {"transient": True}
 
 
@@ -96,7 +98,7 @@ class Transcript(Sequence[Entry]):
 
     run: RunState = field(factory=RunState)
     """The state of the newest run."""
-    plan: Plan = field(factory=Plan)
+    plan: Plan = _NO_PLAN
     """The newest plan, which is empty until the model makes one."""
     reported_usage: Usage | None = None
     """The usage of the newest reply, unless a compaction has come since."""
@@ -177,7 +179,7 @@ class Transcript(Sequence[Entry]):
         state: F = kept.state
         for entry in self._since(kept.position):
             state.add(entry)
-        kept.position = len(self)
+        kept.position = self._offset + len(self._entries)
         folds[factory] = kept
         return state
 
@@ -221,6 +223,8 @@ class Transcript(Sequence[Entry]):
             self.run.stop(entry, has_pending=any(call.pending for call in self.open_calls))
         else:
             self.run.add(entry)
+        if type(entry) in _OF_A_CALL:  # These are the most frequent, and change nothing below.
+            return
         self._since_last_reply.add(entry)
         if isinstance(entry, Response):
             if entry.usage.input_tokens:
@@ -234,7 +238,7 @@ class Transcript(Sequence[Entry]):
             self.plan = entry
         elif isinstance(entry, Note) and entry.source == DATE:
             self.date_told = entry.text
-        elif type(entry) is ApprovalDecision:
+        elif isinstance(entry, ApprovalDecision):
             self.decided_ids.add(entry.id)
 
     def _add_start(self, start: RunStart) -> None:
