@@ -19,13 +19,17 @@ _END = 2**63 - 1
 
 
 def _pages(order: str, within: str) -> str:
-    """The query for `:cursors`, each a log's key of 32 characters and then a position. `edge` ends a full page."""
+    """The query for `:cursors`, each a log's key of 32 characters and then a position. `edge` ends a full page.
+
+    The test of the key's length always holds. It makes PostgreSQL expect few cursors, and so use the index for each
+    where it would otherwise scan every run's log.
+    """
     return f"""SELECT * FROM (
         WITH wanted (item) AS {{each:cursors}},
         cursors AS (SELECT item, substr(item, 1, 32) AS log, CAST(substr(item, 33) AS BIGINT) AS start FROM wanted),
         pages AS MATERIALIZED (SELECT item, log, start, (
             SELECT last_seq FROM agentrt_events WHERE run = log AND last_seq > start AND expires > (SELECT {{now}})
-            ORDER BY last_seq {order} LIMIT 1 OFFSET {_PAGE - 1}) AS edge FROM cursors)
+            ORDER BY last_seq {order} LIMIT 1 OFFSET {_PAGE - 1}) AS edge FROM cursors WHERE length(log) = 32)
         SELECT item, last_seq, data, expires - {{now}} AS left_s FROM pages CROSS JOIN agentrt_events
         WHERE run = log AND {within}) found WHERE left_s > 0 ORDER BY last_seq"""
 

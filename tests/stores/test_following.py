@@ -391,3 +391,21 @@ async def test_replicas_sweep_together_in_steps_and_spare_what_has_not_expired(a
         await sweeper.sweep(one._database)
         for table in ("events", "cache", "signals", "reservations"):
             assert len(await one._database.read(f"SELECT 1 FROM agentrt_{table}", {})) == 1
+
+
+async def test_followers_work_through_pgbouncer(postgres, pooled):
+    address = pooled(postgres.new_database())
+    async with store_at(address) as one, store_at(address) as two:
+        runs = [await talker().stream("go", conversation=one.conversation()).detach() for _ in range(5)]
+        followed = await asyncio.gather(*(events_of(two.run(run.id)) for run in runs * 20))
+    assert {len(events) for events in followed} == {44}
+
+
+@pytest.mark.parametrize("query", [batches._NEWEST, batches._OLDEST], ids=["newest", "oldest"])
+async def test_postgres_reads_a_page_without_scanning_other_logs(postgres, query):
+    address = postgres.new_database()
+    async with store_at(address) as store:
+        rows = "SELECT md5(CAST(n % 20 AS TEXT)), n, '', '', 1e12 FROM generate_series(1, 20000) n"
+        await execute(address, f"INSERT INTO agentrt_events {rows}; ANALYZE")
+        plan = await store._database.read(f"EXPLAIN {query}", {"cursors": "[]"})
+    assert not any("Seq Scan" in line for (line,) in plan)
