@@ -13,7 +13,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, Protocol, SupportsIndex, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 import attrs
 from attrs import define, field
@@ -268,10 +268,9 @@ class Transcript(Sequence[Entry]):
             return iter(self._entries)
         return chain(self._read_earlier(), self._entries)
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        if self._offset:
-            self._read_earlier()  # A copy or a pickle must not hold the store.
-        return super().__reduce_ex__(protocol)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is made from the entries alone, so it holds neither the store nor anyone's folds."""
+        return Transcript, (list(self),)
 
     @overload
     def __getitem__(self, index: int) -> Entry: ...
