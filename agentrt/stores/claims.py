@@ -13,10 +13,9 @@ from typing import NamedTuple
 from agentrt.stores.database import Lane
 from agentrt.stores.inbox import UNDELIVERED
 from agentrt.stores.rows import INFO, UNTOUCHED, ConversationInfo
-from agentrt.stores.signals import STOP_WAS_ASKED
 
 SUSPECT_AFTER = 2
-"""After so many tries, a conversation may be what kills its process."""
+"""After so many deaths, a conversation may be what kills its process."""
 
 _NOW = "(SELECT {now})"  # As a subquery, the time is a constant that PostgreSQL can look up in an index.
 _MUST_INTERRUPT = f"""EXISTS (SELECT 1 FROM agentrt_inbox
@@ -24,19 +23,21 @@ _MUST_INTERRUPT = f"""EXISTS (SELECT 1 FROM agentrt_inbox
 _FREE = f"lease_until <= {_NOW} AND claimed_until <= {_NOW}"
 _INTERRUPTED = f"state = 'running' AND recover = 1 AND {_FREE}"
 _DUE = f"is_ready = 1 AND {_FREE} AND (state = 'idle' OR (state = 'waiting' AND {_MUST_INTERRUPT}))"
-_LOOK = f"""SELECT key, tenant, lease_until, tries FROM agentrt_conversations
+_LOOK = f"""SELECT key, tenant, lease_until, tries, failures FROM agentrt_conversations
     WHERE key NOT IN {{each:busy}} AND (tries < {SUSPECT_AFTER} OR :takes_suspect = 1)"""
 _FIND_INTERRUPTED = f"{_LOOK} AND {_INTERRUPTED} ORDER BY tries LIMIT 1"
 # Tenants take turns: this is the oldest due conversation of the next tenant or, after the last, of the first.
 _FIND_DUE = f"""SELECT * FROM ({_LOOK} AND {_DUE} AND tenant > :after ORDER BY tenant, due LIMIT 1) later
     UNION ALL SELECT * FROM ({_LOOK} AND {_DUE} AND tenant <= :after ORDER BY tenant, due LIMIT 1) earlier LIMIT 1"""
 _CLAIM = f"""UPDATE agentrt_conversations SET claimed_until = {{now}} + :lease_s, tries = tries + 1
-    WHERE key = :key AND tries = :tries AND (({_INTERRUPTED}) OR ({_DUE})) RETURNING {INFO}"""
-_MUST_STOP = f"SELECT 1 FROM agentrt_conversations WHERE key = :key AND ({STOP_WAS_ASKED} OR {_MUST_INTERRUPT})"
+    WHERE key = :key AND tries = :tries AND failures = :failures
+    AND (({_INTERRUPTED}) OR ({_DUE})) RETURNING {INFO}"""
+_MUST_STOP = f"SELECT 1 FROM agentrt_conversations WHERE key = :key AND (must_stop = 1 OR {_MUST_INTERRUPT})"
 _TAKE_STOP = "UPDATE agentrt_signals SET state = 'taken' WHERE conversation = :key AND data = 'null' RETURNING 1"
-_CLAIMED = "WHERE key = :key AND claimed_until > 0"
-_GIVE_BACK = f"UPDATE agentrt_conversations SET claimed_until = 0, tries = tries - 1 {_CLAIMED} AND tries > 0"
-_PUT_OFF = f"UPDATE agentrt_conversations SET claimed_until = {{now}} + :seconds {_CLAIMED}"
+_CLAIMED = "WHERE key = :key AND tries > 0 AND lease_until <= {now}"
+_GIVE_BACK = f"UPDATE agentrt_conversations SET claimed_until = 0, tries = tries - 1 {_CLAIMED}"
+_PUT_OFF = f"""UPDATE agentrt_conversations
+    SET claimed_until = {{now}} + :seconds, tries = tries - 1, failures = failures + 1 {_CLAIMED}"""
 # If a message is sent meanwhile, `due` stays too early, which costs one needless claim.
 _RESCHEDULE = f"""UPDATE agentrt_conversations SET due = (SELECT MIN(at) {UNDELIVERED}),
     is_ready = CASE WHEN (SELECT MIN(at) {UNDELIVERED}) <= {_NOW} THEN 1 ELSE 0 END WHERE key = :key AND {UNTOUCHED}"""
@@ -55,7 +56,9 @@ class Work(NamedTuple):
     lease_until: float
     """When its last writer's lease lapsed, or 0 if that writer let go."""
     tries: int
-    """How often its run, or its next message, has been tried."""
+    """How many processes have taken its run, or its next message, and died."""
+    failures: int
+    """How often an error has kept that run from starting."""
 
     @property
     def is_suspect(self) -> bool:
@@ -89,7 +92,7 @@ class Claims:
 
     async def claim(self, work: Work) -> ConversationInfo | None:
         """Count a try, and keep other workers off. `None` if one got in first, or there is nothing to do any more."""
-        rows = await self._database.write((_CLAIM,), {"key": work.key, "tries": work.tries, "lease_s": self._lease_s})
+        rows = await self._database.write((_CLAIM,), {**work._asdict(), "lease_s": self._lease_s})
         return ConversationInfo.of(rows[0]) if rows else None
 
     async def take_stop(self, work: Work) -> bool:
@@ -104,8 +107,8 @@ class Claims:
         await self._database.write((_GIVE_BACK,), {"key": work.key})
 
     async def put_off(self, work: Work) -> None:
-        """After a try that failed, keep every worker off for a time that doubles with each try, up to eight leases."""
-        seconds = self._lease_s / 8 * 2 ** min(work.tries, 6)
+        """Count a failure, and keep every worker off for a time that doubles with each, up to eight leases."""
+        seconds = self._lease_s / 8 * 2 ** min(work.failures, 6)
         await self._database.write((_PUT_OFF,), {"key": work.key, "seconds": seconds})
 
     async def reschedule(self, work: Work) -> None:

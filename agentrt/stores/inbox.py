@@ -1,8 +1,8 @@
 """Messages that are left for a conversation, until a run takes them.
 
-A message is `queued`, and can be withdrawn. A writer marks it `claimed`, which rules that out, and then `delivered` in
-the commit that puts it in the transcript. Only one writer can commit, so each message is delivered once. Its row then
-stays, without the text, so that its key is still known.
+A message is `queued`. A writer marks it `claimed`, and then `delivered` in the commit that puts it in the transcript.
+Only one writer can commit, so each message is delivered once. Its row then stays, without the text, so that its key is
+still known.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from agentrt.core.messages import Prompt, UserMessage
 from agentrt.history.conversation import WhenBusy, new_id
 from agentrt.stores.database import Lane, Row, key_of, quoted
 from agentrt.stores.owners import optional_name
-from agentrt.stores.rows import NO_PROGRESS, UNTOUCHED
+from agentrt.stores.rows import NO_PROGRESS, UNCHANGED, UNTOUCHED
 from agentrt.stores.writes import Write
 
 MOST_MESSAGES = 1000
@@ -62,9 +62,18 @@ _STEERING = f"SELECT {_COLUMNS} {_DUE} AND when_busy = 'steer' {_IN_ORDER}"
 _CLAIM = "UPDATE agentrt_inbox SET state = 'claimed' WHERE message_id = :id AND state <> 'delivered' RETURNING 1"
 _DELIVER = """UPDATE agentrt_inbox SET state = 'delivered', data = '', run_id = :run_id
     WHERE message_id IN {each:delivered} AND {guarded}"""
+# The next message does not wait out this one's failures.
+_AFTER_WITHDRAWAL = "touches = touches + 1, failures = 0, claimed_until = 0"
 _WITHDRAW = (
     "DELETE FROM agentrt_inbox WHERE message_id = :id AND conversation = :key AND state = 'queued' RETURNING 1",
-    "UPDATE agentrt_conversations SET touches = touches + 1 WHERE key = :key AND {guarded}",
+    f"UPDATE agentrt_conversations SET {_AFTER_WITHDRAWAL} WHERE key = :key AND {{guarded}}",
+)
+# A new fencing token makes the first commit of the writer that claimed the message fail.
+_WITHDRAW_CLAIMED = (
+    f"""UPDATE agentrt_conversations SET {_AFTER_WITHDRAWAL}, fence = :fence
+        WHERE key = :key AND lease_until <= {{now}} AND {UNCHANGED}
+        AND EXISTS (SELECT 1 {UNDELIVERED} AND message_id = :id) RETURNING 1""",
+    "DELETE FROM agentrt_inbox WHERE message_id = :id AND {guarded}",
 )
 
 
@@ -150,12 +159,15 @@ class Inbox:
         return _messages(await self._database.read(_STEERING, {"key": self._key}))
 
     async def claim(self, message: QueuedMessage) -> bool:
-        """Keep the message from being withdrawn. False if it has been, or was delivered."""
+        """Say that a writer is about to deliver the message. False if it was withdrawn or delivered."""
         return bool(await self._database.write((_CLAIM,), {"id": message.id}))
 
     async def withdraw(self, message_id: str) -> bool:
         """Remove the message. False if a run has it, or there is none."""
-        return bool(await self._database.write(_WITHDRAW, {"key": self._key, "id": quoted(message_id)[1:-1]}))
+        which = {"key": self._key, "id": quoted(message_id)[1:-1]}
+        if await self._database.write(_WITHDRAW, which):
+            return True
+        return bool(await self._database.write(_WITHDRAW_CLAIMED, {**which, "fence": new_id()}))
 
 
 def mark_delivered(write: Write, message_ids: Sequence[str]) -> None:

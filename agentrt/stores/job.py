@@ -15,7 +15,6 @@ from agentrt.core.errors import AgentError, ConfigError, ConversationBusy, Proce
 from agentrt.core.fields import checked, instance
 from agentrt.core.messages import Prompt
 from agentrt.history.conversation import Conversation
-from agentrt.history.state import Phase
 from agentrt.history.writer import DetachedRun, LiveRun
 from agentrt.stores.claims import Claims, Work
 from agentrt.stores.conversation import StoredConversation
@@ -24,9 +23,10 @@ from agentrt.stores.inbox import Inbox, QueuedMessage
 from agentrt.stores.keeper import Keeper
 from agentrt.stores.owners import ANY_USER
 from agentrt.stores.rows import ConversationInfo
-from agentrt.stores.writer import StoredWriter
+from agentrt.stores.writer import StoredWriter, stored_state
 
 _LONGEST_PREPARATION_S = 60
+_LONGEST_REPORT_S = 5
 
 
 class Handle(Protocol):
@@ -98,10 +98,10 @@ class _Claimed(StoredConversation):
         return writer
 
     async def _is_as_claimed(self, writer: StoredWriter) -> bool:
-        run = writer.transcript.run
+        state = stored_state(writer.transcript)
         if self._message is None:
-            return run.is_under_way and run.start.run_id == self._info.run_id
-        if run.is_under_way or (run.phase is Phase.WAITING and self._message.when_busy != "interrupt"):
+            return state == "running" and writer.transcript.run.start.run_id == self._info.run_id
+        if state == "running" or (state == "waiting" and self._message.when_busy != "interrupt"):
             return False
         return await self._inbox.claim(self._message)
 
@@ -140,7 +140,12 @@ class Job:
                 await self._claims.give_back(self.work)
             if _is_cancelled():
                 raise
+            await asyncio.sleep(self._keeper.poll_s)
             return
+        except StoreError as error:  # If the conversation is damaged, it waits for an operator.
+            await self._report(error, info)
+            await self._put_off()
+            raise
         finally:
             leases.claims.discard(self.work.key)
         if handle is not None:
@@ -165,10 +170,9 @@ class Job:
             return None
         try:
             return await self._start(info, message)
-        except ConversationBusy:
-            raise
         except (Exception, asyncio.CancelledError) as error:
-            if _is_cancelled():
+            has_lost_a_race = isinstance(error, ConversationBusy) and self._conversation is not None
+            if has_lost_a_race or _is_cancelled():
                 raise
             await self._after_failure(info, message, error)
             return None
@@ -198,11 +202,14 @@ class Job:
         await self._report(failure, info)
         if self._keeper.closing:
             raise asyncio.CancelledError
-        if self.work.tries + 1 >= self._orders.max_tries:
+        if self.work.failures + 1 >= self._orders.max_tries:
             await self._give_up(info, message, failure)
         else:
-            self._keeper.leases.claims.discard(self.work.key)
-            await self._claims.put_off(self.work)
+            await self._put_off()
+
+    async def _put_off(self) -> None:
+        self._keeper.leases.claims.discard(self.work.key)
+        await self._claims.put_off(self.work)
 
     async def _give_up(self, info: ConversationInfo, message: QueuedMessage | None, error: Exception) -> None:
         """Record a failed run, so that its followers are told and the conversation's later messages get their turn."""
@@ -227,7 +234,8 @@ class Job:
         if self._orders.on_error is None:
             return
         try:
-            await awaited(self._orders.on_error(error, info))
+            async with asyncio.timeout(_LONGEST_REPORT_S):
+                await awaited(self._orders.on_error(error, info))
         except Exception as failure:
             log.warn("on_error_failed", failure, conversation_id=info.id)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 
@@ -50,14 +49,13 @@ class StoredRun:
     async def cancel(self) -> bool:
         """End the run with `CANCELLED`, or withdraw the message that would start it. False if it had stopped."""
         found = await self._find()
-        deadline = time.monotonic() + self._keeper.lease_s
         while found is not None and found.is_queued:
-            if await Inbox(self._keeper.database, found.key).withdraw(self.id):
-                return True
-            if time.monotonic() > deadline:
-                return False
-            await asyncio.sleep(self._keeper.poll_s)  # A worker has claimed it, and is about to start its run.
+            await Inbox(self._keeper.database, found.key).withdraw(self.id)
             found = await self._find()
+            if found is None:
+                return True
+            if found.is_queued:  # A live run is taking it at this moment.
+                await asyncio.sleep(self._keeper.poll_s)
         return found is not None and await self._cancel(found)
 
     async def steer(self, text: str) -> bool:
@@ -71,13 +69,11 @@ class StoredRun:
         return await signals.forget(await signals.send(found.key, head.fence or "", steering))
 
     async def _cancel(self, found: Found) -> bool:
-        """The signal stays until the run has stopped, so that a worker which finds the run interrupted honours it."""
+        """Signal the run's writer. If that is gone, end the run here, unless a worker does so first."""
         signals = self._keeper.signals
         while (head := await self._under_way(found)) is not None:
             signal_id = await signals.send(found.key, head.fence or "", None)
-            if await signals.was_taken(signal_id):
-                return True
-            has_ended = await self._end_if_interrupted(found)
+            has_ended = await signals.was_taken(signal_id) or await self._end_if_interrupted(found)
             if await signals.forget(signal_id) or has_ended:
                 return True
         return False

@@ -52,6 +52,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE agentrt_conversations ADD COLUMN is_ready BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE agentrt_conversations ADD COLUMN claimed_until DOUBLE PRECISION NOT NULL DEFAULT 0",
         "ALTER TABLE agentrt_conversations ADD COLUMN tries BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE agentrt_conversations ADD COLUMN failures BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE agentrt_conversations ADD COLUMN must_stop BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE agentrt_conversations ADD COLUMN recover BIGINT NOT NULL DEFAULT 1",
         "CREATE INDEX agentrt_conversations_later ON agentrt_conversations (due) WHERE is_ready = 0 AND due > 0",
         "CREATE INDEX agentrt_conversations_ready ON agentrt_conversations (tenant, due) WHERE is_ready = 1",

@@ -15,16 +15,14 @@ from agentrt.core.errors import StoreError
 from agentrt.history.conversation import new_id
 from agentrt.stores.database import Lane, quoted
 from agentrt.stores.leases import Lease
-from agentrt.stores.rows import TOUCH
-
-STOP_WAS_ASKED = """EXISTS (SELECT 1 FROM agentrt_signals
-    WHERE conversation = key AND agentrt_signals.fence = agentrt_conversations.fence AND data = 'null')"""
-"""The condition, on a conversation's row, that its newest writer was told to cancel the run."""
 
 _ANSWER_POLL_S = 0.025
+# If the writer dies before it has stopped the run, `must_stop` keeps a worker from resuming it.
 _SEND = (
-    TOUCH,
-    """INSERT INTO agentrt_signals SELECT :id, :fence, :data, 'sent', {now} + 86400, :key
+    """UPDATE agentrt_conversations SET touches = touches + 1,
+        must_stop = CASE WHEN :data = 'null' AND fence = :fence AND state = 'running' THEN 1 ELSE must_stop END
+        WHERE key = :key RETURNING 1""",
+    """INSERT INTO agentrt_signals SELECT :id, :fence, :data, 'sent', {now} + 3600, :key
         WHERE {guarded} ON CONFLICT DO NOTHING""",
 )
 # What waits for any live writer: signals, and due messages that are not to wait for the run's end.
@@ -74,16 +72,17 @@ class Signals:
         return signal_id
 
     async def was_taken(self, signal_id: str) -> bool:
-        """Whether the run has taken the signal. The signal stays."""
+        """Whether the run has taken the signal."""
         async with self.turn:
             rows = await self._database.read(_STATE, {"id": signal_id})
         return any(state == "taken" for (state,) in rows)
 
     async def forget(self, signal_id: str) -> bool:
         """Remove the signal, and say whether the run had taken it."""
+        was_taken = await self.was_taken(signal_id)  # A write that is repeated would find no row.
         async with self.turn:
             rows = await self._database.write((_FORGET,), {"id": signal_id})
-        return any(state == "taken" for (state,) in rows)
+        return was_taken or any(state == "taken" for (state,) in rows)
 
     async def exchange(self) -> None:
         """Pass on what waits for this process's runs, and collect the answers to its own signals."""

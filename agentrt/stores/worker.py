@@ -37,8 +37,8 @@ class Worker:
         options: A sync or async function of the `ConversationInfo` that gives the keywords of `stream` and
             `stream_resume`, such as `deps` and `capture`.
         concurrency: The most runs that this worker has at once.
-        max_tries: A run is marked failed once this many tries have ended with its process dying, or with an error
-            before it could start.
+        max_tries: A run is marked failed once its process has died this often, or this many errors have kept it
+            from starting.
         drain_s: Seconds for which leaving the block waits for its runs; by default the store's `drain_s`. The rest are
             left interrupted, for another worker.
         on_error: A sync or async `fn(error, info)` that gets each error that ends a run or keeps it from starting.
@@ -102,10 +102,10 @@ class Worker:
         """Fill the free places, and wait until there may be more to do."""
         loop = asyncio.get_running_loop()
         next_poll = loop.time()
-        while not self._keeper.closing:
+        while True:
             self._may_have_work.clear()
             try:
-                if loop.time() >= next_poll:
+                if loop.time() >= next_poll and not self._keeper.closing:
                     await self._claims.wake_due()
                     while work := await self._find(interrupted=True):
                         self._take(work)
@@ -121,9 +121,9 @@ class Worker:
 
     async def _find(self, *, interrupted: bool) -> Work | None:
         """A run that kills its process takes the others there with it. So that they are not marked failed too, a worker
-        has only one of those that have already been tried twice.
+        has only one of those whose process has died twice.
         """
-        if len(self._jobs) >= self._concurrency:
+        if len(self._jobs) >= self._concurrency or self._keeper.closing:
             return None
         in_hand = [job.work for job in self._jobs.values()]
         find = self._claims.find_interrupted if interrupted else self._claims.find_due

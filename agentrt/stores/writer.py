@@ -16,7 +16,7 @@ from agentrt.core.errors import AgentError, ConversationBusy, StoreError
 from agentrt.core.events import Event
 from agentrt.core.messages import UserMessage
 from agentrt.history.conversation import new_id
-from agentrt.history.state import Phase, RunState
+from agentrt.history.state import Phase
 from agentrt.history.transcript import Transcript
 from agentrt.history.writer import Progress, Writer
 from agentrt.stores.database import quoted
@@ -32,6 +32,7 @@ _LONGEST_TITLE = 80
 _LEASE = "CASE WHEN :lease_s > 0 THEN {now} + :lease_s ELSE 0 END"
 _SET = f"""state = :state, run_id = :run_id, entries = :entries, progress = :progress, updated = {{now}},
     fence = :fence, writes = :write, lease_until = {_LEASE},
+    must_stop = CASE WHEN :state = 'running' THEN must_stop ELSE 0 END,
     title = CASE WHEN title = 'null' THEN :title ELSE title END"""
 # `tries` counts the processes that have taken the run since it last stopped in good order.
 _TRIES = "tries = CASE WHEN :lease_s = 0 THEN 0 WHEN tries = 0 THEN 1 ELSE tries END"
@@ -44,7 +45,7 @@ _CREATE = f"""INSERT INTO agentrt_conversations (key, tenant, id, state, run_id,
 # `writes` already equals `:write` if this is a repeat of a write that landed.
 _MINE = "fence = :fence AND writes IN (:write - 1, :write)"
 _FREE = "fence = :earlier_fence AND entries = :position AND lease_until <= {now} AND user_id = :user"
-_TAKE = f"""UPDATE agentrt_conversations SET {_SET}, {_TRIES}, claimed_until = 0,
+_TAKE = f"""UPDATE agentrt_conversations SET {_SET}, {_TRIES}, claimed_until = 0, failures = 0,
     recover = CASE WHEN :lease_s > 0 THEN :recover ELSE recover END
     WHERE key = :key AND (({_FREE}) OR ({_MINE})) RETURNING 1"""
 _APPEND = f"UPDATE agentrt_conversations SET {_SET}, {_TRIES} WHERE key = :key AND {_MINE} RETURNING 1"
@@ -211,7 +212,7 @@ class StoredWriter(Writer):
             fence=self.fence,
             write=self._writes + 1,
             lease_s=0.0 if self.releasing else self._keeper.lease_s,
-            state=_stored_state(run),
+            state=stored_state(self.transcript),
             run_id=run.start.run_id if run.belongs_here else "",
             position=self._stored,
             entries=len(self.transcript),
@@ -230,11 +231,13 @@ class StoredWriter(Writer):
         return write
 
 
-def _stored_state(run: RunState) -> str:
+def stored_state(transcript: Transcript) -> str:
     """The `state` column. Whether a running run is live or interrupted is told by its lease."""
-    if run.is_under_way:
+    if transcript.run.is_under_way:
         return "running"
-    return "waiting" if run.phase is Phase.WAITING else "idle"
+    # An assistant's message that was appended closes the calls, and leaves nothing to decide.
+    has_pending = any(call.pending for call in transcript.open_calls)
+    return "waiting" if transcript.run.phase is Phase.WAITING and has_pending else "idle"
 
 
 def _title_of(transcript: Transcript) -> str | None:

@@ -189,3 +189,39 @@ async def test_a_bad_message_is_refused_and_nothing_is_stored(tmp_path, keywords
 async def test_a_conversation_in_memory_has_no_inbox():
     with pytest.raises(ConfigError, match="from a store"):
         await Conversation().send("Hi")
+
+
+async def test_a_steering_message_that_comes_during_a_retry_is_answered(address):
+    async def again(request, ctx, call_next):
+        if len(request.messages) == 1:
+            await ctx.conversation.send("also", when_busy="steer")
+            await until(lambda: any(writer.has_arrivals for writer in store._keeper.leases.writers.values()))
+        return await call_next(request)
+
+    async with store_at(address) as store:
+        result = await echoing(middleware=[again]).run("one", conversation=store.conversation())
+        assert await texts(result.conversation) == ["one", "re: one", "also", "re: also"]
+
+
+async def test_the_queue_moves_on_when_an_appended_answer_has_closed_the_pending_calls(address):
+    asking = Agent(ScriptedModel([call("pay")]), tools=[tool(lambda: "ok", name="pay", needs_approval=True)])
+    async with store_at(address) as store, Worker(store, echoing()):
+        conversation = (await asking.run("Pay.", conversation=store.conversation())).conversation
+        await conversation.append("A person will look at it.", role="assistant")
+        assert (await ending(await conversation.send("Thanks"))).stop_cause is StopCause.COMPLETED
+
+
+async def test_a_message_that_could_not_start_can_be_withdrawn_and_the_next_does_not_wait(address):
+    errors = []
+
+    def options(info):
+        return {} if errors else {"config": {"max_turnz": 1}}
+
+    async with store_at(address, lease_s=800) as store:
+        async with Worker(store, echoing(), options=options, on_error=lambda error, info: errors.append(error)):
+            conversation = store.conversation()
+            first = await conversation.send("one")
+            await until(lambda: store._database.read("SELECT failures FROM agentrt_conversations WHERE failures = 0", {}), [])
+            assert await first.cancel()
+            await ending(await conversation.send("two"))
+        assert await texts(conversation) == ["two", "re: two"]

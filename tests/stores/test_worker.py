@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from agentrt import Agent, ConfigError, ModelError, StopCause, StoreError
+from agentrt import Agent, ConfigError, ConversationBusy, ModelError, StopCause, StoreError
 from agentrt.events import RunCompleted, RunFailed
 from agentrt.stores import ANY_USER, Worker
 from agentrt.testing import Reply, ScriptedModel
@@ -88,7 +88,7 @@ async def test_a_run_that_is_not_to_be_recovered_is_left_alone(address):
         assert await state_of(store.conversation("c")) == "interrupted"
 
 
-@pytest.mark.parametrize("fault", [KeyError("SECRET"), asyncio.CancelledError(), None, {"approvals": {}}, {"depz": 1}])
+@pytest.mark.parametrize("fault", [KeyError("SECRET"), ConversationBusy("another"), asyncio.CancelledError(), None, {"approvals": {}}, {"depz": 1}])
 async def test_a_message_that_cannot_start_fails_and_holds_up_nothing(address, fault, caplog):
     errors, tries = [], []
 
@@ -117,6 +117,32 @@ async def test_a_message_that_cannot_start_fails_and_holds_up_nothing(address, f
         assert [type(error).__name__ for error in errors] == [failed.error] * 3
         assert await texts(conversation) == ["one", "two", "re: two"]
         assert "SECRET" not in caplog.text
+
+
+async def test_runs_that_failed_to_start_still_run_side_by_side(address):
+    gate, asked = Gate(), Counter()
+
+    def options(info):
+        asked[info.id] += 1
+        assert asked[info.id] > 3
+        return {}
+
+    async with store_at(address, lease_s=0.4) as store, Worker(store, gate.agent, options=options, drain_s=0):
+        for _ in range(3):
+            await store.conversation().send("wait")
+        await until(lambda: gate.calls, 3)
+
+
+async def test_a_damaged_conversation_is_reported_and_kept(address):
+    errors = []
+    async with store_at(address, lease_s=0.2) as store:
+        await store.conversation("c").append("Hi")
+        await store._database.write(("UPDATE agentrt_entries SET data = 'x'",), {})
+        await store.conversation("c").send("Hello?")
+        async with Worker(store, echoing(), max_tries=2, on_error=lambda error, info: errors.append(error)):
+            await until(lambda: len(errors) > 5)
+        assert {type(error) for error in errors} == {StoreError}
+        assert len(await store.conversation("c").queued()) == 1
 
 
 async def test_a_failed_run_is_reported_and_the_next_message_is_answered(address):
@@ -242,6 +268,8 @@ async def test_stop_holds_for_a_run_whose_process_has_just_died_even_if_its_call
                 await until(lambda name=name: state_of(store.conversation(name)), "live")
         async with meanwhile(runs[0].cancel()):
             await until(lambda: store._keeper.signals._awaited != {})
+        await until(lambda: state_of(store.conversation("a")), "interrupted")
+        await store.conversation("a").append("[The user pressed Stop]")
         agent = echoing()
         async with Worker(store, agent):
             assert await runs[1].cancel()

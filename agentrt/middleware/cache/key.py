@@ -1,4 +1,4 @@
-"""The cache key: a hash of the tenant and of all that shapes a reply.
+"""The cache key: a hash of the tenant, the user and all that shapes a reply.
 
 Results follow their calls in order, so call ids need not enter it.
 """
@@ -13,13 +13,13 @@ import orjson
 from agentrt.extend import Message, Request, Response, Tool, ToolResult
 
 
-def cache_key(request: Request, tenant: str | None) -> str:
+def cache_key(request: Request, tenant: str | None, user: str | None = None) -> str:
     """64 hexadecimal digits. Each tool and message is hashed once, and keeps its digest in its `memo`."""
     effort = None if request.effort is None else request.effort.value
     form = request.response_format
     answer_format = None if form is None else [form.kind, form.name, form.schema]
     settings = [
-        tenant,
+        tenant if user is None else [tenant, user],
         request.model.identity,
         request.system,
         request.tool_choice,

@@ -58,7 +58,7 @@ class Cache:
         policy = request.cache_policy or ctx.policy.cache
         if request.purpose != TURN or not policy.response_cache_enabled:
             return await call_next(request)
-        key = cache_key(request, ctx.tenant)
+        key = cache_key(request, ctx.tenant, ctx.user)
         flight = (asyncio.get_running_loop(), id(self._cache), key)
         ended = asyncio.Event()
         first_ended = _in_flight.setdefault(flight, ended)
