@@ -16,6 +16,7 @@ _STREAM_HEADERS = {
     b"cache-control": b"no-store, no-transform",
     b"x-accel-buffering": b"no",  # Or nginx holds the events back.
 }
+_LONGEST_WAIT_FOR_STATUS_S = 2
 
 
 class Disconnected(Exception):
@@ -60,7 +61,13 @@ class Wire:
             self._last_write = self._loop.time()
 
     async def keep_alive(self, interval_s: float) -> None:
-        """Send a comment after each `interval_s` of silence, until cancelled."""
+        """Send a comment after each `interval_s` of silence, until cancelled.
+
+        The status does not wait that long, or a client that follows a queued message could take the server for dead.
+        """
+        await asyncio.sleep(min(interval_s, _LONGEST_WAIT_FOR_STATUS_S))
+        if not self.started and not self._ended:
+            await self.write(": keep-alive\n\n")
         while True:
             last = self._last_write
             await asyncio.sleep(last + interval_s - self._loop.time())

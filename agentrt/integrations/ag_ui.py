@@ -32,7 +32,7 @@ class AGUIResponse(SSEResponse):
     @app.post("/ag-ui")
     async def ag_ui(http: Request) -> AGUIResponse:
         request = AGUIInput.parse(await http.body())
-        conversation = store.conversation(request.thread_id, tenant="acme")
+        conversation = store.conversation(request.thread_id, tenant="acme", user="ann")
         if request.resume:
             run = agent.stream_resume(conversation, approvals=request.approvals(by="ann"))
         else:
@@ -61,7 +61,7 @@ class AGUIResponse(SSEResponse):
         return None if last_id == _END else self._after
 
     def _encode(self, event: Event) -> str:
-        if event.run_id != self._run.id:  # A sub-agent's.
+        if event.parent_run_id is not None:  # A sub-agent's.
             return ""
         return _frames(self._translator.feed(event))
 

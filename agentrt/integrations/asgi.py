@@ -177,7 +177,7 @@ class SSEResponse(_Response):
 
     def _encode(self, event: Event) -> str:
         data = self._screen.to_json(event)
-        if event.run_id != self._run.id:  # A sub-agent counts its own events.
+        if event.parent_run_id is not None:  # A sub-agent counts its own events.
             return frame(data)
         if type(event) is RunCompleted and event.stop_cause is StopCause.INTERRUPTED:
             return frame(data)  # It is not stored, so the resumed run may use its `seq` again.

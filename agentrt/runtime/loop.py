@@ -45,7 +45,7 @@ async def _step(run: Run) -> StopCause | None:
         layers = run.blueprint.tool_layers
         await run.meters.run_calls(calls, lambda allowed: dispatch(allowed, layers, run, run.toolbox.offer))
         return None
-    run.take_steering()
+    await run.take_messages()
     state = run.transcript.run
     if state.conclusion is not None:
         return state.conclusion.cause

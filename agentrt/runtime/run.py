@@ -159,15 +159,20 @@ class Run(RunContext):
         return self.blueprint.resolve_model(model)
 
     async def checkpoint(self) -> None:
-        """Between steps: honour a cancellation that a tool or layer swallowed, wait for a slow reader, and take
-        the messages that were sent to steer. One that the run could not answer stays in the inbox, for the next run.
-        """
+        """Between steps: honour a cancellation that a tool or layer swallowed, and wait for a slow reader."""
         if self.must_stop:
             raise asyncio.CancelledError
         if self.emitter.reader is not None:
             await self.emitter.reader.room()
-        if self.writer.has_arrivals and self.transcript.run.takes_messages and not self.transcript.open_calls:
+
+    async def take_messages(self) -> None:
+        """Before a turn: put what steers the run into the transcript.
+
+        A message from the inbox that the run could not answer stays there, for the next run.
+        """
+        if self.writer.has_arrivals and self.transcript.run.takes_messages:
             await self.writer.take_arrivals()
+        self.take_steering()
 
     def take_steering(self) -> None:
         """Put the messages that wait for the next turn into the transcript."""

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import inspect
 import math
 import random
 import time
 import weakref
 from contextlib import suppress
+from types import EllipsisType
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from agentrt._util.awaiting import awaited
@@ -114,6 +116,11 @@ class TenantBudget(SharedMeter):
         self._database = keeper.database
         self._period = period
         self._is_per_user = checked("per", one_of("tenant", "user"), per) == "user"
+        if self._is_per_user and callable(cap):
+            try:
+                inspect.signature(cap).bind(None, None)
+            except TypeError:
+                raise ConfigError(f'with per="user", a function for {self._keyword}= takes (tenant, user)') from None
         self._name = name
         self._open: dict[Claim, _Reservation] = {}
         self._expired_since: dict[str, dict[str, float]] = {}
@@ -123,8 +130,12 @@ class TenantBudget(SharedMeter):
         """Names what is counted. It is equal for budgets with one database, name, unit, period and `per`."""
         self._queues = weakref.WeakValueDictionary[_Payer, asyncio.Lock]()
 
-    async def spent(self, tenant: str | None = None, *, user: str | None = None) -> float:
+    async def spent(self, tenant: str | None = None, *, user: str | EllipsisType | None = ...) -> float:
         """What the tenant or, in a budget per user, its `user` has been charged this period, in its unit."""
+        if isinstance(user, EllipsisType):
+            if self._is_per_user:
+                raise ConfigError("this budget counts for each user: pass user=, or user=None for runs that had none")
+            user = None
         if user is not None and not self._is_per_user:
             raise ConfigError('this budget counts for each tenant; one with per="user" counts for each user')
         key = self._key(self._payer(checked("tenant", optional(text), tenant), checked("user", optional(text), user)))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
 from datetime import datetime
 from typing import Any
 
@@ -18,7 +20,7 @@ from agentrt.stores import erasure
 from agentrt.stores.database import key_of, quoted
 from agentrt.stores.inbox import Inbox, QueuedMessage
 from agentrt.stores.keeper import Keeper
-from agentrt.stores.owners import ANY_USER, User, check_access, checked_name
+from agentrt.stores.owners import ANY_USER, User, check_access, checked_name, checked_text
 from agentrt.stores.rows import INFO, ConversationInfo, Head, read_head
 from agentrt.stores.runs import StoredRun
 from agentrt.stores.transcripts import StoredEntries
@@ -79,6 +81,7 @@ class StoredConversation(_KeptElsewhere):
         """The one user for whom it opens. Under `ANY_USER`, that is known once anything has been read."""
         self.metadata = {} if metadata is None else checked_metadata(metadata)
         """The application's own JSON data, as it was last read or as it will first be stored. `update` changes it."""
+        self._first_metadata = copy.deepcopy(self.metadata)
         self._asked_user = user
         self._recover = recover
         self._keeper = keeper
@@ -111,7 +114,7 @@ class StoredConversation(_KeptElsewhere):
         is live.
         """
         changes = {
-            "title": "" if title is None else quoted(checked_name("title", title)),
+            "title": "" if title is None else quoted(checked_text("title", title)),
             "metadata": "" if metadata is None else json.dumps(checked_metadata(metadata)),
         }
         if not (await self._head()).exists:
@@ -181,7 +184,28 @@ class StoredConversation(_KeptElsewhere):
             await self._free_head()
             if await erasure.delete(self._database, self._key, self.user):
                 self._last_writer = None
+                self.metadata = copy.deepcopy(self._first_metadata)
                 return
+
+    async def fork(self, *, before: str | None = None) -> StoredConversation:
+        """A new conversation in the same store. See `Conversation.fork`."""
+        existed = (await self._head()).exists
+        fork = await super().fork(before=before)
+        assert isinstance(fork, StoredConversation)
+        if existed and not (await self._head()).exists:  # An erasure may have passed before the fork was there.
+            await fork.delete()
+            raise ConfigError(f"conversation {self.id!r} was deleted while it was being forked")
+        return fork
+
+    async def watch(self) -> AsyncGenerator[ConversationInfo | None, None]:
+        """Its `info()`, at once and then after each change by any process, until you leave or the store closes.
+
+        A change is a message that is sent or withdrawn, a run that starts or stops, a new entry, an update or a
+        deletion, but not a delta. Changes that come close together count as one. Waiting costs almost nothing.
+        """
+        async with aclosing(self._keeper.watcher.changes(self._key)) as changes:
+            async for _ in changes:
+                yield await self.info()
 
     def to_json(self) -> str:
         """Raises `ConfigError`, since reading a store is async. Use `(await conversation.snapshot()).to_json()`."""
@@ -192,11 +216,11 @@ class StoredConversation(_KeptElsewhere):
     async def snapshot(self) -> Conversation:
         """A copy in memory, as it stands now. With a call still open it is a fork, so the call cannot run twice."""
         transcript = await self.transcript()
-        copy = Conversation(self.id, tenant=self.tenant, user=self.user, metadata=self.metadata)
-        copy._transcript = transcript
-        if copy._transcript.open_calls:
-            copy._transcript._add(Fork(self.id))
-        return copy
+        if transcript.open_calls:
+            transcript._add(Fork(self.id))
+        snapshot = Conversation(self.id, tenant=self.tenant, user=self.user, metadata=self.metadata)
+        snapshot._transcript = transcript
+        return snapshot
 
     async def _current(self) -> Transcript:
         return await self._entries(await self._head()).recent()

@@ -201,7 +201,11 @@ def _translate_tls(options: dict[str, str]) -> None:
         modes.append("require")
     mode = next((mode for mode in reversed(_MODES) if mode in modes), None)
     roots = options.get("sslrootcert")
-    if roots == "system" and mode != "disable":
+    if roots == "system" and mode == "disable":
+        raise ConfigError(
+            "sslmode=disable would not use sslrootcert=system; write sslmode=verify-full, or leave one out"
+        )
+    if roots == "system":
         mode = "verify-full"  # Anyone can get a public certificate, so its name must be checked.
     elif roots and mode is None:
         mode = "require"

@@ -41,6 +41,12 @@ async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> 
     return removed
 
 
+async def has_a_tenant(database: Database, user: str) -> bool:
+    """Whether any tenant has a conversation of a user with this id."""
+    query = "SELECT 1 FROM agentrt_conversations WHERE (tenant < 'null' OR tenant > 'null') AND user_id = :user LIMIT 1"
+    return bool(await database.read(query, {"user": quoted(user)}))
+
+
 async def prune(database: Database, idle_s: float) -> int:
     """Remove the idle conversations that nobody has written to for so long, and that have no message waiting."""
     [(now,)] = await database.read("SELECT {now}", {})

@@ -20,7 +20,7 @@ from agentrt.core.media import Media
 from agentrt.core.messages import Prompt, UserMessage
 from agentrt.history.conversation import WhenBusy, new_id
 from agentrt.stores.database import Lane, Row, key_of, quoted
-from agentrt.stores.owners import optional_name
+from agentrt.stores.owners import checked_text
 from agentrt.stores.rows import NO_PROGRESS, UNCHANGED, UNTOUCHED
 from agentrt.stores.writes import Write
 
@@ -124,7 +124,7 @@ class Inbox:
         return {
             "key": self._key,
             "message_id": message_id,
-            "message_key": quoted(optional_name("key", key)),
+            "message_key": quoted(None if key is None else checked_text("key", key)),
             "name": message_id if key is None else key_of(self._key, key),
             "when_busy": checked("when_busy", one_of(*get_args(WhenBusy)), when_busy),
             "at": 0.0 if at is None else _timestamp(at),

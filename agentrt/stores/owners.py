@@ -28,12 +28,20 @@ User: TypeAlias = str | AnyUser | None
 """What `user=` takes: a user's id, `None` for conversations that have no user, or `ANY_USER`."""
 
 
+def checked_text(what: str, value: object) -> str:
+    """A title or a key. Raises `ConfigError` unless it is text of 1 to 256 characters."""
+    given = checked(what, text, value)
+    if not 0 < len(given) <= _LONGEST_NAME:
+        raise ConfigError(f"{what} must have 1 to {_LONGEST_NAME} characters")
+    return str(given)
+
+
 def checked_name(what: str, value: object) -> str:
-    """An id or a name that the store can keep. Raises `ConfigError` for any other value."""
-    name = checked(what, text, value)
-    if not 0 < len(name) <= _LONGEST_NAME or len(quoted(name)) > 4 * _LONGEST_NAME:
-        raise ConfigError(f"{what} must have 1 to {_LONGEST_NAME} characters, and fewer if they are not ASCII")
-    return str(name)
+    """The same for an id or a name, which must also fit in an index."""
+    name = checked_text(what, value)
+    if len(quoted(name)) > 4 * _LONGEST_NAME:
+        raise ConfigError(f"{what} must have 1 to {_LONGEST_NAME} characters, or up to 170 if they are not ASCII")
+    return name
 
 
 def optional_name(what: str, value: object) -> str | None:

@@ -152,15 +152,22 @@ class Store:
         """The tenants that have a conversation in that state. It is for operators."""
         return await list_tenants(self._database, state)
 
-    async def erase(self, *, tenant: str | None = None, user: str | AnyUser | EllipsisType = ...) -> int:
+    async def erase(self, *, tenant: str | EllipsisType | None = ..., user: str | AnyUser | EllipsisType = ...) -> int:
         """Remove all that the store holds of a user or, with `user` left out, of a whole tenant.
 
         That is every conversation, with its events and queued messages, and every cached reply. A run that is live
         fails, and stores nothing more. What budgets have counted stays. Gives the number of conversations removed.
 
         Raises:
-            ConfigError: `user` is `None`, or neither a tenant nor a user is named.
+            ConfigError: `user` is `None`, or neither a tenant nor a user is named, or `tenant` is left out and the user
+                has conversations under one.
         """
+        if isinstance(tenant, EllipsisType):
+            if isinstance(user, str) and await erasure.has_a_tenant(self._database, user):
+                raise ConfigError(
+                    f"user {user!r} has conversations under a tenant: pass tenant=, or tenant=None for none"
+                )
+            tenant = None
         tenant = optional_name("tenant", tenant)
         if user is None:
             raise ConfigError("erase got user=None: name a user, or leave user= out to erase the whole tenant")

@@ -221,7 +221,9 @@ async def test_a_message_that_could_not_start_can_be_withdrawn_and_the_next_does
         async with Worker(store, echoing(), options=options, on_error=lambda error, info: errors.append(error)):
             conversation = store.conversation()
             first = await conversation.send("one")
-            await until(lambda: store._database.read("SELECT failures FROM agentrt_conversations WHERE failures = 0", {}), [])
+            await until(
+                lambda: store._database.read("SELECT failures FROM agentrt_conversations WHERE failures = 0", {}), []
+            )
             assert await first.cancel()
             await ending(await conversation.send("two"))
         assert await texts(conversation) == ["two", "re: two"]

@@ -1,7 +1,7 @@
 """Conversations that have a user, their listing and budgets, and erasing them."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -112,6 +112,10 @@ async def test_a_budget_per_user_outlasts_time_and_erasure(address, monkeypatch)
         await store.erase(tenant="acme", user="ann")
         monkeypatch.setattr("time.gmtime", lambda: (2099, 1, 1, 0, 0, 0, 0, 1, 0))
         assert [await trial.spent("acme", user=user) for user in ("ann", "bob")] == [30, 0]
+        with pytest.raises(ConfigError, match="pass user="):
+            await trial.spent("acme")
+        with pytest.raises(ConfigError, match="tenant, user"):
+            store.budget(tokens=lambda tenant: 1, per="user")
         with pytest.raises(ConfigError, match='per="user"'):
             await store.budget(tokens=1).spent("acme", user="ann")
 
@@ -134,7 +138,13 @@ async def test_erasing_a_user_leaves_nothing_of_theirs_and_all_of_others(address
         assert await store.erase(tenant="acme", user="ann") == 2
         assert await row_counts(store) == before
         assert not any(b"MARK-ann" in path.read_bytes() for path in tmp_path.iterdir())
-        for keywords in ({"tenant": "acme", "user": None}, {}, {"tenant": None}, {"tenant": "acme", "user": ""}):
+        for keywords in (
+            {"tenant": "acme", "user": None},
+            {},
+            {"tenant": None},
+            {"tenant": "acme", "user": ""},
+            {"user": "bob"},
+        ):
             with pytest.raises(ConfigError):
                 await store.erase(**keywords)
         assert await store.erase(tenant="acme") == 2
@@ -196,6 +206,40 @@ async def test_a_delete_that_races_writes_leaves_all_or_nothing(address):
             await asyncio.gather(*writes, after(attempt, store.conversation("c").delete()), return_exceptions=True)
             await store.conversation("c").delete()
             assert await row_counts(store) == {}
+
+
+async def test_a_fork_that_races_an_erasure_does_not_outlive_it(address):
+    async def soon(steps, action):
+        await asyncio.sleep(steps / 10_000)
+        await action
+
+    async with store_at(address) as store:
+        for steps in range(30):
+            conversation = store.conversation(user="ann")
+            await conversation.append("Hi")
+            await asyncio.gather(conversation.fork(), soon(steps, store.erase(user="ann")), return_exceptions=True)
+            for info in await store.conversations(user="ann"):  # It may be a fork of what was already gone.
+                assert await store.conversation(info.id, user="ann").messages() == []
+            await store.erase(user="ann")
+
+
+async def test_a_handle_does_not_bring_deleted_metadata_back(address):
+    async with store_at(address) as store:
+        await store.conversation("c", metadata={"private": 1}).append("Hi")
+        conversation = store.conversation("c")
+        await conversation.delete()
+        await conversation.append("Hi")
+        assert (await conversation.info()).metadata == {}
+
+
+async def test_watching_tells_of_each_change_and_only_its_user(address):
+    async with store_at(address) as store, store_at(address) as other:
+        async with aclosing(store.conversation("c", user="ann").watch()) as changes:
+            assert await anext(changes) is None
+            await other.conversation("c", user="ann").append("Hi")
+            assert (await anext(changes)).title == "Hi"
+        with pytest.raises(WrongUser):
+            await anext(store.conversation("c").watch())
 
 
 async def test_the_migration_removes_what_a_raced_delete_left(address):

@@ -88,7 +88,10 @@ async def test_a_run_that_is_not_to_be_recovered_is_left_alone(address):
         assert await state_of(store.conversation("c")) == "interrupted"
 
 
-@pytest.mark.parametrize("fault", [KeyError("SECRET"), ConversationBusy("another"), asyncio.CancelledError(), None, {"approvals": {}}, {"depz": 1}])
+@pytest.mark.parametrize(
+    "fault",
+    [KeyError("SECRET"), ConversationBusy("another"), asyncio.CancelledError(), None, {"approvals": {}}, {"depz": 1}],
+)
 async def test_a_message_that_cannot_start_fails_and_holds_up_nothing(address, fault, caplog):
     errors, tries = [], []
 
