@@ -21,5 +21,5 @@ def likeness(wrong: object, name: str) -> float:
 
 
 def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
-    """`names`, starting with the one that is most like `wrong`."""
-    return sorted(names, key=lambda name: -likeness(wrong, name))
+    """`names`, starting with the one that is most like `wrong`. Those that tie are in alphabetical order."""
+    return sorted(names, key=lambda name: (-likeness(wrong, name), name))
