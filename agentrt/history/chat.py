@@ -1,17 +1,19 @@
-"""What a chat page shows of each entry. An item is made from one entry, so it never changes once it has been given."""
+"""What a chat page shows of each entry. No later entry changes an item, or adds one before it."""
 
 from __future__ import annotations
 
 import copy
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import define, field, frozen
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, Decision
-from agentrt.core.entries import Entry, RunEnd
+from agentrt.core.compaction import Compacted
+from agentrt.core.entries import Entry, Fork, RunEnd, RunStart, WrapUpStart
 from agentrt.core.media import Media
-from agentrt.core.messages import Outcome, Response, ToolResult, UserMessage
+from agentrt.core.messages import Outcome, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
+from agentrt.history.view import View
 
 Role = Literal["user", "assistant"]
 """Who a message on a chat page is from."""
@@ -43,7 +45,7 @@ class ChatMessage(_Item):
 
 @frozen
 class ChatCall(_Item):
-    """The model calls a tool. If the call comes to an end, a `ChatResult` follows."""
+    """The model calls a tool. A `ChatResult` follows once the call has ended, or can no longer run."""
 
     kind: ClassVar[Literal["call"]] = "call"
     """Tells the kinds of `ChatItem` apart."""
@@ -59,7 +61,7 @@ class ChatCall(_Item):
 
 @frozen
 class ChatResult(_Item):
-    """A tool call has ended."""
+    """A tool call has ended, or the conversation has gone on without it. None of its approvals waits any more."""
 
     kind: ClassVar[Literal["result"]] = "result"
     """Tells the kinds of `ChatItem` apart."""
@@ -68,7 +70,7 @@ class ChatResult(_Item):
     name: str = field(repr=False)
     """The name of the tool that was called."""
     outcome: Outcome
-    """How the call ended."""
+    """How the call ended. One that was left open is `"rejected"`, or `"unknown"` if it had started."""
     text: str = field(repr=False)
     """What the model was told."""
     media: tuple[Media, ...] = ()
@@ -140,20 +142,64 @@ def chat_message(position: int, entry: Entry, run_id: str | None) -> ChatMessage
     return None
 
 
-def chat_items(position: int, entry: Entry, run_id: str | None) -> list[ChatItem]:
-    """All that a page shows of the entry at `position`. The ids of a reply's calls end in `.1`, `.2` and so on."""
-    item = chat_message(position, entry, run_id) or _activity(str(position), entry, run_id)
-    items: list[ChatItem] = [] if item is None else [item]
-    if isinstance(entry, Response):
-        for number, call in enumerate(entry.tool_calls, 1):
-            arguments = call.detached().arguments
-            items.append(ChatCall(f"{position}.{number}", call.id, call.name, arguments, call.malformed, run_id=run_id))
-    return items
+@define(eq=False, repr=False)
+class _Calls(View):
+    """A view that also tells which calls it has closed without a result."""
+
+    stand_ins: list[ToolResult] = field(factory=list)
+
+    def close_calls(self) -> None:
+        self.stand_ins += [call.result_so_far() for call in self.calls.values() if call.result is None]
+        super().close_calls()
+
+
+class Activity:
+    """Turns entries into items, in order. It must first be given the entries since the last two replies."""
+
+    def __init__(self) -> None:
+        self._calls = _Calls()
+        self._is_wrapping_up = False
+
+    def items(self, position: int, entry: Entry, run_id: str | None) -> list[ChatItem]:
+        """All that a page shows of the next entry. The ids of its calls and stand-in results end in `.1`, `.2` etc."""
+        item = chat_message(position, entry, run_id) or _activity(str(position), entry, run_id)
+        items: list[ChatItem] = [] if item is None else [item]
+        for number, part in enumerate(self._parts(entry), 1):
+            items.append(_part(f"{position}.{number}", part, run_id))
+        return items
+
+    def _parts(self, entry: Entry) -> list[ToolCall | ToolResult]:
+        """The entry's calls, and the results that stand in for the calls which it closes."""
+        if isinstance(entry, Fork):
+            self._calls.close_calls()
+        elif not isinstance(entry, Compacted):  # That needs the whole prompt, and changes no call.
+            self._calls.add(entry)
+        parts: list[ToolCall | ToolResult] = [*self._take_stand_ins()]
+        if isinstance(entry, Response):
+            is_last = self._is_wrapping_up or entry.finish == "content_filter"
+            if is_last and entry.stopped_by is not StopCause.CANCELLED:
+                self._calls.close_calls()
+            parts += [*entry.tool_calls, *self._take_stand_ins()]
+        # Only the whole run tells whether a resumption lifts a wrap-up, so the next prompt closes its calls.
+        if isinstance(entry, Response | RunStart | WrapUpStart):
+            self._is_wrapping_up = isinstance(entry, WrapUpStart)
+        return parts
+
+    def _take_stand_ins(self) -> list[ToolResult]:
+        stand_ins = self._calls.stand_ins
+        self._calls.stand_ins = []
+        return stand_ins
+
+
+def _part(item_id: str, part: ToolCall | ToolResult, run_id: str | None) -> ChatItem:
+    if isinstance(part, ToolResult):
+        return ChatResult(item_id, part.call_id, part.name, part.outcome, part.text, part.media, run_id=run_id)
+    return ChatCall(item_id, part.id, part.name, part.detached().arguments, part.malformed, run_id=run_id)
 
 
 def _activity(item_id: str, entry: Entry, run_id: str | None) -> ChatItem | None:
     if isinstance(entry, ToolResult):
-        return ChatResult(item_id, entry.call_id, entry.name, entry.outcome, entry.text, entry.media, run_id=run_id)
+        return _part(item_id, entry, run_id)
     if isinstance(entry, ApprovalRequest):
         asked = copy.deepcopy(entry.call)
         return ChatApproval(item_id, asked.id, entry.call_id, asked.name, asked.arguments, entry.time, run_id=run_id)

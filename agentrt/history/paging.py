@@ -9,11 +9,13 @@ from typing import NamedTuple, Protocol
 from agentrt.core.entries import Entry, Fork, RunEnd, RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag, integer, optional, text
-from agentrt.history.chat import ChatItem, chat_items, chat_message
+from agentrt.core.messages import Response
+from agentrt.history.chat import Activity, ChatItem, chat_message
 
 _BOUNDARIES = (RunStart, RunEnd, Fork)
 """The entries that change which run is under way."""
 _ENTRIES_PER_ITEM = 4  # A first guess. Each further stretch is twice as long.
+_FIRST_LOOK_BACK = 16  # Entries.
 _ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?")
 
 
@@ -50,7 +52,7 @@ class _Place(NamedTuple):
     """An item's id as numbers, which sort in the order of the items."""
 
     position: int
-    call: int
+    part: int
 
     @classmethod
     def of(cls, item_id: str) -> _Place:
@@ -95,10 +97,11 @@ class Paging:
         if start >= stop:
             return []
         run_id = _run_after(await source.last_boundary(start))
+        activity = await _activity_at(source, start) if self._activity else None
         items: list[ChatItem] = []
         for position, entry in enumerate(await source.between(start, stop), start):
-            if self._activity:
-                items += chat_items(position, entry, run_id)
+            if activity is not None:
+                items += activity.items(position, entry, run_id)
             elif (message := chat_message(position, entry, run_id)) is not None:
                 items.append(message)
             if isinstance(entry, _BOUNDARIES):
@@ -114,12 +117,28 @@ def _run_after(boundary: Entry | None) -> str | None:
     return boundary.run_id if isinstance(boundary, RunStart) else None
 
 
+async def _activity_at(source: EntrySource, position: int) -> Activity:
+    """An `Activity` that knows which calls are open before the entry at `position`."""
+    earlier: list[Entry] = []
+    start = position
+    stretch = _FIRST_LOOK_BACK
+    while start > 0 and sum(isinstance(entry, Response) for entry in earlier) < 2:
+        earlier[:0] = await source.between(max(0, start - stretch), start)
+        start -= stretch
+        stretch *= 2
+    activity = Activity()
+    for entry in earlier:
+        activity.items(0, entry, None)
+    return activity
+
+
 async def _check_exists(source: EntrySource, item_id: str) -> None:
-    position = _Place.of(item_id).position
+    position, part = _Place.of(item_id)
     if position >= source.count:
         raise _unknown(item_id)
+    activity = await _activity_at(source, position) if part else Activity()
     [entry] = await source.between(position, position + 1)
-    if all(item.id != item_id for item in chat_items(position, entry, None)):
+    if all(item.id != item_id for item in activity.items(position, entry, None)):
         raise _unknown(item_id)
 
 
