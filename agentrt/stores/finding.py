@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from agentrt.core.errors import StoreError
 from agentrt.stores.database import Lane, key_of, quoted
 from agentrt.stores.owners import User, check_access
 
@@ -33,14 +34,32 @@ class Found(NamedTuple):
 
     key: str
     """Its conversation's key."""
-    conversation_id: str
-    """That conversation's id."""
+    quoted_id: str
+    """That conversation's id, as it is stored."""
     run_id: str
     """The id that was asked for or, for a message that steered another run, that run's."""
     is_queued: bool
     """Whether it is still a message in the inbox."""
-    user: str | None
-    """Its conversation's user."""
+    quoted_user: str
+    """Its conversation's user, as it is stored."""
+
+    @property
+    def conversation_id(self) -> str:
+        """Its conversation's id."""
+        return str(self._unquoted(self.quoted_id))
+
+    @property
+    def user(self) -> str | None:
+        """Its conversation's user."""
+        return self._unquoted(self.quoted_user)
+
+    def _unquoted(self, column: str) -> str | None:
+        """Each caller decodes its own row, so that a damaged one fails none of those who share the query."""
+        try:
+            name: str | None = json.loads(column)
+        except ValueError:
+            raise StoreError(f"the conversation of run {self.run_id} is damaged") from None
+        return name
 
 
 async def find_run(database: Lane, run_id: str, tenant: str | None, user: User) -> Found | None:
@@ -66,5 +85,5 @@ async def find_runs(database: Lane, names: Sequence[RunName]) -> list[Found | No
             results.append(None)
             continue
         key, conversation_id, user, run_id, is_queued = place
-        results.append(Found(key, json.loads(conversation_id), run_id or bare_id, bool(is_queued), json.loads(user)))
+        results.append(Found(key, conversation_id, run_id or bare_id, bool(is_queued), user))
     return results

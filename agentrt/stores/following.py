@@ -137,8 +137,7 @@ class Follower:
         batches = tail.after(0)
         last = batches[-1].events[-1] if batches else self._reached
         if status.run_id == tail.run.run_id:
-            seq_before_end, *_ = json.loads(status.progress)
-            end = seq_before_end + 1
+            end = self._end_of(status)
         elif last is None:
             raise self._unknown()
         elif isinstance(last, RunCompleted | RunFailed) and last.run_id == tail.run.run_id:
@@ -151,6 +150,14 @@ class Follower:
             raise self._expired()
         if self._after > end and self._reached is None:
             raise EventsUnavailable(f"run {self.id} has no event {self._after}")
+
+    def _end_of(self, status: Status) -> int:
+        """The `seq` of the terminal event of the conversation's newest run."""
+        try:
+            seq_before_end, *_ = json.loads(status.progress)
+            return int(seq_before_end) + 1
+        except (ValueError, TypeError):
+            raise StoreError(f"the conversation of run {self.id} is damaged") from None
 
     def _unknown(self) -> EventsUnavailable:
         return EventsUnavailable(f"this tenant has no run {self.id!r}, or its events have expired")

@@ -409,3 +409,18 @@ async def test_postgres_reads_a_page_without_scanning_other_logs(postgres, query
         await execute(address, f"INSERT INTO agentrt_events {rows}; ANALYZE")
         plan = await store._database.read(f"EXPLAIN {query}", {"cursors": "[]"})
     assert not any("Seq Scan" in line for (line,) in plan)
+
+
+@pytest.mark.parametrize("column", ["user_id", "progress"])
+async def test_a_damaged_conversation_fails_its_own_followers(address, column):
+    async with store_at(address) as store:
+        runs = []
+        for name in ("damaged", "sound"):
+            run = await Agent(ScriptedModel(["Hi"])).stream("Hi", conversation=store.conversation(name)).detach()
+            await events_of(run)
+            runs.append(run)
+        await execute(address, f"""UPDATE agentrt_conversations SET {column} = 'x' WHERE id = '"damaged"'""")
+        error, events = await asyncio.gather(*map(events_of, runs), return_exceptions=True)
+    assert isinstance(error, StoreError)
+    assert "is damaged" in str(error)
+    assert events[-1].stop_cause is StopCause.COMPLETED
