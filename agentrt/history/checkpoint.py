@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from hashlib import sha256
+from importlib import metadata
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -93,15 +94,26 @@ def _restored(data: dict[str, Any], kind: Any) -> Any:
 
 @cache
 def _stamp(kind: Any) -> str:
-    """A digest of the fields of `kind` and of all that it holds, and of the files that define them."""
+    """A digest of the fields of `kind` and of all that it holds, and of the files that define them.
+
+    The release is in it too, since a fold may call code in other files, and a bundled program has no files.
+    """
     classes = list(_classes_in(kind, set()))
-    digest = sha256()
+    digest = sha256(_release().encode())
     for each in classes:
         digest.update(f"{each.__qualname__} {list(_kept_fields(each))}".encode())
     for module in sorted({each.__module__ for each in classes}):
         with suppress(KeyError, AttributeError, OSError):  # A class may have no file.
             digest.update(Path(str(sys.modules[module].__file__)).read_bytes())
     return digest.hexdigest()[:16]
+
+
+@cache
+def _release() -> str:
+    try:
+        return metadata.version("agentrt")
+    except metadata.PackageNotFoundError:
+        return ""
 
 
 def _classes_in(hint: Any, seen: set[Any]) -> Iterator[Any]:

@@ -22,7 +22,7 @@ from agentrt.core.approvals import ApprovalDecision, PendingCall
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, RunEnd, RunStart, Spend, ToolStart
 from agentrt.core.errors import ConfigError
-from agentrt.core.messages import DATE, Message, Note, Response, ToolResult
+from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
 from agentrt.history.state import Phase, RunState
@@ -112,6 +112,8 @@ class Transcript(Sequence[Entry]):
     """The id of every call so far, so that none is used twice."""
     decided_ids: set[str] = field(factory=set)
     """The id of every approval that has been answered."""
+    prompt_count: int = 0
+    """How many user messages it has, in the prompt or not."""
     _view: View = field(factory=View)
     _since_last_reply: SinceLastReply = field(factory=SinceLastReply)
     _run_position: int = 0
@@ -232,6 +234,8 @@ class Transcript(Sequence[Entry]):
             self.call_ids.update([call.id for call in entry.tool_calls])
             if entry.tool_calls and self.run.phase is Phase.ANSWERED:
                 self._view.close_calls()  # The calls of a refused reply, or of a wrap-up, never run.
+        elif isinstance(entry, UserMessage):
+            self.prompt_count += 1
         elif isinstance(entry, Compacted):
             self.reported_usage = None
         elif isinstance(entry, Plan):

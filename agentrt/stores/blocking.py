@@ -38,7 +38,8 @@ async def _from_postgres(dsn: str, key: str, count: int) -> Sequence[Row]:
 
     driver = importlib.import_module("asyncpg")
     target = target_of(dsn)
-    connection = await driver.connect(target.url, ssl=target.tls, timeout=_TIMEOUT_S, statement_cache_size=0)
+    timeout_s = target.timeout_s or _TIMEOUT_S
+    connection = await driver.connect(target.url, ssl=target.tls, timeout=timeout_s, statement_cache_size=0)
     try:
         # Behind a pooler, only a transaction keeps the two steps of a query on one server connection.
         async with asyncio.timeout(_TIMEOUT_S):

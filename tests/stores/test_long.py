@@ -1,5 +1,6 @@
 """A stored conversation that is opened from its checkpoint behaves as one with every entry in memory."""
 
+import asyncio
 import itertools
 import logging
 import pickle
@@ -330,3 +331,21 @@ def test_a_fold_whose_state_could_be_lost_cannot_be_checkpointed():
     for kind in (Prompts, Untyped):
         with pytest.raises(ConfigError, match=kind.__name__):
             checkpointed()(kind)
+
+
+async def test_old_entries_are_read_through_pgbouncer_and_after_the_store_has_closed(postgres, pooled):
+    async with store_at(pooled(postgres.new_database())) as store:
+        whole = await long_conversation(store)
+        kept = [await store.conversation("long")._current() for _ in range(3)]
+        assert kept[0][0] == await asyncio.to_thread(lambda: kept[1][0]) == whole[0]
+    assert kept[2][:] == whole[:]
+
+
+async def test_temporals_activities_decode_only_recent_entries(address, decoded):
+    activities = pytest.importorskip("agentrt.integrations.temporal._activities")
+    async with store_at(address) as store:
+        await long_conversation(store)
+        decoded.clear()
+        assert await activities.count_prompts(store.conversation("long")) == 40
+        assert await activities._still_waiting(store.conversation("long"), 40) is None
+        assert len(decoded) < 100

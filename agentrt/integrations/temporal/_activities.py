@@ -20,7 +20,6 @@ from agentrt import (
     RunHandle,
     StopCause,
     StoreError,
-    UserMessage,
 )
 from agentrt._util import log
 from agentrt._util.awaiting import awaited
@@ -71,7 +70,7 @@ def agent_activities(
 
 async def count_prompts(conversation: Conversation) -> int:
     """How many user messages the conversation has."""
-    return len([entry for entry in await conversation.transcript() if isinstance(entry, UserMessage)])
+    return (await conversation._current()).prompt_count
 
 
 @dataclass(frozen=True)
@@ -215,19 +214,22 @@ async def _cancelled_meanwhile(conversation: StoredConversation) -> Report | Non
     info = activity.info()
     if _LEAVES_RUNS_INTERRUPTED not in info.heartbeat_details:
         return None
-    transcript = await conversation.transcript()
+    transcript = await conversation._current()
     end = transcript.run.end
-    if end is None or end.cause is not StopCause.CANCELLED or end is not transcript[-1]:
+    if end is None or end.cause is not StopCause.CANCELLED:
+        return None
+    source = await conversation._source()
+    if end not in await source.between(len(transcript) - 1, len(transcript)):  # Something was added after it.
         return None
     if end.time < info.scheduled_time.timestamp():  # This activity was started to go on with it.
         return None
     outcome = Outcome(transcript.run.start.run_id, StopCause.CANCELLED.value, whole=False)
-    return Report(outcome, [], sum(isinstance(entry, UserMessage) for entry in transcript))
+    return Report(outcome, [], transcript.prompt_count)
 
 
 async def _still_waiting(conversation: StoredConversation, prompts: int) -> Report | None:
     """The report of a run that waits for decisions, or `None` if no call is pending."""
-    transcript = await conversation.transcript()
+    transcript = await conversation._current()
     if not transcript.pending:
         return None
     outcome = Outcome(transcript.run.start.run_id, StopCause.AWAITING_APPROVAL.value, whole=False)
