@@ -229,7 +229,7 @@ class StoredConversation(_KeptElsewhere):
         return self._entries(await self._head())
 
     def _entries(self, head: Head) -> StoredEntries:
-        return StoredEntries(self._database, self._key, self.id, head.entries)
+        return StoredEntries(self._database, self._key, self.id, head.entries, head.user)
 
     def _follower(self) -> Callable[[str], DetachedRun]:
         return lambda run_id: stored_run(self._keeper, run_id, self.tenant, self._asked_user)

@@ -31,10 +31,13 @@ _SPARE_ENTRIES = 64
 _ENTRIES_PER_MESSAGE = 4  # A conversation that nothing is hidden from has fewer, and so needs no checkpoint.
 
 _OWN = "FROM agentrt_entries WHERE conversation = :key"
+# The conversation may have been deleted since its user was checked, and its id taken by another user.
+_SAME_USER = "(:user = '' OR EXISTS (SELECT 1 FROM agentrt_conversations WHERE key = :key AND user_id = :user))"
 _ROW_OF_START = f"COALESCE((SELECT max(position) {_OWN} AND position <= :start), 0)"
-_BETWEEN = f"SELECT position, data {_OWN} AND position >= {_ROW_OF_START} AND position < :stop ORDER BY position"
+_BETWEEN = f"""SELECT position, data {_OWN} AND {_SAME_USER}
+    AND position >= {_ROW_OF_START} AND position < :stop ORDER BY position"""
 _CHECKPOINT = "FROM agentrt_checkpoints WHERE conversation = :key AND position < :stop"
-_RECENT = f"""SELECT -1 AS position, data {_CHECKPOINT} UNION ALL SELECT position, data {_OWN}
+_RECENT = f"""SELECT -1 AS position, data {_CHECKPOINT} UNION ALL SELECT position, data {_OWN} AND {_SAME_USER}
     AND position >= COALESCE((SELECT position {_CHECKPOINT}), 0) AND position < :stop ORDER BY 1"""
 _WITH_BOUNDARY = f"""SELECT position, data {_OWN} AND position >= :start AND position < :stop
     AND (data LIKE :run OR data LIKE :run_later OR data LIKE :fork) ORDER BY position DESC LIMIT 1"""
@@ -58,6 +61,8 @@ class StoredEntries:
     key: str
     name: str
     count: int
+    user: str
+    """The `user_id` column that the conversation must still have, or an empty text for any."""
 
     async def whole(self) -> Transcript:
         """A transcript with every entry in memory."""
@@ -67,7 +72,7 @@ class StoredEntries:
         """A transcript that has left the entries before the checkpoint in the store, if there is one to use."""
         if self.count <= _SPARE_ENTRIES:
             return await self.whole()
-        rows = await self.database.read(_RECENT, {"key": self.key, "stop": self.count})
+        rows = await self.database.read(_RECENT, {"key": self.key, "user": self.user, "stop": self.count})
         if not rows or rows[0][0] >= 0:
             return await _decoded(self._transcript, rows)
         transcript = await _decoded(self._from_checkpoint, rows)
@@ -97,7 +102,7 @@ class StoredEntries:
     async def _rows(self, start: int, stop: int) -> Sequence[Row]:
         if start >= stop:
             return ()
-        return await self.database.read(_BETWEEN, {"key": self.key, "start": start, "stop": stop})
+        return await self.database.read(_BETWEEN, {"key": self.key, "user": self.user, "start": start, "stop": stop})
 
     def _transcript(self, rows: Sequence[Row]) -> Transcript:
         return Transcript(self._entries(rows, 0, self.count))
@@ -111,7 +116,9 @@ class StoredEntries:
         position, data = anchor_row
         covered = position + data.count("\n") + 1
         anchor = _anchor(position, data)
-        transcript = load_checkpoint(checkpoint, anchor, covered, _Earlier(evolve(self, count=covered), anchor))
+        # The anchor identifies the earlier entries, even if the conversation is given a user before they are read.
+        earlier = _Earlier(evolve(self, count=covered, user=""), anchor)
+        transcript = load_checkpoint(checkpoint, anchor, covered, earlier)
         if transcript is not None:
             for entry in self._entries(later, covered, self.count):
                 transcript._add(entry)

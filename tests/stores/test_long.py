@@ -349,3 +349,19 @@ async def test_temporals_activities_decode_only_recent_entries(address, decoded)
         assert await activities.count_prompts(store.conversation("long")) == 40
         assert await activities._still_waiting(store.conversation("long"), 40) is None
         assert len(decoded) < 100
+
+
+async def test_a_read_that_has_checked_its_user_never_gets_the_next_owners_entries(address):
+    async with store_at(address) as store:
+        whole = await long_conversation(store)
+        await store.conversation("long").update(user="ann")
+        anns = await store.conversation("long", user="ann")._source()
+        await store.conversation("long", user="ann").delete()
+        await long_conversation(store)
+        unowned = await store.conversation("long")._current()
+        await store.conversation("long").update(user="bob")
+        for read in (anns.whole, anns.recent, lambda: anns.between(0, 5)):
+            with pytest.raises(StoreError, match="deleted"):
+                await read()
+        await unowned.load()
+        assert len(list(unowned)) == len(whole)
