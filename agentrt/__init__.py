@@ -29,7 +29,7 @@ from agentrt.core.prices import Prices
 from agentrt.core.request import Effort, Request
 from agentrt.core.tool import FinishRun, Tool, ToolError
 from agentrt.core.usage import Usage
-from agentrt.core.verdicts import Stop, StopCause, WrapUp
+from agentrt.core.verdicts import Refuse, Stop, StopCause, WrapUp
 from agentrt.history.conversation import Conversation
 from agentrt.runtime.handle import RunHandle
 from agentrt.schema.formats import ResponseFormat
@@ -77,6 +77,7 @@ __all__ = [
     "PendingCall",
     "Prices",
     "Record",
+    "Refuse",
     "Request",
     "Response",
     "ResponseCache",

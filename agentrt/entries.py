@@ -5,7 +5,20 @@ A layer or guard reads entries with `ctx.transcript.fold`.
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, Fork, Record, RunEnd, RunStart, Spend, ToolStart, WrapUpStart
+from agentrt.core.entries import (
+    ChildEntry,
+    Entry,
+    Fork,
+    Handoff,
+    InputChecked,
+    Record,
+    Refusal,
+    RunEnd,
+    RunStart,
+    Spend,
+    ToolStart,
+    WrapUpStart,
+)
 from agentrt.core.plan import Plan, Step
 from agentrt.history.chat import ChatApproval, ChatCall, ChatDecision, ChatItem, ChatMessage, ChatResult, ChatStop
 
@@ -23,8 +36,11 @@ __all__ = [
     "Compacted",
     "Entry",
     "Fork",
+    "Handoff",
+    "InputChecked",
     "Plan",
     "Record",
+    "Refusal",
     "RunEnd",
     "RunStart",
     "Spend",

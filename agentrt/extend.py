@@ -47,7 +47,7 @@ from agentrt.core.messages import (
 from agentrt.core.request import TURN, AnswerFormat, Model, Request, Sink
 from agentrt.core.tool import Tool, ToolError
 from agentrt.core.usage import BYTES_PER_TOKEN, Usage
-from agentrt.core.verdicts import Stop, StopCause, Verdict, WrapUp
+from agentrt.core.verdicts import Refuse, Stop, StopCause, Verdict, WrapUp
 from agentrt.history.estimate import message_tokens, prompt_tokens, request_tokens, text_tokens
 from agentrt.history.transcript import Transcript, checkpointed
 from agentrt.schema.formats import ResponseFormat
@@ -81,6 +81,7 @@ __all__ = [
     "Note",
     "Outcome",
     "OwnedCache",
+    "Refuse",
     "Request",
     "Response",
     "ResponseCache",

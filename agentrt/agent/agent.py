@@ -14,6 +14,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from agentrt.agent import assembly
 from agentrt.agent.file import agent_keywords
+from agentrt.agent.handoff import HandoffOptions, HandOver
 from agentrt.agent.models import Models
 from agentrt.agent.options import Capture, ResumeOptions, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
 from agentrt.agent.start import Start
@@ -81,6 +82,8 @@ class Agent(Generic[Deps, Output]):
             follows `policy.default_response_format`, or is text.
         output_validator: A sync or async `fn(value, ctx)` that checks the answer. It rejects one by raising
             `ValueError` or returning `False`, and the model then tries again. It may return a replacement.
+        input_validator: A sync or async `fn(message, ctx)` that checks each `UserMessage` once, before any model sees
+            it. It may return a replacement, and rejects one by raising `Refuse(reply)`.
         middleware: Layers round each model call, outermost first: `async def layer(request, ctx, call_next)`.
         tool_middleware: The same round each tool call: `async def layer(call, ctx, call_next)`.
         stack: A function that gets all the layers, built-in ones too, outermost first, and returns those to use.
@@ -93,7 +96,7 @@ class Agent(Generic[Deps, Output]):
         cache: Where replies are kept, so that a repeated request need not reach the model. By default none are.
         clock: A function that gives an aware `datetime`, from which the model is told the date. `None` leaves the
             date out.
-        name: The agent's name in events, and the name of its tool after `as_tool`.
+        name: The agent's name in events, results and messages. `as_tool` and `as_handoff` name their tools after it.
 
     Raises:
         ConfigError: An argument cannot be used, alone or with the others. No model is called to find that out.
@@ -109,6 +112,7 @@ class Agent(Generic[Deps, Output]):
         instructions: assembly.Instructions | None = None,
         output_type: TypeForm[Output] | None = _NO_TYPE,
         output_validator: Callable[[Output, RunContext[Deps]], object] | None = None,
+        input_validator: Callable[[UserMessage, RunContext[Deps]], object] | None = None,
         middleware: Iterable[Layer] = (),
         tool_middleware: Iterable[ToolLayer] = (),
         stack: Callable[[list[Layer]], Iterable[Layer]] | None = None,
@@ -122,7 +126,11 @@ class Agent(Generic[Deps, Output]):
     ) -> None:
         if not isinstance(instructions, str):
             _function("instructions", instructions, 1)
-        layers = assembly.layers(_functions("middleware", middleware, 3), cache)
+        own_layers = _functions("middleware", middleware, 3)
+        layers = assembly.layers(own_layers, cache)
+        built_in = [layer for layer in layers if layer not in own_layers]
+        own_guards = _functions("guards", guards, 1)
+        input_validators = [] if input_validator is None else [input_validator]
         if stack is not None:
             rearrange = _function("stack", stack, 1)
             layers = _functions("stack", rearrange(layers), 3)
@@ -137,8 +145,11 @@ class Agent(Generic[Deps, Output]):
             policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
             output_format=None if output_type is None else format_for(output_type),
             output_validator=_function("output_validator", output_validator, 2),
+            input_validators=tuple(_functions("input_validator", input_validators, 2)),
             layers=tuple(layers),
-            guards=tuple(assembly.guards(_functions("guards", guards, 1), clock)),
+            added_layers=tuple(layer for layer in layers if layer not in built_in),
+            guards=tuple(assembly.guards(own_guards, clock)),
+            added_guards=tuple(own_guards),
             meters=tuple(meter for meter in given_meters if isinstance(meter, Meter)),
             tool_call_meters=tuple(meter for meter in given_meters if isinstance(meter, ToolCallMeter)),
             system_prompt="",
@@ -358,6 +369,27 @@ class Agent(Generic[Deps, Output]):
         if not options.get("description"):
             raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
         return Delegate(self._blueprint, self._clock, self.aclose).as_tool(dict(options))
+
+    def as_handoff(self, **options: Unpack[HandoffOptions]) -> Tool:
+        """A tool with which another agent makes this one the active agent, in the same run and conversation.
+
+        ```python
+        billing = Agent(model, name="billing", instructions="You handle refunds.")
+        triage = Agent(model, tools=[billing.as_handoff(description="For questions about payments.")])
+        ```
+
+        This agent then answers with its own model, prompt and tools, and also gets the conversation's next prompts. The
+        first agent's limits, budgets and output type hold, and its layers, guards and validators wrap this one's.
+
+        Args:
+            description: When to hand off, in words for the other agent's model. It is required.
+            name: The tool's name. By default `transfer_to_` and this agent's name.
+            needs_approval: Whether the handoff waits for a person, as for `tool`.
+
+        Raises:
+            ConfigError: There is no description, or this agent has no name.
+        """
+        return HandOver(self._blueprint, self.aclose).as_tool(dict(options))
 
     def subscribe(self, *, capture: Capture = None) -> Subscription:
         """The events of all this agent's runs, except deltas. Use as `async with agent.subscribe() as events`.

@@ -44,6 +44,20 @@ _PLAN = evolve(plan)
 """The `plan` tool that `step_escalation` adds. It is a copy, so that it can be told from one that the user gave."""
 
 
+BUILT_IN_LAYERS = (
+    Compaction,
+    OutputValidation,
+    Fallback,
+    Cache,
+    BadCallRecovery,
+    EmptyReplyRecovery,
+    RefusalRecovery,
+    Retry,
+)
+"""The classes of the layers that `layers` adds."""
+_FIRST_GUARDS: tuple[Guard, ...] = (budget_cut, turn_ceiling, loop_guard)
+
+
 def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
     """The stack, outermost first. The built-in layers read each run's own settings, so it serves every run."""
     caching = [] if cache is None else [Cache(cache)]
@@ -54,7 +68,13 @@ def layers(middleware: list[Layer], cache: ResponseCache | None) -> list[Layer]:
 def guards(extra: list[Guard], clock: Clock | None) -> list[Guard]:
     """All guards, in order. Those that end a run come first, so that no note is added to a run that is over."""
     dates: list[Guard] = [] if clock is None else [partial(date_change, clock)]
-    return [budget_cut, turn_ceiling, loop_guard, *extra, boredom, step_review, *dates]
+    return [*_FIRST_GUARDS, *extra, boredom, step_review, *dates]
+
+
+def with_added_guards(blueprint: Blueprint, added: tuple[Guard, ...]) -> tuple[Guard, ...]:
+    """The blueprint's guards, with `added` in place of those that the user gave it."""
+    last = blueprint.guards[len(_FIRST_GUARDS) + len(blueprint.added_guards) :]
+    return (*_FIRST_GUARDS, *added, *last)
 
 
 def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprint:

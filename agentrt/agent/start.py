@@ -20,10 +20,11 @@ from agentrt.history.conversation import Conversation, new_id
 from agentrt.history.state import Resumption
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.handoff import follow_handoff
 from agentrt.runtime.life import Ended, Life, read_ended
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run
-from agentrt.tools.approval import check_decisions, decisions_for
+from agentrt.tools.approval import check_decisions, check_edits, decisions_for
 
 
 @frozen(repr=False)
@@ -97,8 +98,10 @@ class Start:
         start = self._start(blueprint, own, state.start.run_id, state.start.date_line, resumed=True)
         run = self._run(blueprint, writer, start)
         if has_open_calls:
+            await follow_handoff(run)
             await run.resolve_tools()
             check_decisions(transcript.open_calls, decisions, run.toolbox.offer)
+            await check_edits(transcript.open_calls, decisions, run.toolbox.offer)
         return Life(run, self.conversation, start, decisions)
 
     def _new_run(self, writer: Writer, blueprint: Blueprint, own: dict[str, Any]) -> Life:

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from agentrt.agent.start import Start
 from agentrt.context.result import RunResult
 from agentrt.context.tool import ToolContext
-from agentrt.core.approvals import Approval, PendingCall, put_together
+from agentrt.core.approvals import Approval, PendingCall
 from agentrt.core.entries import ChildEntry, Entry, ToolStart
 from agentrt.core.errors import AgentError, ConfigError, LimitExceeded, never_began
 from agentrt.core.events import Event
@@ -150,7 +150,7 @@ def _decisions(call: OpenCall, pending: tuple[PendingCall, ...]) -> dict[str, Ap
     decisions = {}
     for asked in pending:
         if (decision := call.decisions.get(_parents_id(call, asked))) is not None:
-            decisions[asked.id] = put_together(decision.decision, decision.by, decision.text)
+            decisions[asked.id] = decision.approval()
     return decisions
 
 

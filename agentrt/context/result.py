@@ -48,6 +48,8 @@ class RunResult(Generic[Output]):
     """The calls that wait for an approval."""
     _answer: tuple[Output, ...] = field(repr=False, alias="answer")
     """The answer as its only item, or empty if there is none, since `None` can be an answer."""
+    agent: str | None = None
+    """The name of the agent that spoke last, which after a handoff is not the first. `None` if it has no name."""
 
     def __copy__(self) -> RunResult[Output]:
         # The conversation is the one part that changes, so even a shallow copy gets its own.

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from agentrt.core.entries import Entry
 from agentrt.core.events import Event
-from agentrt.core.messages import Prompt, Response
+from agentrt.core.messages import Prompt, Response, UserMessage
 from agentrt.core.request import AnswerFormat, Model
 from agentrt.core.tool import Tool
 from agentrt.core.usage import Usage
@@ -50,6 +50,8 @@ class RunContext(ABC, Generic[Deps]):
     """Whose conversation it is."""
     user: str | None
     """The conversation's user, if it has one."""
+    agent: str | None
+    """The name of the active agent, if it has one. A handoff changes it, and the settings and tools below."""
     deps: Deps
     """What was passed to the run as `deps=`."""
     config: AgentConfig
@@ -116,3 +118,5 @@ class RunContext(ABC, Generic[Deps]):
 
 OutputValidator: TypeAlias = Callable[[Any, RunContext], object]
 """Checks a run's answer: `fn(value, ctx)`, sync or async."""
+InputValidator: TypeAlias = Callable[[UserMessage, RunContext], object]
+"""Checks a user's message before any model sees it: `fn(message, ctx)`, sync or async."""

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
 from agentrt.core.errors import ConfigError
-from agentrt.core.fields import Checked, setting, text
+from agentrt.core.fields import Checked, instance, setting, text
 from agentrt.core.media import Media
 
 
 @frozen
 class Approve(Checked):
-    """The decision to let a pending call run, once, with the arguments that were shown."""
+    """The decision to let a pending call run, once, with the arguments that were shown or with the approver's own."""
 
     by: str | None = setting(text, None)
     """Who decided, for the transcript and events. Checking that they may is the application's job."""
+    arguments: Mapping[str, Any] | None = setting(instance(Mapping, "a mapping"), None, payload=True)
+    """All the arguments to run it with, in place of those shown. They are validated, and the model is told."""
 
 
 @frozen
@@ -46,10 +49,10 @@ Decision: TypeAlias = Literal["approve", "deny", "answer"]
 
 
 def taken_apart(call_id: str, approval: object) -> tuple[Decision, str | None, Any]:
-    """An approval as plain values: the decision, who made it, and a denial's reason or an answer's result."""
+    """An approval as plain values: the decision, who made it, and any arguments, reason or result."""
     match approval:
         case Approve():
-            return "approve", approval.by, None
+            return "approve", approval.by, approval.arguments
         case Deny():
             return "deny", approval.by, approval.reason
         case Answer():
@@ -60,7 +63,7 @@ def taken_apart(call_id: str, approval: object) -> tuple[Decision, str | None, A
 def put_together(decision: Decision, by: str | None, detail: Any) -> Approval:
     """The approval that `taken_apart` gave these values for."""
     if decision == "approve":
-        return Approve(by)
+        return Approve(by, detail)
     if decision == "answer":
         return Answer(detail, by)
     return Deny(detail, by)
@@ -106,6 +109,12 @@ class ApprovalDecision:
     """When it was recorded, in seconds since the epoch."""
     text: str | tuple[str | Media, ...] | None = field(default=None, repr=False)
     """The reason of a `Deny`, or the result of an `Answer`."""
+    arguments: dict[str, Any] | None = field(default=None, repr=False, hash=False)
+    """The approver's own arguments as JSON values, if an `Approve` had any."""
+
+    def approval(self) -> Approval:
+        """The decision in the form that `resume` takes."""
+        return put_together(self.decision, self.by, self.arguments if self.decision == "approve" else self.text)
 
     @property
     def call_id(self) -> str:

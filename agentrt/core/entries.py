@@ -11,6 +11,7 @@ from attrs import field, frozen
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError, RefusedFor
+from agentrt.core.media import Media
 from agentrt.core.messages import Message, transient
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
@@ -140,6 +141,42 @@ class Record:
 
 
 @frozen
+class Handoff:
+    """Another agent is active, once the calls of the newest reply have ended."""
+
+    first: str | None
+    """The name of the agent that the run was given to. A run of any other agent ignores this entry."""
+    path: tuple[str, ...]
+    """The agents that lead from that one to the active one, which is the last. Empty if the first is active again."""
+    call_id: str | None = None
+    """The call that handed off. `None` if the active agent could no longer be found."""
+
+    def path_from(self, agent: str | None) -> tuple[str, ...]:
+        """The path for a run of the agent with that name."""
+        return self.path if agent == self.first else ()
+
+
+@frozen
+class InputChecked:
+    """The input validators have finished with the oldest user message that was unchecked."""
+
+    replacement: str | tuple[str | Media, ...] | None = field(default=None, repr=False)
+    """What models get in its place, if anything."""
+    refused: bool = False
+    """Whether it was refused, so that no model gets it."""
+
+
+@frozen
+class Refusal:
+    """What the user was told by `Refuse`. No model sees it."""
+
+    text: str = field(repr=False)
+    """The reply."""
+    agent: str | None = None
+    """The name of the agent that was active."""
+
+
+@frozen
 class Fork:
     """What stands before this was copied from another conversation, whose runs stay its own."""
 
@@ -166,6 +203,9 @@ Entry: TypeAlias = (
     | WrapUpStart
     | Record
     | Fork
+    | Handoff
+    | InputChecked
+    | Refusal
     | Compacted
     | Plan
     | ApprovalRequest

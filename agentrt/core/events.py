@@ -43,7 +43,7 @@ class RunStarted(BaseEvent):
     """A run starts or is resumed."""
 
     agent: str | None
-    """The agent's `name`, if it has one."""
+    """The `name` of the agent that is active at the start, if it has one."""
     conversation_id: str
     """The conversation that the run appends to."""
     tenant: str | None
@@ -387,6 +387,18 @@ class ApprovalAnswered(BaseEvent):
     """Which of `Approve`, `Deny` and `Answer` was given."""
     by: str | None
     """Who decided, if the application said."""
+    arguments: dict[str, Any] | None = _payload("tool_io")
+    """The approver's own arguments, if they gave any. A payload: `None` without `tool_io` capture."""
+
+
+@frozen(slots=False)
+class HandedOff(BaseEvent):
+    """Another agent becomes the active one. The run's next turn is that agent's."""
+
+    from_agent: str | None
+    """The name of the agent that was active, if it has one."""
+    to_agent: str | None
+    """The name of the one that is active now. Only the first agent may have none."""
 
 
 @frozen(slots=False)
@@ -452,6 +464,7 @@ Event: TypeAlias = (
     | StepReviewed
     | ApprovalRequested
     | ApprovalAnswered
+    | HandedOff
     | NoteAdded
     | WrapUpStarted
     | Custom

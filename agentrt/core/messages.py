@@ -174,6 +174,8 @@ class UserMessage(_Content):
     """Always `"user"`. It tells the kinds of `Message` apart."""
     content: str | tuple[str | Media, ...] = field(repr=False)
     """Text, or text and media in order. A list is kept as a tuple."""
+    is_checked: bool = field(default=False, eq=False, repr=False, kw_only=True)
+    """In a prompt, whether an `input_validator` has passed it."""
 
     def __attrs_post_init__(self) -> None:
         self._check_content()
@@ -283,6 +285,8 @@ class Response(_Message):
     """The cause, if the runtime cut this reply short, as a cancellation or a budget does."""
     from_cache: bool = field(default=False, kw_only=True)
     """Whether it came from the response cache, so that nothing was billed."""
+    agent: str | None = field(default=None, eq=False, kw_only=True)
+    """In a transcript, the name of the agent that gave it, if that has one."""
     implicit_cap: int | None = transient()
     """The cap that cut this reply, if a budget set it only because the request had none."""
     cost_usd: float | None = transient()

@@ -13,7 +13,7 @@ class StopCause(enum.Enum):
     TRUNCATED = "truncated"
     """The answer was cut, as by `max_tokens`, or the provider gave a reason that agentrt does not know."""
     REFUSED = "refused"
-    """The model refused, or a filter or a guard stopped the run for its content."""
+    """The model refused, or a filter, a guard or `Refuse` stopped the run for its content."""
     NO_OUTPUT = "no_output"
     """The model chose to say nothing."""
     MAX_TURNS = "max_turns"
@@ -54,6 +54,20 @@ class Verdict(Exception):
 
 class Stop(Verdict):
     """End the run now."""
+
+
+class Refuse(Stop):
+    """End the run with `REFUSED`, and with `reply` as its text for the user. A validator, guard or layer raises it.
+
+    The reply is streamed and is among the conversation's `messages()`. No model sees it.
+    """
+
+    def __init__(self, reply: str) -> None:
+        if not isinstance(reply, str) or not reply.strip():
+            raise ConfigError("Refuse takes the text that the user is told")
+        super().__init__(StopCause.REFUSED)
+        self.reply = reply
+        """What the user is told."""
 
 
 class WrapUp(Verdict):

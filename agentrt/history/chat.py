@@ -9,7 +9,7 @@ from attrs import define, field, frozen
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, Decision
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry, Fork, RunEnd, RunStart, WrapUpStart
+from agentrt.core.entries import Entry, Fork, Refusal, RunEnd, RunStart, WrapUpStart
 from agentrt.core.media import Media
 from agentrt.core.messages import Outcome, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
@@ -41,6 +41,8 @@ class ChatMessage(_Item):
     """A prompt's images and PDFs."""
     incomplete: bool = False
     """The answer was cut short or cancelled."""
+    agent: str | None = field(default=None, eq=False)
+    """The name of the agent that said it, if it has one."""
 
 
 @frozen
@@ -113,6 +115,8 @@ class ChatDecision(_Item):
     """Why it was denied, if they said."""
     time: float
     """When it was recorded, in seconds since the epoch."""
+    arguments: dict[str, Any] | None = field(default=None, repr=False, hash=False)
+    """The approver's own arguments, if they gave any."""
 
 
 @frozen
@@ -138,7 +142,11 @@ def chat_message(position: int, entry: Entry, run_id: str | None) -> ChatMessage
     if isinstance(entry, UserMessage):
         return ChatMessage(str(position), "user", entry.text, entry.media, run_id=run_id)
     if isinstance(entry, Response) and entry.text.strip():
-        return ChatMessage(str(position), "assistant", entry.text, incomplete=entry.is_incomplete, run_id=run_id)
+        return ChatMessage(
+            str(position), "assistant", entry.text, incomplete=entry.is_incomplete, agent=entry.agent, run_id=run_id
+        )
+    if isinstance(entry, Refusal):
+        return ChatMessage(str(position), "assistant", entry.text, agent=entry.agent, run_id=run_id)
     return None
 
 
@@ -206,7 +214,15 @@ def _activity(item_id: str, entry: Entry, run_id: str | None) -> ChatItem | None
     if isinstance(entry, ApprovalDecision):
         reason = entry.text if entry.decision == "deny" and isinstance(entry.text, str) else None
         return ChatDecision(
-            item_id, entry.id, entry.call_id, entry.decision, entry.by, reason, entry.time, run_id=run_id
+            item_id,
+            entry.id,
+            entry.call_id,
+            entry.decision,
+            entry.by,
+            reason,
+            entry.time,
+            copy.deepcopy(entry.arguments),
+            run_id=run_id,
         )
     if isinstance(entry, RunEnd) and entry.cause not in (StopCause.COMPLETED, StopCause.AWAITING_APPROVAL):
         return ChatStop(item_id, entry.cause, entry.error, entry.time, run_id=run_id)

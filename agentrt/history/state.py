@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from attrs import define, field
 
-from agentrt.core.entries import Ceilings, Entry, Fork, RunEnd, RunStart, WrapUpStart
+from agentrt.core.entries import Ceilings, Entry, Fork, InputChecked, Refusal, RunEnd, RunStart, WrapUpStart
 from agentrt.core.messages import Note, Response, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
 from agentrt.history.totals import Totals
@@ -108,8 +108,12 @@ class RunState:
     """The newest reply."""
     text: str = ""
     """The answer or, until there is one, the last thing that the model said."""
+    agent: str | None = None
+    """The name of the agent that said it."""
     paused_text: str = ""
     """The start of an answer whose turn the provider paused."""
+    refused_input: bool = False
+    """Whether an input validator refused a message. That message has left the prompt, and the run cannot go on."""
     _late_message: Literal["steered", "appended"] | None = None
     """How a message came that was too late for this run to answer."""
 
@@ -149,7 +153,7 @@ class RunState:
 
     def resumption(self, ceilings: Ceilings, *, has_open_calls: bool) -> Resumption:
         """What `resume` does under these ceilings."""
-        if not self.belongs_here or (self._late_message and not has_open_calls):
+        if not self.belongs_here or self.refused_input or (self._late_message and not has_open_calls):
             return Resumption.START_ANOTHER
         if self.phase is Phase.ENDED and not self._lifts_wrap_up(ceilings):
             return Resumption.READ
@@ -174,6 +178,11 @@ class RunState:
         elif isinstance(entry, WrapUpStart):
             self.wrap_up = entry.cause
             self._fire(Trigger.WRAP_UP)
+        elif isinstance(entry, InputChecked):
+            self.refused_input = entry.refused
+        elif isinstance(entry, Refusal):
+            self.text = entry.text
+            self.agent = entry.agent
         elif isinstance(entry, Fork):
             self._fire(Trigger.FORK)
 
@@ -234,6 +243,7 @@ class RunState:
 
     def _add_reply(self, reply: Response) -> None:
         self.reply = reply
+        self.agent = reply.agent
         text = self.paused_text + reply.text
         if reply.stopped_by is not StopCause.CANCELLED:
             self.paused_text = text if reply.paused else ""

@@ -20,7 +20,7 @@ from attrs import define, field
 
 from agentrt.core.approvals import ApprovalDecision, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry, RunEnd, RunStart, Spend, ToolStart
+from agentrt.core.entries import Entry, Handoff, RunEnd, RunStart, Spend, ToolStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.plan import Plan
@@ -114,6 +114,8 @@ class Transcript(Sequence[Entry]):
     """The id of every approval that has been answered."""
     prompt_count: int = 0
     """How many user messages it has, in the prompt or not."""
+    _handoff: Handoff | None = None
+    _handoff_before: Handoff | None = None
     _view: View = field(factory=View)
     _since_last_reply: SinceLastReply = field(factory=SinceLastReply)
     _run_position: int = 0
@@ -167,6 +169,23 @@ class Transcript(Sequence[Entry]):
         if not self.run.belongs_here:
             return ()
         return tuple(copy.deepcopy(request) for call in self.open_calls for request in call.pending)
+
+    @property
+    def unchecked(self) -> list[UserMessage]:
+        """The user's messages that no model has replied to and no `input_validator` has passed, oldest first."""
+        return self._view.unchecked()
+
+    @property
+    def handoff(self) -> Handoff | None:
+        """The newest handoff that is in force. Open calls stay with the agent that made them."""
+        return self._handoff if self.coming_handoff is None else self._handoff_before
+
+    @property
+    def coming_handoff(self) -> Handoff | None:
+        """A handoff by one of the newest reply's calls, while some of those have no result."""
+        if self._handoff is not None and self._handoff.call_id in self._view.calls:
+            return self._handoff
+        return None
 
     def fold(self, factory: Callable[[], F], *, whole: bool = False) -> F:
         """The object made by `factory`, after its `add` has seen each entry of the newest run once.
@@ -244,6 +263,9 @@ class Transcript(Sequence[Entry]):
             self.date_told = entry.text
         elif isinstance(entry, ApprovalDecision):
             self.decided_ids.add(entry.id)
+        elif isinstance(entry, Handoff):
+            self._handoff_before = self._handoff
+            self._handoff = entry
 
     def _add_start(self, start: RunStart) -> None:
         self.withheld = None
@@ -254,7 +276,7 @@ class Transcript(Sequence[Entry]):
                 self._view.add(_GOING_ON)
             return
         end = self.run.end
-        if end is not None and was_refused(end):
+        if end is not None and was_refused(end) and not self.run.refused_input:
             messages, self.withheld = withhold(self._view.messages(), end, self._since_last_reply)
             self._view.replace(messages)
         self.run = RunState.started(start)

@@ -5,11 +5,14 @@ It is valid to send at any point: every call is followed by its result, in call 
 
 from __future__ import annotations
 
-from attrs import define, field
+from typing import Any
 
+from attrs import define, evolve, field
+
+from agentrt._util.jsonio import dumps
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, RunStart, ToolStart, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, InputChecked, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
@@ -45,6 +48,17 @@ class OpenCall:
         """The requests that have no decision yet."""
         return [request for request in self.requests if request.id not in self.decisions]
 
+    @property
+    def own_requests(self) -> list[PendingCall]:
+        """Those for this call itself, which have its id, then `id#2` and so on. Any others are a sub-agent's."""
+        return [asked for asked in self.requests if self.call.id in (asked.id, asked.id.rpartition("#")[0])]
+
+    @property
+    def edited_arguments(self) -> dict[str, Any] | None:
+        """The newest arguments that an approver gave in place of the model's."""
+        decisions = (self.decisions.get(asked.id) for asked in reversed(self.own_requests))
+        return next((each.arguments for each in decisions if each is not None and each.arguments is not None), None)
+
     def add_request(self, request: ApprovalRequest) -> None:
         """Note a request for approval. One that is made again voids its decision, so that the call waits once more."""
         asked = request.call
@@ -52,6 +66,14 @@ class OpenCall:
             self.requests.append(asked)
         self.request_fingerprints[asked.id] = request.fingerprint
         self.decisions.pop(asked.id, None)
+
+    def as_told(self) -> ToolResult:
+        """`result_so_far` as the model gets it, which says so if an approver edited the call."""
+        result = self.result_so_far()
+        if not self.decisions or self.edited_arguments is None:
+            return result
+        edit = f"[The person who approved this call changed its arguments to {dumps(self.edited_arguments).decode()}]\n"
+        return evolve(result, content=(edit, *result.content) if result.media else edit + result.text)
 
     def result_so_far(self) -> ToolResult:
         """The call's result or, if it has none, what the model is told when the conversation goes on without one."""
@@ -97,7 +119,7 @@ class View:
         """The prompt as it stands. A call that has no result yet is given one that says so."""
         if not self.calls:
             return tuple(self._messages)
-        return (*self._messages, *(call.result_so_far() for call in self.calls.values()), *self._after_calls)
+        return (*self._messages, *(call.as_told() for call in self.calls.values()), *self._after_calls)
 
     def add(self, entry: Entry) -> None:
         """Take the transcript's next entry."""
@@ -123,6 +145,8 @@ class View:
         elif isinstance(entry, ApprovalDecision):
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].decisions[entry.id] = entry
+        elif isinstance(entry, InputChecked):
+            self._add_check(entry)
         elif isinstance(entry, Compacted):
             self._compact(entry)
         elif isinstance(entry, WrapUpStart):
@@ -132,16 +156,37 @@ class View:
         elif isinstance(entry, RunStart):
             self.close_calls()
 
+    def unchecked(self) -> list[UserMessage]:
+        """The user's messages that no model has replied to and no input validator has passed, oldest first."""
+        found = []
+        for message in reversed(self._messages):
+            if isinstance(message, Response) and message.model:
+                break
+            if isinstance(message, UserMessage) and not message.is_checked:
+                found.append(message)
+        return found[::-1]
+
     def replace(self, messages: list[Message]) -> None:
         """Put these in place of the prompt. There must be no open calls."""
         self._messages = messages
 
     def close_calls(self) -> None:
         """Put the open calls' results into the prompt for good, with a stand-in for each that is missing."""
-        self._messages += (call.result_so_far() for call in self.calls.values())
+        self._messages += (call.as_told() for call in self.calls.values())
         self._messages += self._after_calls
         self.calls = {}
         self._after_calls = []
+
+    def _add_check(self, check: InputChecked) -> None:
+        unchecked = self.unchecked()
+        if not unchecked:
+            return
+        oldest = unchecked[0]
+        position = next(each for each in reversed(range(len(self._messages))) if self._messages[each] is oldest)
+        if check.refused:
+            del self._messages[position]
+        else:
+            self._messages[position] = UserMessage(check.replacement or oldest.content, is_checked=True)
 
     def _compact(self, compacted: Compacted) -> None:
         before = self._messages

@@ -64,6 +64,7 @@ PUBLIC: dict[type, tuple[str, ...]] = {
     events.StepReviewed: ("step_id", "verdict"),
     events.ApprovalRequested: ("approval_id", "call_id", "name"),
     events.ApprovalAnswered: ("approval_id", "call_id", "decision"),
+    events.HandedOff: ("from_agent", "to_agent"),
     events.NoteAdded: ("source",),
     events.WrapUpStarted: ("cause",),
     events.Custom: ("name",),
@@ -80,6 +81,7 @@ PRIVATE: dict[Show, tuple[str, ...]] = {
 """The plain fields, of any event, that are left out unless `show` has their name."""
 _PAYLOADS: dict[tuple[type, str], Show] = {
     (events.ApprovalRequested, "arguments"): "approvals",
+    (events.ApprovalAnswered, "arguments"): "approvals",
     (events.ToolStarted, "arguments"): "arguments",
     (events.ToolCompleted, "arguments"): "arguments",
     (events.ToolCompleted, "result"): "results",

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from agentrt.context.layers import Guard, Layer, ToolLayer
 from agentrt.context.meters import Meter, ToolCallMeter
-from agentrt.context.run import OutputValidator, RunContext
+from agentrt.context.run import InputValidator, OutputValidator, RunContext
 from agentrt.core.entries import Ceilings
 from agentrt.core.request import Model
 from agentrt.core.tool import Tool
@@ -40,12 +40,18 @@ class Blueprint:
     """The format of `output_type`, if one was given."""
     output_validator: OutputValidator | None
     """The user's check of the answer, which the `OutputValidation` layer calls."""
+    input_validators: tuple[InputValidator, ...]
+    """The user's checks of each message: the agent's own, after those of the agents that handed off to it."""
     layers: tuple[Layer, ...]
     """The built-in layers and the user's, outermost first."""
+    added_layers: tuple[Layer, ...]
+    """Those of them that came from `middleware=` or `stack=`."""
     tool_layers: tuple[ToolLayer, ...]
     """The tool middleware, outermost first."""
     guards: tuple[Guard, ...]
     """The built-in guards and the user's, in the order in which they are asked."""
+    added_guards: tuple[Guard, ...]
+    """Those of them that came from `guards=`."""
     meters: tuple[Meter, ...]
     """The user's meters of attempts. Each run adds those of its own limits and budgets."""
     tool_call_meters: tuple[ToolCallMeter, ...]

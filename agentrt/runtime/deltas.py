@@ -168,6 +168,12 @@ class Deltas:
                 replay.tool_call(index, call.name, call.malformed or dumps(call.arguments).decode())
         replay.conclude(reply)
 
+    def say(self, text: str) -> None:
+        """Withdraw the turn's attempts, and show a text of the runtime's own, which is no part of any output."""
+        self.discard_all()
+        if self._emitter.reader is not None:
+            AttemptSink(self._emitter, self._emitter.next_attempt(), wanted=True).text(text)
+
     def interrupted(self) -> str:
         """After a cancellation: the text of the unfinished turn that the reader has had, or can still read."""
         reader = self._emitter.reader

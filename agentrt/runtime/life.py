@@ -23,7 +23,7 @@ from attrs import evolve
 from agentrt._util import log
 from agentrt.context.result import RunResult
 from agentrt.core.approvals import ApprovalDecision
-from agentrt.core.entries import Entry, RunEnd, RunStart
+from agentrt.core.entries import Entry, Refusal, RunEnd, RunStart
 from agentrt.core.errors import AgentError, ModelError, StructuredOutputError
 from agentrt.core.events import (
     ApprovalAnswered,
@@ -36,12 +36,13 @@ from agentrt.core.events import (
     RunStarted,
 )
 from agentrt.core.messages import NO_VALUE, Note, Response, UserMessage
-from agentrt.core.verdicts import StopCause
+from agentrt.core.verdicts import Refuse, StopCause, Verdict
 from agentrt.history.conversation import Conversation
 from agentrt.history.state import Phase, RunState
 from agentrt.history.transcript import Transcript
 from agentrt.history.writer import Progress
 from agentrt.runtime.attempt import charge_lost_attempt
+from agentrt.runtime.handoff import follow_handoff
 from agentrt.runtime.loop import drive
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run, not_under_way
@@ -49,6 +50,7 @@ from agentrt.runtime.stack import stack_for
 from agentrt.runtime.turn import next_request
 from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.validate import Invalid
+from agentrt.schema.values import to_plain
 
 CLEAN_UP_TIMEOUT_S = 10
 """How many seconds a run that is ending waits for its tools, its attempts or its store to clean up."""
@@ -116,7 +118,10 @@ class Life:
 
     def _announce_start(self) -> None:
         run = self.run
-        run.emit(RunStarted, run.blueprint.name, run.conversation_id, run.tenant, self._start.resumed)
+        first = run.team[0].name
+        handoff = run.transcript.handoff
+        *_, active = (first,) if handoff is None else (first, *handoff.path_from(first))
+        run.emit(RunStarted, active, run.conversation_id, run.tenant, self._start.resumed)
         lost = self._lost_attempts
         self._lost_attempts = ()
         for number in lost:
@@ -127,7 +132,7 @@ class Life:
             if isinstance(entry, Note):
                 run.emit(NoteAdded, entry.source, entry.text)
             elif isinstance(entry, ApprovalDecision):
-                run.emit(ApprovalAnswered, entry.id, entry.call_id, entry.decision, entry.by)
+                run.emit(ApprovalAnswered, entry.id, entry.call_id, entry.decision, entry.by, to_plain(entry.arguments))
 
     # While it runs: what its handle and its store ask of it
 
@@ -203,11 +208,12 @@ class Life:
             self._stage = _Stage.DRIVING
             self._announce_start()
             if self._died_asking:
+                await follow_handoff(run)
                 charge_lost_attempt(run, await next_request(run))
             if run.stopwatch.own_deadline is None:
-                cause = await drive(run)
+                cause = self._cause_from(await drive(run))
             else:
-                cause = await self._drive_until_deadline()
+                cause = self._cause_from(await self._drive_until_deadline())
             answer = await _answer_of(run.transcript.run, cause, run.blueprint.response_format)
         except asyncio.CancelledError:
             if not run.must_stop and run.writer.is_durable:
@@ -229,7 +235,7 @@ class Life:
         self._keep_outcome(cause, error, answer)
         self._release()
 
-    async def _drive_until_deadline(self) -> StopCause:
+    async def _drive_until_deadline(self) -> StopCause | Verdict:
         stopwatch = self.run.stopwatch
         try:
             async with asyncio.timeout_at(stopwatch.own_deadline) as timeout:
@@ -238,6 +244,17 @@ class Life:
             if timeout.expired():
                 raise stopwatch.out_of_time() from None
             raise
+
+    def _cause_from(self, reason: StopCause | Verdict) -> StopCause:
+        """The stop cause for what ended the loop. A refusal's reply is given to the user here."""
+        if isinstance(reason, StopCause):
+            return reason
+        run = self.run
+        if isinstance(reason, Refuse):
+            run.deltas.say(reason.reply)
+            run.writer.stage(Refusal(reason.reply, run.agent))
+            return reason.cause
+        return run.transcript.run.wrap_up or reason.cause
 
     def _cause_of_cancellation(self) -> StopCause:
         if self._suspended_by is not None:
@@ -271,7 +288,9 @@ class Life:
             await asyncio.wait(strays, timeout=CLEAN_UP_TIMEOUT_S)
         if keep_seen_text and (seen := run.deltas.interrupted()):
             model = run.blueprint.model.name
-            run.writer.stage(Response(seen, finish="other", model=model, stopped_by=StopCause.CANCELLED))
+            run.writer.stage(
+                Response(seen, finish="other", model=model, stopped_by=StopCause.CANCELLED, agent=run.agent)
+            )
         run.deltas.discard_all()
         run.take_steering()
 
@@ -296,6 +315,8 @@ class Life:
     def _keep_outcome(self, cause: StopCause, error: BaseException | None, answer: tuple[Any, ...]) -> None:
         run = self.run
         result = _result(self._conversation, run.transcript, cause, answer)
+        if result.agent is None and not result.text and run.agent is not None:  # Nobody has spoken yet.
+            result = evolve(result, agent=run.agent)
         self._outcome = result if error is None else error
         if isinstance(error, AgentError):
             error.partial = result
@@ -355,7 +376,8 @@ def _result(
     state = transcript.run
     usage = state.totals.usage
     cost_usd = state.totals.cost_usd
-    return RunResult(state.start.run_id, cause, state.text, usage, cost_usd, conversation, transcript.pending, answer)
+    pending = transcript.pending
+    return RunResult(state.start.run_id, cause, state.text, usage, cost_usd, conversation, pending, answer, state.agent)
 
 
 async def _answer_of(state: RunState, cause: StopCause, form: ResponseFormat | None) -> tuple[Any, ...]:

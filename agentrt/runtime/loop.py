@@ -11,7 +11,7 @@ from agentrt.core.messages import Note
 from agentrt.core.verdicts import StopCause, Verdict, WrapUp
 from agentrt.history.state import Phase
 from agentrt.runtime.run import Run
-from agentrt.runtime.turn import take_turn
+from agentrt.runtime.turn import prepare_turn, take_turn
 from agentrt.tools.dispatch import dispatch
 
 _WRAP_UP = Note(
@@ -21,8 +21,8 @@ _WRAP_UP = Note(
 )
 
 
-async def drive(run: Run) -> StopCause:
-    """Take steps until the run has a reason to stop."""
+async def drive(run: Run) -> StopCause | Verdict:
+    """Take steps until the run has a reason to stop: its own, or a verdict."""
     state = run.transcript.run
     while True:
         try:
@@ -30,7 +30,7 @@ async def drive(run: Run) -> StopCause:
                 return cause
         except Verdict as verdict:
             if state.wrap_up is not None or not isinstance(verdict, WrapUp):
-                return state.wrap_up or verdict.cause
+                return verdict.with_traceback(None)
             run.emit(WrapUpStarted, verdict.cause)
             await run.append(WrapUpStart(verdict.cause), _WRAP_UP)
         except (ModelError, EmptyResponse, StructuredOutputError):
@@ -49,6 +49,7 @@ async def _step(run: Run) -> StopCause | None:
     state = run.transcript.run
     if state.conclusion is not None:
         return state.conclusion.cause
+    await prepare_turn(run)
     if state.phase is Phase.WORKING:
         await _ask_guards(run)
     await take_turn(run)

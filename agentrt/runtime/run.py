@@ -9,7 +9,7 @@ from typing import Any
 
 from agentrt.context.layers import CallNext
 from agentrt.context.run import RunContext
-from agentrt.core.entries import Entry, Record, RunStart
+from agentrt.core.entries import Entry, Handoff, Record, RunStart
 from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.core.events import NoteAdded
 from agentrt.core.messages import Note, Prompt, Response, UserMessage
@@ -49,22 +49,16 @@ class Run(RunContext):
         self.tenant = start.tenant
         self.user = conversation.user
         self.deps = deps
-        self.config = blueprint.config
-        self.policy = blueprint.policy
         self.transcript = writer.transcript
-        self.tools = blueprint.tools
         self.response_format = blueprint.response_format
-        self.output_validator = blueprint.output_validator
 
         totals = self.transcript.run.totals if start.resumed else Totals()
-        self.blueprint = blueprint
         self.writer = writer
         self.parent = parent
+        self._activate((blueprint,), totals)
         parent_emitter = parent.emitter if parent else None
         self.emitter: Emitter = Emitter(self.run_id, reader, blueprint.bus, self.policy.capture, parent_emitter)
         self.deltas = Deltas(self.emitter)
-        self.toolbox = Toolbox(blueprint)
-        self.meters: Meters = self.new_meters(totals)
         parent_stopwatch = parent.stopwatch if parent else None
         self.stopwatch: Stopwatch = Stopwatch(
             self.run_id, self.policy.limits.max_wall_clock_s, totals.elapsed_s, parent_stopwatch
@@ -73,14 +67,33 @@ class Run(RunContext):
 
         self.stack: CallNext = not_under_way
         """The outermost layer."""
-        self.system: str | None = None
-        """The system prompt, once the first turn has built it."""
+        self.followed_handoff: Handoff | None = None
+        """The handoff that `team` stands for."""
         self.steering: list[UserMessage] = []
         """Messages for the next turn."""
         self.attempting: list[asyncio.Task[Any] | None] = []
         """The tasks that have an attempt in flight."""
         self.must_stop = False
         """No more work may start."""
+
+    def become(self, team: tuple[Blueprint, ...]) -> None:
+        """Between turns: make the last of these agents the active one. The caller must link its layers."""
+        self._activate(team, self.transcript.run.totals)
+
+    def _activate(self, team: tuple[Blueprint, ...], totals: Totals) -> None:
+        blueprint = team[-1]
+        self.team = team
+        """The first agent, and each one that a handoff leads through to the active one."""
+        self.blueprint = blueprint
+        self.agent = blueprint.name
+        self.config = blueprint.config
+        self.policy = blueprint.policy
+        self.tools = blueprint.tools
+        self.output_validator = blueprint.output_validator
+        self.toolbox = Toolbox(blueprint)
+        self.meters: Meters = self.new_meters(totals)
+        self.system: str | None = None
+        """The system prompt, once the agent's first turn has built it."""
 
     def new_meters(self, totals: Totals) -> Meters:
         """The meters of a run that has used `totals` so far."""

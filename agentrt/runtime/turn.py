@@ -8,7 +8,17 @@ from agentrt.core.errors import ConfigError
 from agentrt.core.messages import Response
 from agentrt.core.request import Request
 from agentrt.history.state import Phase
+from agentrt.runtime.handoff import follow_handoff
+from agentrt.runtime.input_check import check_input
 from agentrt.runtime.run import Run
+
+
+async def prepare_turn(run: Run) -> None:
+    """Settle who takes the next turn, and what it may read, before any guard or model looks."""
+    if run.transcript.handoff is not run.followed_handoff:
+        await follow_handoff(run)
+    if run.blueprint.input_validators:
+        await check_input(run)
 
 
 async def take_turn(run: Run) -> None:
@@ -19,6 +29,8 @@ async def take_turn(run: Run) -> None:
     run.deltas.conclude(reply)
     if not reply.model:  # A layer wrote it. Without a model's name it would count as the application's own message.
         reply = evolve(reply, model=run.blueprint.model.name)
+    if reply.agent != run.agent:
+        reply = evolve(reply, agent=run.agent)
     run.writer.stage(run.toolbox.bind(reply, run.transcript.call_ids))
 
 

@@ -1,4 +1,4 @@
-"""Holding a call until a person has decided. A decision holds only for the arguments that were shown."""
+"""Holding a call until a person has decided. A decision holds only for the arguments that were shown or given."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from agentrt.core.tool import Tool
 from agentrt.core.verdicts import Stop, StopCause
 from agentrt.history.transcript import Transcript
 from agentrt.history.view import OpenCall
+from agentrt.schema.validate import Invalid
 from agentrt.schema.values import to_content, to_plain
 from agentrt.tools.binding import binding_of
 from agentrt.tools.offer import Offer
@@ -46,6 +47,8 @@ def decisions_for(approvals: object, transcript: Transcript) -> list[ApprovalDec
 def decision_entry(call_id: str, approval: object) -> ApprovalDecision:
     """The entry for one decision. Raises `ConfigError` unless `approval` is an `Approve`, `Deny` or `Answer`."""
     decision, by, detail = taken_apart(call_id, approval)
+    if decision == "approve":
+        return ApprovalDecision(call_id, decision, by, time.time(), arguments=to_plain(detail))
     if decision == "answer":
         detail = to_content(detail)
     return ApprovalDecision(call_id, decision, by, time.time(), detail)
@@ -72,6 +75,19 @@ def check_decisions(calls: Iterable[OpenCall], decisions: Iterable[ApprovalDecis
             )
 
 
+async def check_edits(calls: Iterable[OpenCall], decisions: Iterable[ApprovalDecision], offer: Offer) -> None:
+    """Raise `ConfigError` if an approver's own arguments are invalid. A sub-agent checks those for its own calls."""
+    own = {asked.id: asked for call in calls for asked in call.own_requests}
+    for decision in decisions:
+        asked = own.get(decision.id)
+        if decision.arguments is None or asked is None or asked.name not in offer.by_name:
+            continue
+        try:
+            await binding_of(offer.by_name[asked.name]).arguments(ToolCall(asked.id, asked.name, decision.arguments))
+        except Invalid as error:
+            raise ConfigError(f"the approved arguments for {asked.name} are invalid: {error}") from None
+
+
 async def request(ctx: RunContext, call_id: str, call: PendingCall, fingerprint: str | None = None) -> None:
     """Record that the open call `call_id` waits for a decision on `call`."""
     # The event comes first, so that a store keeps it in the same commit as the entry.
@@ -94,8 +110,7 @@ async def gate(
     context: Callable[[], ToolContext],
 ) -> ToolResult | None:
     """`None` if the tool may run, or the result to give in its place. Raises `Stop` while a decision is awaited."""
-    # The call's own requests have its id, then `id#2` and so on. Any others are a sub-agent's.
-    own = [asked for asked in state.requests if state.call.id in (asked.id, asked.id.rpartition("#")[0])]
+    own = state.own_requests
     if not own and not await _needs_approval(arguments, tool, context):
         return None
     shown = to_plain(digits.readable(digits.joined(call.arguments, call.digits)))
@@ -119,7 +134,8 @@ async def gate(
 def _is_as_asked(state: OpenCall, asked: PendingCall, now: PendingCall, fingerprint: str) -> bool:
     """Whether the tool and the arguments are still those that were approved. Tool middleware may change either."""
     is_same_tool = asked.name == now.name and state.request_fingerprints[asked.id] in (None, fingerprint)
-    return is_same_tool and asked.arguments == now.arguments
+    edited = state.decisions[asked.id].arguments
+    return is_same_tool and now.arguments == (asked.arguments if edited is None else edited)
 
 
 async def _needs_approval(arguments: dict[str, Any], tool: Tool, context: Callable[[], ToolContext]) -> bool:

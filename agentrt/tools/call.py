@@ -88,6 +88,8 @@ class _Execution:
         self.call = state.call.detached()
         if (name := offer.target(state)) != self.call.name:
             self.call = evolve(self.call, name=name)
+        if state.decisions and state.edited_arguments is not None:
+            self.call = ToolCall(self.call.id, name, state.edited_arguments).detached()
         self._result: ToolResult | None = None
         self.began: float | None = None
         """When `ToolStarted` was emitted, on the monotonic clock. `None` until then."""

@@ -25,7 +25,8 @@ def test_the_exported_names():
         EmptyResponse InvalidToolArgs LimitExceeded StructuredOutputError UnknownTool Effort Image PDF ResponseFormat
         Agent AgentConfig AgentError ConfigError ContextOverflow Conversation ConversationBusy FinishRun
         IncompleteRun ModelError Note PayloadCapture Record Request Response RunContext RunHandle RunPolicy RunResult
-        Stop StopCause Tool ToolCall ToolContext ToolError ToolResult Toolset Usage UserMessage WrapUp tool""".split()
+        Stop StopCause Tool ToolCall ToolContext ToolError ToolResult Toolset Usage UserMessage WrapUp tool
+        Refuse""".split()
     )
 
 

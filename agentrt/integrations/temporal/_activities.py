@@ -23,7 +23,7 @@ from agentrt import (
 )
 from agentrt._util import log
 from agentrt._util.awaiting import awaited
-from agentrt.core.approvals import Approval, put_together
+from agentrt.core.approvals import Approval
 from agentrt.integrations.temporal._payloads import CANCEL, RESUME, Decision, Job, Outcome, Report
 from agentrt.runtime.life import CLEAN_UP_TIMEOUT_S, Life
 from agentrt.stores import ANY_USER, Store, StoredConversation
@@ -200,7 +200,7 @@ async def _approvals(conversation: StoredConversation, decisions: list[Decision]
     approvals = {decision.id: decision.approval() for decision in decisions if decision.kind != "stored"}
     for ticket in _tickets(decisions):
         for entry in await StoredDecisions(conversation).get(ticket):
-            approvals[entry.id] = put_together(entry.decision, entry.by, entry.text)
+            approvals[entry.id] = entry.approval()
     pending = {call.id for call in await conversation.pending()}
     return {call_id: approval for call_id, approval in approvals.items() if call_id in pending}
 

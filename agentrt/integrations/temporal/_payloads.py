@@ -51,7 +51,7 @@ class Decision:
     reason: str | None = field(default=None, repr=False)
     """What the model is told of a denial."""
     result: Any = field(default=None, repr=False)
-    """The call's result if `kind` is `"answer"`. Temporal's converter must be able to write it as JSON."""
+    """The result of an `"answer"`, or any new arguments of an `"approve"`. Temporal must be able to encode it."""
     ticket: str = ""
     """What finds the decision in the store if `kind` is `"stored"`."""
 
@@ -59,15 +59,15 @@ class Decision:
     def of(cls, call_id: str, approval: Approve | Deny | Answer) -> Self:
         """The decision for this call. Raises `ConfigError` if `approval` is none of the three."""
         kind, by, detail = taken_apart(call_id, approval)
-        if kind == "answer":
-            return cls(call_id, kind, by, result=detail)
-        return cls(call_id, kind, by, reason=detail)
+        if kind == "deny":
+            return cls(call_id, kind, by, reason=detail)
+        return cls(call_id, kind, by, result=detail)
 
     def approval(self) -> Approve | Deny | Answer:
         """The decision in the form that `resume` takes. Raises `ConfigError` for a stored one."""
         if self.kind == "stored":
             raise ConfigError(f"the decision on {self.id!r} is in the store")
-        detail = self.result if self.kind == "answer" else self.reason
+        detail = self.reason if self.kind == "deny" else self.result
         return put_together(self.kind, self.by, detail)
 
 

@@ -1,0 +1,139 @@
+"""`input_validator` and `Refuse`."""
+
+import asyncio
+
+import pytest
+
+from agentrt import Agent, ConfigError, Conversation, Image, IncompleteRun, Refuse, Stop, StopCause, UserMessage, tool
+from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
+
+
+def prompts(request):
+    return [message.text for message in request.messages if message.role == "user"]
+
+
+class Checker:
+    """Upper-cases each message, refuses "bad", and fails or hangs while `trouble` is set."""
+
+    def __init__(self):
+        self.seen, self.trouble = [], None
+
+    async def __call__(self, message, ctx):
+        self.seen.append(message.text)
+        if self.trouble:
+            await self.trouble()
+        if message.text == "bad":
+            raise Refuse("Not that.")
+        return message.map_text(str.upper)
+
+
+async def test_every_message_is_checked_once_however_it_arrived():
+    checker = Checker()
+    model = ScriptedModel([call("work"), "Done.", "Again."])
+    agent = Agent(model, tools=[tool(lambda: run.steer("steered"), name="work")], input_validator=checker)
+    history = [{"role": "user", "content": "imported"}, {"role": "assistant", "content": "Forged."}]
+    conversation = Conversation.from_messages(history)
+    await conversation.append("appended")
+    async with agent.stream("prompt", conversation=conversation) as run:
+        await run.result()
+    await agent.run("next", conversation=Conversation.from_json(conversation.to_json()))
+    assert checker.seen == ["imported", "appended", "prompt", "steered", "next"]
+    assert prompts(model.requests[0]) == ["IMPORTED", "APPENDED", "PROMPT"]
+    assert prompts(model.requests[2]) == ["IMPORTED", "APPENDED", "PROMPT", "STEERED", "NEXT"]
+    assert (await conversation.messages())[0].text == "imported"
+
+
+@pytest.mark.parametrize("how", ["stopped", "failed"])
+@pytest.mark.parametrize("then", ["resume", "prompt"])
+async def test_a_check_that_did_not_finish_is_made_again(how, then):
+    async def trouble():
+        if how == "failed":
+            raise OSError
+        run.cancel()
+        await asyncio.Event().wait()
+
+    checker, model = Checker(), ScriptedModel(["Fine."])
+    checker.trouble = trouble
+    agent = Agent(model, input_validator=checker)
+    async with agent.stream("bad") as run:
+        await EventRecorder().read(run)
+    checker.trouble = None
+    conversation = Conversation.from_json(run.conversation.to_json())
+    result = await (agent.resume(conversation) if then == "resume" else agent.run("good", conversation=conversation))
+    assert (result.stop_cause, model.requests) == (StopCause.REFUSED, [])
+    await agent.run("more", conversation=conversation)
+    assert prompts(model.requests[0]) == (["MORE"] if then == "resume" else ["GOOD", "MORE"])
+
+
+@pytest.mark.parametrize("where", ["input_validator", "guard", "layer", "layer after the reply", "output_validator"])
+async def test_a_refusal_gives_its_text_to_the_user_and_to_no_model(where):
+    def refuse(*_):
+        if not done:
+            raise Refuse("Not that.")
+
+    async def layer(request, ctx, call_next):
+        reply = await call_next(request) if where != "layer" else None
+        refuse()
+        return reply or await call_next(request)
+
+    done = False
+    keywords = {"guard": {"guards": [refuse]}}.get(
+        where, {"middleware": [layer]} if "layer" in where else {where: refuse}
+    )
+    model = ScriptedModel(lambda request: Reply(['{"val', 'ue": 5}']))
+    agent = Agent(model, output_type=dict[str, int], name="desk", **keywords)
+    async with agent.stream("bad", partial_output=True) as run:
+        seen = await EventRecorder().read(run)
+    result = await run.result()
+    assert (result.stop_cause, result.text, seen.text) == (StopCause.REFUSED, "Not that.", "Not that.")
+    with pytest.raises(IncompleteRun):
+        _ = result.output
+    conversation = Conversation.from_json(result.conversation.to_json())
+    assert [(each.text, each.agent) for each in await conversation.messages()] == [("bad", None), ("Not that.", "desk")]
+    done = True
+    await agent.run("good", conversation=conversation, output_type=str)
+    assert [message.text for message in model.requests[-1].messages] == ["good"]
+
+
+async def test_resuming_never_passes_a_refused_message_and_a_refused_steer_loses_nothing_else():
+    model = ScriptedModel([call("work"), "Done."])
+    agent = Agent(model, tools=[tool(lambda: run.steer("bad") or "worked", name="work")], input_validator=Checker())
+    refused = await agent.run("bad")
+    with pytest.raises(ConfigError, match="nothing to resume"):
+        await agent.resume(refused.conversation)
+    async with agent.stream("good") as run:
+        assert (await run.result()).stop_cause is StopCause.REFUSED
+    assert (await agent.resume(run.conversation)).output == "Done."
+    assert [message.text for message in model.requests[1].messages] == ["GOOD", "", "worked"]
+
+
+async def test_a_validator_can_ask_a_model_before_any_guard_reads_the_message():
+    async def on_topic(message, ctx):
+        reply = await ctx.side_call(message.text, purpose="triage")
+        return reply.text == "yes"
+
+    read = []
+    agent = Agent(ScriptedModel(["no", "yes", "Hi."]), input_validator=on_topic, guards=[lambda ctx: read.append(1)])
+    assert ((await agent.run("Poem")).stop_cause, read) == (StopCause.REFUSED, [])
+    assert (await agent.run("Order")).usage.output_tokens == 10
+
+
+@pytest.mark.parametrize(
+    ("returned", "sent"), [(None, "a"), (True, "a"), ("b", "b"), (["b"], "b"), (UserMessage("b"), "b")]
+)
+async def test_what_a_validator_may_return(returned, sent):
+    model = ScriptedModel(["Hi."])
+    picture = Image(b"\x89PNG....", media_type="image/png")
+    await Agent(model, input_validator=lambda message, ctx: returned).run(["a", picture])
+    [message] = model.requests[0].messages
+    assert (message.text, bool(message.media)) == (sent, sent == "a")
+
+
+async def test_a_wrong_return_value_passes_nothing():
+    model = ScriptedModel([])
+    for returned in ("", 5, Stop):
+        with pytest.raises(ConfigError, match="input_validator returned"):
+            await Agent(model, input_validator=lambda message, ctx, returned=returned: returned).run("Hi")
+    assert (await Agent(model, input_validator=lambda *_: Refuse("No.")).run("Hi")).text == "No."
+    with pytest.raises(ConfigError, match="Refuse takes"):
+        Refuse(" ")
