@@ -109,6 +109,10 @@ class Screen:
         self._models: set[str] = set()
         """The names of the models and servers in the events so far."""
 
+    def shows(self, name: Show) -> bool:
+        """Whether the client may see what `name` stands for."""
+        return name in self._show
+
     def shown(self, event: events.Event) -> events.Event | None:
         """`event` without the payloads that may not be sent, or `None` if none of it may be.
 

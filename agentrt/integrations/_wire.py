@@ -1,4 +1,4 @@
-"""One ASGI response of Server-Sent Events. The status goes out with the first bytes, so until then it can change."""
+"""One ASGI response, of Server-Sent Events or JSON. The status can change until the first bytes go out."""
 
 from __future__ import annotations
 
@@ -77,13 +77,15 @@ class Wire:
     async def end(self) -> None:
         """End the response. With nothing written the status is 204, which stops an `EventSource` reconnecting."""
         async with self._lock:
+            if self._ended:
+                return
             self._ended = True
             if not self.started:
                 await self._start(204, {b"cache-control": b"no-store"})
             await self._put({"type": "http.response.body", "body": b""})
 
-    async def refuse(self, status: int, body: object) -> None:
-        """Send an error status with a JSON body, in place of a stream that has not started."""
+    async def send_json(self, status: int, body: object) -> None:
+        """Send a whole response with a JSON body, in place of a stream that has not started."""
         async with self._lock:
             self._ended = True
             await self._start(status, {b"content-type": b"application/json", b"cache-control": b"no-store"})

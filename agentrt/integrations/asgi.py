@@ -2,55 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
-import json
-import logging
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-import anyio
-
-from agentrt import AgentError, ConfigError, ConversationBusy, RunHandle, StopCause, StoreError
+from agentrt import ConfigError, RunHandle, StopCause
 from agentrt.events import Event, RunCompleted
-from agentrt.integrations._shown import Screen, Show
-from agentrt.integrations._wire import Disconnected, Message, Receive, Send, Wire, frame, until_disconnect
-from agentrt.stores import EventsUnavailable, InboxFull, WrongUser
+from agentrt.integrations._response import BaseResponse, status_of
+from agentrt.integrations._shown import Show
+from agentrt.integrations._shutdown import ShutdownMiddleware
+from agentrt.integrations._wire import Wire, frame
 
 if TYPE_CHECKING:
     from agentrt.stores import DetachedRun
 
-    _Response = object
-else:
-    try:  # FastAPI turns whatever is not an instance of this class into JSON.
-        from starlette.responses import Response as _Response
-    except ImportError:
-        _Response = object
-
-__all__ = ["SSEResponse", "Show", "status_of"]
-
-_LOG = logging.getLogger("agentrt")
-# A class comes before its base. `WrongUser` is a 404, as a run that does not exist is.
-_STATUSES = {
-    ConversationBusy: 409,
-    InboxFull: 429,
-    WrongUser: 404,
-    ConfigError: 400,
-    EventsUnavailable: 404,
-    StoreError: 503,
-}
-
-
-def status_of(error: BaseException) -> int:
-    """The HTTP status for an error that came before a stream began.
-
-    It is 409 for `ConversationBusy`, 429 for `InboxFull`, 404 for `WrongUser` and `EventsUnavailable`, 400 for any
-    other `ConfigError`, 503 for any other `StoreError`, and otherwise 500.
-    """
-    for kind, status in _STATUSES.items():
-        if isinstance(error, kind):
-            return status
-    return 500
+__all__ = ["SSEResponse", "Show", "ShutdownMiddleware", "status_of"]
 
 
 @runtime_checkable
@@ -60,7 +26,7 @@ class _Followable(Protocol):
     def follow(self, after: int = 0) -> object: ...
 
 
-class SSEResponse(_Response):
+class SSEResponse(BaseResponse):
     """Streams a run as Server-Sent Events, each the JSON of one event. Return it from a route, or call it as an app.
 
     ```python
@@ -95,59 +61,14 @@ class SSEResponse(_Response):
     ) -> None:
         if not isinstance(run, RunHandle | _Followable):
             raise ConfigError("a response takes agent.stream(...), or `await agent.stream(...).detach()`")
-        if not keep_alive_s > 0:
-            raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
+        super().__init__(show=show, keep_alive_s=keep_alive_s, headers=headers)
         self._run = run
         self._after = after
-        self._screen = Screen(show)
-        self._keep_alive_s = keep_alive_s
-        self.raw_headers = [
-            (name.lower().encode("latin-1"), value.encode("latin-1")) for name, value in (headers or {}).items()
-        ]
-        """The headers to add, encoded. Starlette's `headers` and `set_cookie` change this list."""
-        self.status_code = 200
-        """For frameworks that read it. The real status is chosen with the first byte, and this does not change it."""
-        self.background: Any = None
-        """An async function to call when the response has ended. FastAPI puts its background tasks here."""
+        self._ends_at_shutdown = not isinstance(run, RunHandle)
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        """Answer one ASGI request, until the stream ends or the client leaves."""
-        wire = Wire(send, self.raw_headers)
-        last_id = dict(scope["headers"]).get(b"last-event-id", b"").decode("latin-1")
-        jobs = self._respond(wire, last_id), wire.keep_alive(self._keep_alive_s), until_disconnect(receive)
-        tasks = [asyncio.create_task(job) for job in jobs]
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            # Shielded, so that the run has let go of its conversation when the response ends.
-            with anyio.CancelScope(shield=True):
-                outcomes = await asyncio.shield(asyncio.gather(*tasks, return_exceptions=True))
-        for outcome in outcomes:
-            if isinstance(outcome, Exception) and not isinstance(outcome, Disconnected):
-                raise outcome
-        if self.background is not None:
-            await self.background()
-
-    async def _respond(self, wire: Wire, last_id: str) -> None:
-        try:
-            if (source := self._source(last_id)) is not None:
-                await self._stream(wire, source)
-        except Disconnected:
-            raise
-        except Exception as error:
-            if not wire.started and not isinstance(error, AgentError):
-                raise  # The app's own error handling can still answer.
-            name = type(error).__name__
-            message = self._screen.error_text(name, str(error))
-            if _LOG.hasHandlers():
-                _LOG.warning("event='stream_failed' error=%r", name)
-            if not wire.started:
-                await wire.refuse(status_of(error), {"error": name, "message": message})
-                return
-            await wire.write(self._encode_failure(name, message))
-        await wire.end()
+    async def _answer(self, wire: Wire, last_id: str) -> None:
+        if (source := self._source(last_id)) is not None:
+            await self._stream(wire, source)
 
     async def _stream(self, wire: Wire, source: AbstractAsyncContextManager[Any]) -> None:
         async with source as events:
@@ -185,6 +106,3 @@ class SSEResponse(_Response):
 
     def _encode_end(self) -> str:
         return ""
-
-    def _encode_failure(self, error: str, message: str | None) -> str:
-        return frame(json.dumps({"type": "StreamFailed", "error": error, "message": message}))

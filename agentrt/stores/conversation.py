@@ -20,6 +20,7 @@ from agentrt.stores import erasure
 from agentrt.stores.database import key_of, quoted
 from agentrt.stores.inbox import Inbox, QueuedMessage
 from agentrt.stores.keeper import Keeper
+from agentrt.stores.overview import Overview, read_overview
 from agentrt.stores.owners import ANY_USER, User, check_access, checked_name, checked_text
 from agentrt.stores.rows import INFO, ConversationInfo, Head, read_head
 from agentrt.stores.runs import StoredRun
@@ -224,6 +225,9 @@ class StoredConversation(_KeptElsewhere):
 
     async def _current(self) -> Transcript:
         return await self._entries(await self._head()).recent()
+
+    async def _overview(self, limit: int, before: str | None) -> Overview:
+        return await read_overview(self._head, self._entries, self._inbox, limit, before)
 
     async def _source(self) -> EntrySource:
         return self._entries(await self._head())

@@ -75,6 +75,13 @@ async def read_head(database: Lane, key: str) -> Head:
     return Head(*rows[0]) if rows else Head()
 
 
+def state_of(column: str, is_leased: bool) -> State:
+    """What a conversation is doing, from its `state` column and its lease."""
+    if column == "running":
+        return "live" if is_leased else "interrupted"
+    return "waiting" if column == "waiting" else "idle"
+
+
 @frozen
 class ConversationInfo:
     """A stored conversation in brief, as `Store.conversations` and `StoredConversation.info` give it."""
@@ -101,6 +108,5 @@ class ConversationInfo:
     def of(cls, row: Row) -> ConversationInfo:
         """Read a row of the store's own query. Applications have no need of it."""
         name, tenant, state, leased, run_id, updated, *details = row
-        if state == "running":
-            state = "live" if leased else "interrupted"
+        state = state_of(state, leased)
         return cls(json.loads(name), json.loads(tenant), state, run_id or None, updated, *map(json.loads, details))

@@ -270,6 +270,6 @@ def test_it_needs_no_starlette():
 import sys
 sys.modules["starlette"] = None
 from agentrt.integrations.ag_ui import AGUIResponse
-assert [kind.__name__ for kind in AGUIResponse.__mro__] == ["AGUIResponse", "SSEResponse", "object"]
+assert [kind.__name__ for kind in AGUIResponse.__mro__] == ["AGUIResponse", "SSEResponse", "BaseResponse", "object"]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
