@@ -14,7 +14,7 @@ from agentrt.stores.overview import Overview
 Json: TypeAlias = dict[str, Any]
 
 _PUBLIC: dict[type, tuple[str, ...]] = {
-    ChatMessage: ("role", "text", "incomplete"),
+    ChatMessage: ("role", "agent", "text", "incomplete"),
     ChatCall: ("call_id", "name"),
     ChatResult: ("call_id", "name", "outcome"),
     ChatApproval: ("approval_id", "call_id", "name", "time"),
@@ -25,7 +25,7 @@ _PUBLIC: dict[type, tuple[str, ...]] = {
 _ON_REQUEST: dict[type, dict[str, Show]] = {
     ChatCall: {"arguments": "arguments", "malformed": "arguments"},
     ChatApproval: {"arguments": "approvals"},
-    ChatDecision: {"reason": "approvals", "by": "identity"},
+    ChatDecision: {"arguments": "approvals", "reason": "approvals", "by": "identity"},
 }
 """The fields that are `null` unless `show` has their name."""
 

@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from agentrt import ConfigError, StoreError
 from agentrt._util.jsonio import dumps_exact
 from agentrt.core.fields import checked, instance, integer
-from agentrt.events import AttemptDiscarded, Event, RunStarted, TextDelta
+from agentrt.events import AttemptDiscarded, Event, HandedOff, RunStarted, TextDelta
 from agentrt.integrations._page_json import Json, info_json, view_json
 from agentrt.integrations._response import BaseResponse
 from agentrt.integrations._shown import Screen, Show
@@ -181,6 +181,8 @@ class _Feed:
         attempt = self._deltas[-1].attempt if self._deltas else None
         if isinstance(event, RunStarted):
             self._agent = event.agent
+        elif isinstance(event, HandedOff):
+            self._agent = event.to_agent
         elif isinstance(event, AttemptDiscarded) and event.attempt == attempt:
             self._deltas = []
             await self._send({"type": "Draft", "draft": None})

@@ -84,8 +84,8 @@ async def fail(why: str) -> str:
     ("show", "sent"),
     [
         ([], []),
-        (["approvals"], ["payee", "reason"]),
-        (["arguments"], ["payee", "reason", "argument"]),
+        (["approvals"], ["edit", "payee", "reason"]),
+        (["arguments"], ["edit", "payee", "reason", "argument"]),
         (["results"], ["result"]),
         (["errors"], []),
         (["errors", "models"], ["error", "reason"]),
@@ -99,12 +99,15 @@ async def test_a_view_hides_what_show_does_not_name(tmp_path, show, sent):
         owner = {"tenant": "SECRET-tenant", "user": "SECRET-user"}
         conversation = store.conversation("c", **owner, metadata={"a": "SECRET-metadata"})
         first, second, third = (await agent.run("Pay", conversation=conversation)).pending
-        decisions = {first.id: Approve(by="SECRET-boss"), second.id: Deny(reason="SECRET-reason")}
+        decisions = {
+            first.id: Approve(by="SECRET-boss", arguments={"to": "SECRET-edit"}),
+            second.id: Deny(reason="SECRET-reason"),
+        }
         await agent.resume(conversation, approvals=decisions)
         await conversation.send(["Look \ud800", Image(b"\x89PNG\r\n\x1a\n", media_type="image/png")], key="k")
 
         view = await view_of(conversation, show=show)
-        secrets = "payee reason argument result error boss tenant user metadata".split()
+        secrets = "edit payee reason argument result error boss tenant user metadata".split()
         assert {name for name in secrets if f"SECRET-{name}" in json.dumps(view)} == set(sent)
         assert (view["state"], view["title"]) == ("waiting", "Pay")
         assert [pending["id"] for pending in view["pending"]] == [third.id]

@@ -40,8 +40,7 @@ def main() -> None:
     try:
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             app = create_app(build_agent(options.model or local(stack)), options.database)
-            # An open stream would hold a shutdown up; its page reconnects by itself.
-            uvicorn.run(app, host=HOST, port=options.port, access_log=False, timeout_graceful_shutdown=2)
+            uvicorn.run(app, host=HOST, port=options.port, access_log=False)
     except (local_model.Unavailable, AgentError) as error:
         sys.exit(f"{type(error).__name__}: {error}")
 

@@ -1,88 +1,97 @@
-"""The routes. Runs are detached, so a reload or a dropped tab leaves them going, and only Stop ends one."""
+"""The routes. A message goes to the conversation's inbox, a worker answers it, and every tab watches the result."""
 
-import asyncio
 import logging
-from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, FastAPI, Request
+from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from agentrt import Agent, AgentError, Approve, ConversationBusy, Deny, PayloadCapture
-from agentrt.integrations.asgi import SSEResponse, status_of
-from agentrt.stores import SQLiteStore
+from agentrt import Agent, AgentError, Approve, Deny
+from agentrt.integrations.asgi import ShutdownMiddleware, status_of
+from agentrt.integrations.page import ConversationListResponse, ConversationResponse, ConversationStream
+from agentrt.stores import ConversationInfo, SQLiteStore, StoredConversation, Worker
 
-TENANT = "demo"
-RESUME_EVERY_S = 2
-# Capture puts the arguments of tools in the run's events; `show=` below lets the page see them.
-CAPTURE = PayloadCapture(tool_io=True)
+LONGEST_MESSAGE = 4000
+# These tools' arguments and results are the user's own business. Check that of yours before you show them.
+SHOW = ["arguments", "results"]
 
 api = APIRouter(prefix="/api")
 
 
-@dataclass(frozen=True)
-class User:
-    name: str
-    tenant: str
+async def signed_in() -> str:
+    """YOUR SIGN-IN GOES HERE. Take the user from your own cookie or token, never from a request's body."""
+    return "visitor"
 
 
-async def signed_in() -> User:
-    """YOUR SIGN-IN GOES HERE. Take the user and the tenant from your own cookie or token, never from a request's body.
-
-    Whoever has a tenant can read, answer and stop all of its conversations. For private ones, make each user a tenant.
-    """
-    return User("visitor", TENANT)
+User = Annotated[str, Depends(signed_in)]
 
 
-SignedIn = Annotated[User, Depends(signed_in)]
+async def own_conversation(name: str, request: Request, user: User) -> StoredConversation:
+    """Any use of another user's conversation is a 404."""
+    return request.state.store.conversation(name, user=user)
+
+
+Chat = Annotated[StoredConversation, Depends(own_conversation)]
+Field = Body(embed=True)
+
+
+@api.get("/conversations")
+async def recent(request: Request, user: User) -> ConversationListResponse:
+    infos = await request.state.store.conversations(user=user)
+    return ConversationListResponse(info for info in infos if info.title)  # The rest have had no run yet.
 
 
 @api.get("/conversations/{name}")
-async def read(name: str, request: Request, user: SignedIn):
-    conversation = request.state.store.conversation(name, tenant=user.tenant)
-    while True:  # A run may start or end between two reads.
-        info = await conversation.info()
-        messages, pending = await conversation.messages(), await conversation.pending()
-        after = await conversation.info()
-        if info is after or (info and after and (info.run_id, info.state) == (after.run_id, after.state)):
-            break
-    return {
-        "state": info.state if info else "idle",
-        "run_id": info.run_id if info else None,
-        "messages": [{"role": m.role, "text": m.text, "incomplete": m.incomplete} for m in messages],
-        "pending": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in pending],
-    }
+async def read(chat: Chat, before: str | None = None) -> ConversationResponse:
+    return ConversationResponse(chat, before=before, show=SHOW)
+
+
+@api.get("/conversations/{name}/stream")
+async def watch(chat: Chat) -> ConversationStream:
+    return ConversationStream(chat, show=SHOW)
 
 
 @api.post("/conversations/{name}/messages")
-async def ask(name: str, text: Annotated[str, Body(embed=True, max_length=4000)], request: Request, user: SignedIn):
-    conversation = request.state.store.conversation(name, tenant=user.tenant)
-    run = await request.state.agent.stream(text, conversation=conversation, capture=CAPTURE).detach()
-    return {"run_id": run.id}
+async def send(chat: Chat, text: Annotated[str, Field], key: Annotated[str, Field]):
+    """The page makes the key, so a message that it sends again after a lost response is stored once."""
+    if not text.strip():
+        raise HTTPException(400, "The message is blank.")
+    if len(text) > LONGEST_MESSAGE:
+        raise HTTPException(400, f"The message has {len(text):,} characters, and the limit is {LONGEST_MESSAGE:,}.")
+    run = await chat.send(text, key=key)
+    return {"id": run.id}
+
+
+@api.post("/conversations/{name}/withdraw")
+async def withdraw(chat: Chat, message_id: Annotated[str, Field]):
+    if not await chat.withdraw(message_id):
+        raise HTTPException(409, "The message has already left the queue.")
 
 
 @api.post("/conversations/{name}/approvals")
-async def answer(
-    name: str, approval_id: Annotated[str, Body()], approved: Annotated[bool, Body()], request: Request, user: SignedIn
+async def decide(
+    chat: Chat, approval_id: Annotated[str, Field], approved: Annotated[bool, Field], request: Request, user: User
 ):
-    conversation = request.state.store.conversation(name, tenant=user.tenant)
-    approvals = {approval_id: Approve(by=user.name) if approved else Deny(reason="The user said no.", by=user.name)}
-    run = await request.state.agent.stream_resume(conversation, approvals=approvals, capture=CAPTURE).detach()
-    return {"run_id": run.id}
+    decision = Approve(by=user) if approved else Deny(reason="The user said no.", by=user)
+    await request.state.agent.stream_resume(chat, approvals={approval_id: decision}).detach()
 
 
-@api.get("/runs/{run_id}/events")
-async def follow(run_id: str, request: Request, user: SignedIn) -> SSEResponse:
-    return SSEResponse(request.state.store.run(run_id, tenant=user.tenant), show=["arguments"])
+@api.post("/conversations/{name}/retry")
+async def retry(chat: Chat, run_id: Annotated[str, Field], request: Request):
+    info = await chat.info()
+    if info is None or info.run_id != run_id:
+        raise HTTPException(409, "The conversation has moved on.")
+    await request.state.agent.stream_resume(chat).detach()
 
 
-@api.post("/runs/{run_id}/cancel")
-async def cancel(run_id: str, request: Request, user: SignedIn):
-    return {"cancelled": await request.state.store.run(run_id, tenant=user.tenant).cancel()}
+@api.post("/stop")
+async def stop(run_id: Annotated[str, Field], request: Request, user: User):
+    """It names the run, so a Stop that comes late cannot end the answer to the next message."""
+    return {"stopped": await request.state.store.run(run_id, user=user).cancel()}
 
 
 async def refuse(request: Request, error: Exception) -> JSONResponse:
@@ -90,35 +99,20 @@ async def refuse(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"error": type(error).__name__}, status_of(error))
 
 
-async def resume_interrupted(agent: Agent, store: SQLiteStore) -> None:
-    """Take over the runs of a process that died. Every replica may do this, since only one gets each run."""
-    while True:
-        interrupted = []
-        with logged():
-            interrupted = await store.conversations(tenant=TENANT, state="interrupted")  # For each of your tenants.
-        for info in interrupted:
-            with logged(), suppress(ConversationBusy):
-                await agent.stream_resume(store.conversation(info.id, tenant=info.tenant), capture=CAPTURE).detach()
-        await asyncio.sleep(RESUME_EVERY_S)
+def report(error: Exception, info: ConversationInfo) -> None:
+    logging.getLogger(__name__).error("A run failed in conversation %r: %s", info.id, error)
 
 
-@contextmanager
-def logged():
-    try:
-        yield
-    except AgentError:
-        logging.getLogger(__name__).exception("Could not resume; trying again later.")
-
-
-def create_app(agent: Agent, database: Path) -> FastAPI:
+def create_app(agent: Agent, database: Path, **store_options) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI):
-        async with agent, SQLiteStore(database) as store, asyncio.TaskGroup() as tasks:
-            resuming = tasks.create_task(resume_interrupted(agent, store))
+        # A run that needs more than `drain_s` at a shutdown is resumed by the next worker.
+        store = SQLiteStore(database, drain_s=1, **store_options)
+        async with agent, store, Worker(store, agent, on_error=report):
             yield {"agent": agent, "store": store}
-            resuming.cancel()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={AgentError: refuse})
+    app.add_middleware(ShutdownMiddleware)
     # With no sign-in, this keeps out a site that points its own name at the loopback address.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     app.include_router(api)

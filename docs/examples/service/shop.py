@@ -1,9 +1,13 @@
-"""The agent: one tool that reads, and one that needs a person's approval."""
+"""The agents. Triage looks orders up and hands refunds to billing, whose refunds need a person's approval."""
 
-from agentrt import Agent, AgentConfig, ToolError, tool
+import re
 
-SYSTEM = "You are a helpful assistant. Use the tools to answer."
+from agentrt import Agent, AgentConfig, Refuse, ToolError, tool
+
+TRIAGE = "You are the order desk. Use the tools to answer. For a refund, call transfer_to_billing."
+BILLING = "You are the billing desk. For a refund, call refund_order. Use the tools to answer."
 ORDERS = {"1042": "shipped on Monday", "1043": "still being packed"}
+CARD_NUMBER = re.compile(r"\b\d{4}([ -]?\d{4}){3}\b")
 
 
 def _check(order_id: str) -> None:
@@ -25,6 +29,23 @@ async def refund_order(order_id: str) -> str:
     return f"Order {order_id} has been refunded."
 
 
+def keep_cards_from_the_model(message, ctx) -> None:
+    if CARD_NUMBER.search(message.text):
+        raise Refuse("Please do not send card numbers. The order's number is all that we need.")
+
+
 def build_agent(model) -> Agent:
-    config = AgentConfig(system_prompt=SYSTEM, max_turns=6, max_tokens=1024)
-    return Agent(model, tools=[order_status, refund_order], config=config)
+    """The triage agent. Its limits and its validator also hold after a handoff."""
+    billing = Agent(
+        model,
+        name="billing",
+        tools=[order_status, refund_order],
+        config=AgentConfig(system_prompt=BILLING, max_tokens=1024),
+    )
+    return Agent(
+        model,
+        name="triage",
+        tools=[order_status, billing.as_handoff(description="Hand over to billing, which refunds orders.")],
+        input_validator=keep_cards_from_the_model,
+        config=AgentConfig(system_prompt=TRIAGE, max_turns=8, max_tokens=1024),
+    )
