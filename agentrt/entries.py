@@ -6,6 +6,7 @@ A layer or guard reads entries with `ctx.transcript.fold`.
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import (
+    Charge,
     ChildEntry,
     Entry,
     Fork,
@@ -25,6 +26,7 @@ from agentrt.history.chat import ChatApproval, ChatCall, ChatDecision, ChatItem,
 __all__ = [
     "ApprovalDecision",
     "ApprovalRequest",
+    "Charge",
     "ChatApproval",
     "ChatCall",
     "ChatDecision",

@@ -19,6 +19,7 @@ from agentrt.agent.models import Models
 from agentrt.agent.options import Capture, ResumeOptions, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
 from agentrt.agent.start import Start
 from agentrt.agent.subagent import Delegate
+from agentrt.context.calling import Caller, current_caller
 from agentrt.context.layers import Guard, Layer, ToolLayer
 from agentrt.context.meters import Meter, ToolCallMeter
 from agentrt.context.result import Output, RunResult
@@ -222,6 +223,7 @@ class Agent(Generic[Deps, Output]):
             deps: Any object, for tools, layers and `instructions` to read as `ctx.deps`. It is never stored.
             tenant: Whose run this is. By default the conversation's tenant; a different one is a `ConfigError`.
             user: The same for its user.
+            parent: In a tool, `None` keeps this run from counting towards the run that called the tool.
             config: A mapping of the `AgentConfig` fields to change for this run, merged at every depth.
             policy: The same for `RunPolicy`.
             model: Another model for this run.
@@ -347,7 +349,7 @@ class Agent(Generic[Deps, Output]):
         result: RunResult[Any] = blocking.run(run_and_flush)
         return result
 
-    def as_tool(self, **options: Unpack[ToolOptions]) -> Tool:
+    def as_tool(self, *, input_type: TypeForm[Any] | None = None, **options: Unpack[ToolOptions]) -> Tool:
         """This agent as a tool for another agent. It takes one argument, `task`, and its result is this agent's output.
 
         ```python
@@ -361,6 +363,8 @@ class Agent(Generic[Deps, Output]):
         Args:
             description: What the agent is for, in words for the parent's model. It is required.
             name: The tool's name. By default the agent's.
+            input_type: The type of `task`, which may be any that a tool can take. The value is validated, and this
+                agent's prompt is its JSON. By default it is text.
             **options: `timeout_s`, `sequential`, `verifies` and `needs_approval`, as for `tool`.
 
         Raises:
@@ -368,7 +372,7 @@ class Agent(Generic[Deps, Output]):
         """
         if not options.get("description"):
             raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
-        return Delegate(self._blueprint, self._clock, self.aclose).as_tool(dict(options))
+        return Delegate(self._blueprint, self._clock, self.aclose, input_type).as_tool(dict(options))
 
     def as_handoff(self, **options: Unpack[HandoffOptions]) -> Tool:
         """A tool with which another agent makes this one the active agent, in the same run and conversation.
@@ -433,8 +437,9 @@ class Agent(Generic[Deps, Output]):
         own_keyword = "conversation" if prompt else "approvals"
         keywords = (*_RUN_KEYWORDS, own_keyword)
         check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
+        caller = _caller(options)
         if conversation is None and prompt is not None:
-            conversation = Conversation()
+            conversation = Conversation() if caller is None else _conversation_under(caller, options)
         conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)
         start = Start(
             self._blueprint,
@@ -446,8 +451,25 @@ class Agent(Generic[Deps, Output]):
             _capture(capture),
             children=children,
             partial_output=partial_output,
+            caller=caller,
         )
         return RunHandle(conversation, start.prepare)
+
+
+def _caller(options: dict[str, Any]) -> Caller | None:
+    """The tool call that a run with these keywords counts towards, if any."""
+    if "parent" not in options:
+        return current_caller.get()
+    if options["parent"] is not None:
+        raise ConfigError("parent= takes only None; without it, a run that a tool starts counts towards the tool's run")
+    return None
+
+
+def _conversation_under(caller: Caller, options: dict[str, Any]) -> Conversation:
+    """A new conversation. Unless the run names a tenant or a user, it has those of the run whose tool starts it."""
+    if caller.run is None or "tenant" in options or "user" in options:
+        return Conversation()
+    return Conversation(tenant=caller.run.tenant, user=caller.run.user)
 
 
 def _has_running_loop() -> bool:

@@ -27,6 +27,8 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     """Whose run this is. By default the conversation's tenant; a different one is a `ConfigError`."""
     user: str | None
     """The user whom this run is for. By default the conversation's; a different one is a `WrongUser`."""
+    parent: None
+    """In a tool, `parent=None` keeps this run from counting towards the usage, limits and budgets of the tool's run."""
     config: ConfigChanges | None
     """The `AgentConfig` fields to change for this run. They are merged into the agent's at every depth."""
     policy: PolicyChanges | None

@@ -6,10 +6,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agentrt._util import imports
 from agentrt.agent import overrides
+from agentrt.context.calling import Caller
 from agentrt.core.capture import PayloadCapture
 from agentrt.core.entries import Entry, RunStart
 from agentrt.core.errors import ConfigError
@@ -51,9 +52,16 @@ class Start:
     """Whether the reader gets `PartialOutput` events."""
     children: bool = False
     """Whether the reader also gets the events of sub-agents."""
+    caller: Caller | None = None
+    """The tool that starts this run by itself, if one does."""
 
-    async def prepare(self) -> Life | Ended:
+    async def prepare(self, *, detached: bool = False) -> Life | Ended:
         """Take the conversation, and check every keyword. For a run that has ended, give its result."""
+        if self.caller is not None:
+            if detached:
+                return await evolve(self, caller=None).prepare()
+            if isinstance(self.caller.run, Run):
+                self.caller.run.check_depth()
         own = overrides.given(self.options)
         if self.partial_output:
             await imports.load("agentrt.runtime.partial_output")
@@ -134,7 +142,7 @@ class Start:
 
     def _run(self, blueprint: Blueprint, writer: Writer, start: RunStart) -> Run:
         deps = self.options.get("deps")
-        run = Run(blueprint, self.conversation, writer, start, deps, self._reader(blueprint), self.parent)
+        run = Run(blueprint, self.conversation, writer, start, deps, self._reader(blueprint), self.parent, self.caller)
         if self.partial_output:
             from agentrt.runtime.partial_output import PartialOutputDeltas
 

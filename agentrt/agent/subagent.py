@@ -6,6 +6,7 @@ and a resumed parent resumes the child.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from agentrt.context.result import RunResult
 from agentrt.context.tool import ToolContext
 from agentrt.core.approvals import Approval, PendingCall
 from agentrt.core.entries import ChildEntry, Entry, ToolStart
-from agentrt.core.errors import AgentError, ConfigError, LimitExceeded, never_began
+from agentrt.core.errors import AgentError, ConfigError, never_began
 from agentrt.core.events import Event
 from agentrt.core.messages import Response, UserMessage
 from agentrt.core.tool import Tool, ToolError
@@ -29,10 +30,12 @@ from agentrt.runtime.blueprint import AgentFunction, Blueprint
 from agentrt.runtime.handle import RunHandle
 from agentrt.runtime.life import Ended, Life
 from agentrt.runtime.run import Run
+from agentrt.schema.values import to_content
 from agentrt.tools.approval import request
 from agentrt.tools.function import tool
 
-Task = Annotated[str, "The whole task. The agent sees nothing else of this conversation."]
+_ABOUT_THE_TASK = "The whole task. The agent sees nothing else of this conversation."
+Task = Annotated[str, _ABOUT_THE_TASK]
 """A sub-agent's one argument, with the description that the parent's model reads."""
 
 
@@ -73,7 +76,13 @@ class _ChildConversation(Conversation):
 class Delegate(AgentFunction):
     """The function of a sub-agent's tool. A call of it starts the child's run, or resumes it."""
 
-    def __init__(self, blueprint: Blueprint, clock: Clock | None, aclose: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, blueprint: Blueprint, clock: Clock | None, aclose: Callable[[], Awaitable[None]], input_type: Any
+    ) -> None:
+        if input_type is not None:
+            own = inspect.signature(self.__call__, eval_str=True).parameters
+            typed = own["task"].replace(annotation=Annotated[input_type, _ABOUT_THE_TASK])
+            self.__signature__ = inspect.Signature([own["ctx"], typed])
         self.blueprint = blueprint
         self._clock = clock
         self.aclose = aclose
@@ -89,8 +98,9 @@ class Delegate(AgentFunction):
     async def __call__(self, ctx: ToolContext, task: Task) -> Any:
         parent = ctx.run
         assert isinstance(parent, Run)
-        _check_depth(parent)
-        if not task.strip():
+        parent.check_depth()
+        content = to_content(task)
+        if isinstance(content, str) and not content.strip():
             raise ToolError("The task is empty.")
         call = next(state for state in parent.transcript.open_calls if state.call.id == ctx.call_id)
         conversation = _ChildConversation(parent, call)
@@ -99,7 +109,7 @@ class Delegate(AgentFunction):
             prompt = None
             keywords["approvals"] = _decisions(call, await conversation.pending())
         else:
-            prompt = UserMessage.of(task)
+            prompt = UserMessage.of(content)
         start = Start(
             self.blueprint, self._clock, prompt, conversation, keywords, streamed=False, capture=None, parent=parent
         )
@@ -137,12 +147,6 @@ def _work_done(call: OpenCall) -> str:
     if not names:
         return ""
     return f" It had already used these tools, whose effects may stand: {', '.join(names)}."
-
-
-def _check_depth(parent: Run) -> None:
-    for depth, ancestor in enumerate(parent.lineage(), 1):
-        if depth > ancestor.policy.limits.max_depth:
-            raise LimitExceeded("max_depth", ancestor.policy.limits.max_depth, ancestor.run_id)
 
 
 def _decisions(call: OpenCall, pending: tuple[PendingCall, ...]) -> dict[str, Approval]:

@@ -16,11 +16,15 @@ from agentrt.cli.text import cached, call_text, money, one_line, safe, tokens, t
 from agentrt.entries import (
     ApprovalDecision,
     ApprovalRequest,
+    Charge,
     ChildEntry,
     Compacted,
     Entry,
     Fork,
+    Handoff,
+    InputChecked,
     Plan,
+    Refusal,
     RunEnd,
     RunStart,
     Spend,
@@ -77,6 +81,10 @@ class Timeline:
         """`path` is the calls under which a sub-agent's entry is nested."""
         if isinstance(entry, ChildEntry):
             self._add(entry.entry, (*path, entry.call_id))
+            return
+        if isinstance(entry, Charge):
+            if entry.spend is not None:
+                self._add(entry.spend, (*path, entry.call_id))
             return
         offset = self._clock(entry, path)
         used = ""
@@ -141,6 +149,14 @@ def _rows(entry: Entry) -> Iterator[_Row]:
             yield _Row("compacted", entry.summary or "long results were shortened")
         case WrapUpStart():
             yield _Row("wrap-up", entry.cause.name)
+        case Handoff():
+            yield _Row("handoff", f"to {[entry.first or 'the first agent', *entry.path][-1]}")
+        case InputChecked(refused=True):
+            yield _Row("input", "refused")
+        case InputChecked(replacement=str(text)):
+            yield _Row("input replaced", text)
+        case Refusal():
+            yield _Row("refusal", entry.text)
         case Fork():
             yield _Row("fork", f"of {entry.source}")
 

@@ -111,6 +111,18 @@ class Spend:
 
 
 @frozen
+class Charge:
+    """What a run has used that a tool started by itself. That run has its own transcript."""
+
+    call_id: str
+    """The id of the tool's call."""
+    spend: Spend | None = None
+    """One of that run's attempts."""
+    tool_calls: int = 0
+    """How many of that run's calls have ended."""
+
+
+@frozen
 class WrapUpStart:
     """The next reply is the run's last."""
 
@@ -200,6 +212,7 @@ Entry: TypeAlias = (
     | RunEnd
     | ToolStart
     | Spend
+    | Charge
     | WrapUpStart
     | Record
     | Fork

@@ -43,6 +43,7 @@ _ENTRIES: dict[str, type] = {
     "run_end": entries.RunEnd,
     "tool_start": entries.ToolStart,
     "spend": entries.Spend,
+    "charge": entries.Charge,
     "wrap_up": entries.WrapUpStart,
     "record": entries.Record,
     "fork": entries.Fork,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from attrs import define, field
 
-from agentrt.core.entries import ChildEntry, Entry, RunEnd, RunStart, Spend, ToolStart
+from agentrt.core.entries import Charge, ChildEntry, Entry, RunEnd, RunStart, Spend, ToolStart
 from agentrt.core.messages import Response, ToolResult
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
@@ -58,7 +58,7 @@ class Totals:
             self.elapsed_s = entry.elapsed_s
             self.last_attempt = entry.attempts
             self.last_seq = entry.seq
-        elif isinstance(entry, ChildEntry):
+        elif isinstance(entry, ChildEntry | Charge):
             self._add_from_child(entry)
 
     def _add_from_child(self, entry: Entry) -> None:
@@ -68,6 +68,10 @@ class Totals:
             self.tool_calls += 1
         elif isinstance(entry, Spend):
             self._add_spend(entry)
+        elif isinstance(entry, Charge):
+            self.tool_calls += entry.tool_calls
+            if entry.spend is not None:
+                self._add_spend(entry.spend)
 
     def _add_spend(self, spend: Spend) -> None:
         self.usage += spend.usage

@@ -36,6 +36,8 @@ RENAMED = "renamed_properties"
 """In the echo of a call: the real names of the properties that the model knows by stand-ins."""
 OPENING = "(The conversation begins.)"
 """Stands before an assistant's greeting, where the user must speak first."""
+NO_SIGNATURE = "skip_thought_signature_validator"
+"""What Gemini takes in place of a signature, on a call that another model made."""
 NO_OUTPUT = "(no output)"
 """Stands for a blank tool result, which some hosts refuse."""
 

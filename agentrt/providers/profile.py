@@ -69,7 +69,7 @@ class Profile(Checked):
     - The host: `dialect`, `context_window`, `cuts_long_prompts`.
     - Reasoning: `thinks`, `efforts`, `top_effort_without_thinking`, `reasoning_field`, `thinking_budget`,
       `thinking_off`, `summarises_reasoning`, `encrypts_reasoning`, `takes_reasoning_back`, `needs_reasoning`,
-      `stale_thinking`, `think_tags`.
+      `needs_signatures`, `stale_thinking`, `think_tags`.
     - Caps and sampling: `max_tokens_field`, `most_output_tokens`, `temperature`.
     - Tools and schemas: `chat_tools`, `forced_calls`, `disables_tools`, `formats`, `reads_schema`, `schema_rules`,
       `strict_tools`, `strict_formats`.
@@ -106,6 +106,8 @@ class Profile(Checked):
     """Its earlier reasoning and signatures are sent back to it."""
     needs_reasoning: bool = setting(flag, False)
     """A message with calls must have `reasoning_content`, if only an empty one."""
+    needs_signatures: bool = setting(flag, False)
+    """In Chat Completions, a message with calls must have `reasoning_details`, if only Gemini's stand-in."""
     stale_thinking: StaleThinking = _choice(StaleThinking, "accepted")
     """What becomes of Claude's thinking once the prompt before it has changed. It is `dropped` only on request."""
     think_tags: ThinkTags = _choice(ThinkTags, "paired")

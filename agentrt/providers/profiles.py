@@ -95,6 +95,7 @@ _CEREBRAS = "pydantic-ai-slim 2.85 providers/cerebras.py"
 _MANTLE = "pydantic-ai-slim 2.85 providers/bedrock_mantle.py; anthropic 2.25"
 _AZURE = "pydantic-ai-slim 2.85 providers/azure.py"
 _OPENROUTER = "pydantic-ai-slim 2.85 providers/openrouter.py"
+_SIGNATURES = "the OpenRouter providers of Roo Code and Cline"
 _RECORDED = "requests and replies recorded by the contributors to Pydantic AI"
 _LIVE = "llama-server 9222 and Ollama 0.24"
 
@@ -228,6 +229,8 @@ ROWS = (
     _gemini("gemini-2.5-flash-image", thinks="never"),
     _gemini("gemma-2* gemma-3*", thinks="never"),
     _gemini("gemma-4*", thinks="always", efforts=("minimal", "high")),
+    Row(_SIGNATURES, models="gemini-*", hosts=("openrouter",), needs_signatures=True),
+    Row(_SIGNATURES, models=_GEMINI_2, hosts=("openrouter",), needs_signatures=False),
     Row(_RECORDED, hosts=("google", "vertex"), in_dialect="chat", think_tags="paired", strict_tools=False),
     # Grok
     Row(_GROK, models="grok-*", hosts=("xai", "openrouter"), thinks="always", efforts=_TO_HIGH, think_tags="never"),

@@ -42,7 +42,7 @@ async def attempt(run: Run, request: Request) -> Response:
     task = asyncio.current_task()
     run.attempting.append(task)
     try:
-        for meter in run.meters.of_attempts:
+        for meter in run.meters.for_attempts():
             await meter.reserve(claim)
             reserved.append(meter)
         sending = _Sending(run, claim)
@@ -169,7 +169,7 @@ class _Sending:
         reported = response.usage
         usage = reported
         lacks_a_count = not reported.input_tokens or not reported.output_tokens
-        if reported is NO_USAGE or (lacks_a_count and self._run.meters.of_attempts):
+        if reported is NO_USAGE or (lacks_a_count and self._run.meters.for_attempts()):
             usage = self._estimated(reported, reported.output_tokens or reply_tokens(response))
         finish = response.finish
         if finish == "stop" and response.tool_calls:

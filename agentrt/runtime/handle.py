@@ -36,24 +36,30 @@ class RunHandle(Generic[Output]):
     conversation: Conversation
     """The conversation that the run is in."""
 
-    def __init__(self, conversation: Conversation, prepare: Callable[[], Awaitable[Life | Ended]]) -> None:
+    def __init__(self, conversation: Conversation, prepare: Callable[..., Awaitable[Life | Ended]]) -> None:
         self.conversation = conversation
-        self._prepare: Callable[[], Awaitable[Life | Ended]] | None = prepare
+        self._prepare: Callable[..., Awaitable[Life | Ended]] | None = prepare
         self._entered: Life | Ended | None = None
 
     async def __aenter__(self) -> Self:
+        await self._enter(self._take_preparation()())
+        return self
+
+    def _take_preparation(self) -> Callable[..., Awaitable[Life | Ended]]:
         prepare = self._prepare
         self._prepare = None
         if prepare is None:
             raise ConfigError("a run can be entered only once")
-        prepared = await prepare()
+        return prepare
+
+    async def _enter(self, preparing: Awaitable[Life | Ended]) -> None:
+        prepared = await preparing
         if isinstance(prepared, Life):
             self.id = prepared.run.run_id
             await prepared.begin()
         else:
             self.id = prepared.result.run_id
         self._entered = prepared
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         if isinstance(run := self._run(), Life):
@@ -95,7 +101,7 @@ class RunHandle(Generic[Output]):
     async def detach(self) -> DetachedRun:
         """In place of `async with`: start the run, and leave it to its store, which keeps its events."""
         follower = self.conversation._follower()
-        await self.__aenter__()
+        await self._enter(self._take_preparation()(detached=True))
         run = self._run()
         if isinstance(run, Ended):
             return _EndedRun(follower(self.id), run.event)

@@ -21,6 +21,7 @@ import anyio
 from attrs import evolve
 
 from agentrt._util import log
+from agentrt.context.calling import current_caller
 from agentrt.context.result import RunResult
 from agentrt.core.approvals import ApprovalDecision
 from agentrt.core.entries import Entry, Refusal, RunEnd, RunStart
@@ -204,6 +205,8 @@ class Life:
         run = self.run
         error: BaseException | None = None
         answer: tuple[Any, ...] = ()
+        if run.parent is None and current_caller.get() is not run.caller:
+            current_caller.set(None)  # It has opted out of that call, and so has any run that its layers start.
         try:
             self._stage = _Stage.DRIVING
             self._announce_start()
@@ -328,7 +331,7 @@ class Life:
         """Drop the references that lead back to the run, so that it and its `deps` are freed without the collector."""
         if not self.run.attempting:
             self.run.stack = not_under_way
-            self.run.meters.of_attempts = ()
+            self.run.meters.release()
 
     def _on_done(self, _: object) -> None:
         self._done.set()

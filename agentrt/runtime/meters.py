@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 from agentrt.context.budget import DOLLARS, OUTPUT_TOKENS, Unit, fit
 from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
@@ -81,13 +81,26 @@ class RunBudget:
         self._settled.set()
 
 
+class Inherited(Protocol):
+    """The meters that a run has from its ancestors."""
+
+    is_fixed: bool
+    """Whether they stay the same for as long as the run lasts."""
+
+    def for_attempts(self) -> Sequence[Meter]:
+        """What an attempt must reserve from now, in order."""
+
+    def for_calls(self) -> Sequence[ToolCallMeter]:
+        """The same for a reply's tool calls."""
+
+
 class Meters:
     """The meters of one run, its ancestors' included.
 
     An ancestor's come first and shared ones last, so all runs reserve in one order and none waits in a circle.
     """
 
-    def __init__(self, ctx: RunContext, blueprint: Blueprint, totals: Totals, parent: Meters | None) -> None:
+    def __init__(self, ctx: RunContext, blueprint: Blueprint, totals: Totals, parent: Inherited | None) -> None:
         """`totals` are what the run had used before this start."""
         limits = ctx.policy.limits
         own: list[Meter] = []
@@ -103,18 +116,40 @@ class Meters:
         own_of_calls: list[ToolCallMeter] = list(blueprint.tool_call_meters)
         if limits.max_tool_calls is not None:
             own_of_calls.insert(0, ToolCallLimit(ctx.run_id, limits.max_tool_calls, totals.tool_calls))
-        if parent is not None:
-            own = _once_each([*parent.of_attempts, *own])
-            own_of_calls = _once_each([*parent._of_tool_calls, *own_of_calls])
-        self.of_attempts: Sequence[Meter] = _shared_last(own) if own else ()
-        """What each attempt reserves from, in order."""
-        self._of_tool_calls: Sequence[ToolCallMeter] = tuple(own_of_calls)
+        self._own = own
+        self._own_of_calls = own_of_calls
+        self._parent = parent
+        self.is_fixed = parent is None or parent.is_fixed
+        """Whether they stay the same for as long as the run lasts."""
+        self._for_attempts: Sequence[Meter] | None = None if own or parent else ()
+
+    def for_attempts(self) -> Sequence[Meter]:
+        """What an attempt must reserve from now, in order."""
+        if self._for_attempts is not None:
+            return self._for_attempts
+        inherited = () if self._parent is None else self._parent.for_attempts()
+        meters = _shared_last(_once_each([*inherited, *self._own]))
+        if self.is_fixed:
+            self._for_attempts = meters
+        return meters
+
+    def for_calls(self) -> Sequence[ToolCallMeter]:
+        """The same for a reply's tool calls."""
+        if self._parent is None:
+            return self._own_of_calls
+        return _once_each([*self._parent.for_calls(), *self._own_of_calls])
+
+    def release(self) -> None:
+        """The run has ended. Its budgets refer back to it, so they are dropped."""
+        self._own = []
+        self._parent = None
+        self._for_attempts = ()
 
     async def run_calls(self, calls: list[OpenCall], dispatch: Callable[[list[OpenCall]], Awaitable[None]]) -> None:
         """Dispatch as many of `calls` as the meters allow. A call counts once it has a result, so only once."""
         reservations: list[tuple[ToolCallMeter, int]] = []
         try:
-            for meter in self._of_tool_calls:
+            for meter in self.for_calls():
                 reserved = await meter.reserve_calls(len(calls))
                 if type(reserved) is not int or not 1 <= reserved <= len(calls):
                     raise ConfigError(
@@ -128,8 +163,25 @@ class Meters:
                 await meter.settle_calls(reserved, len([call for call in calls if call.result is not None]))
 
 
+class StandIn:
+    """A meter that passes everything on to another."""
+
+    meter: Any
+    """That other one."""
+
+
+def original(meter: object) -> Any:
+    """The meter behind any stand-ins."""
+    while isinstance(meter, StandIn):
+        meter = meter.meter
+    return meter
+
+
 def _once_each(meters: Iterable[M]) -> list[M]:
-    return list({id(meter): meter for meter in meters}.values())
+    first: dict[int, M] = {}
+    for meter in meters:
+        first.setdefault(id(original(meter)), meter)
+    return list(first.values())
 
 
 def _shared_last(meters: list[Meter]) -> list[Meter]:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from agentrt.context.calling import Caller
 from agentrt.context.layers import CallNext
 from agentrt.context.run import RunContext
-from agentrt.core.entries import Entry, Handoff, Record, RunStart
+from agentrt.core.entries import Charge, Entry, Handoff, Record, RunStart
 from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.core.events import NoteAdded
 from agentrt.core.messages import Note, Prompt, Response, UserMessage
@@ -20,7 +21,8 @@ from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.deltas import Deltas
 from agentrt.runtime.emitter import Emitter
-from agentrt.runtime.meters import Meters
+from agentrt.runtime.lending import Loan
+from agentrt.runtime.meters import Inherited, Meters
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.stopwatch import Stopwatch
 from agentrt.runtime.toolbox import Toolbox
@@ -41,7 +43,9 @@ class Run(RunContext):
         deps: Any,
         reader: Reader | None,
         parent: Run | None,
+        caller: Caller | None,
     ) -> None:
+        """`parent` is the run that has this one as a sub-agent, and `caller` a tool that started it by itself."""
         self.run_id = start.run_id
         self.parent_run_id = None if parent is None else parent.run_id
         self.conversation = conversation if parent is None else parent.conversation
@@ -55,6 +59,7 @@ class Run(RunContext):
         totals = self.transcript.run.totals if start.resumed else Totals()
         self.writer = writer
         self.parent = parent
+        self.caller = caller
         self._activate((blueprint,), totals)
         parent_emitter = parent.emitter if parent else None
         self.emitter: Emitter = Emitter(self.run_id, reader, blueprint.bus, self.policy.capture, parent_emitter)
@@ -97,7 +102,22 @@ class Run(RunContext):
 
     def new_meters(self, totals: Totals) -> Meters:
         """The meters of a run that has used `totals` so far."""
-        return Meters(self, self.blueprint, totals, self.parent.meters if self.parent else None)
+        inherited: Inherited | None = None
+        if self.parent is not None:
+            inherited = self.parent.meters
+        elif self.caller is not None and isinstance(self.caller.run, Run):
+            inherited = Loan(self.caller, self.caller.run)
+        return Meters(self, self.blueprint, totals, inherited)
+
+    def charge(self, charge: Charge) -> None:
+        """Add what a run has used that one of this run's tools started. It is too late once this run has ended."""
+        if not self.emitter.closed:
+            self.writer.stage(charge)
+
+    async def flush(self) -> None:
+        """Make those charges durable."""
+        if not self.emitter.closed:
+            await self.writer.flush()
 
     async def resolve_tools(self) -> None:
         """Ask the toolsets. They can make no side calls, since on `resume` they are asked before the run starts."""
@@ -111,11 +131,17 @@ class Run(RunContext):
             self.stack = stack
 
     def lineage(self) -> Iterator[Run]:
-        """This run, its parent, and so on up."""
-        run: Run | None = self
-        while run is not None:
+        """This run, the one that called it while that call lasts, and so on up."""
+        run: RunContext | None = self
+        while isinstance(run, Run):
             yield run
-            run = run.parent
+            run = run.parent if run.caller is None else run.caller.run
+
+    def check_depth(self) -> None:
+        """Raise `LimitExceeded` if a run under this one would pass the `max_depth` of this one or of an ancestor."""
+        for depth, ancestor in enumerate(self.lineage(), 1):
+            if depth > ancestor.policy.limits.max_depth:
+                raise LimitExceeded("max_depth", ancestor.policy.limits.max_depth, ancestor.run_id)
 
     def check_deadline(self) -> None:
         if self.deadline is not None:

@@ -151,7 +151,8 @@ class TenantBudget(SharedMeter):
 
     async def reserve(self, claim: Claim) -> None:
         """Hold the most that the attempt could use, lowering its `max_tokens` to fit. Stops the run at the cap."""
-        payer = self._payer(claim.ctx.tenant, claim.ctx.user)
+        owner = claim.payer or claim.ctx
+        payer = self._payer(owner.tenant, owner.user)
         total = min([await self._total(cap, payer) for cap in self._caps])
         async with self._queues.setdefault(payer, asyncio.Lock()):  # One claim in each process asks the store.
             # It polls, since other processes cannot wake it.

@@ -17,6 +17,7 @@ from attrs import evolve
 from agentrt._util import log
 from agentrt._util.awaiting import is_cancellation
 from agentrt._util.text import clip, nearest_first
+from agentrt.context.calling import Caller
 from agentrt.context.layers import CallTool, ToolLayer
 from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
@@ -164,11 +165,12 @@ class _Execution:
         call = self.call
         timeout = None
         try:
-            if tool.timeout_s is None:
-                value = await binding_of(tool).call(arguments, self._context)
-            else:
-                async with asyncio.timeout(tool.timeout_s) as timeout:
+            with Caller(self._ctx, self._state.call.id):
+                if tool.timeout_s is None:
                     value = await binding_of(tool).call(arguments, self._context)
+                else:
+                    async with asyncio.timeout(tool.timeout_s) as timeout:
+                        value = await binding_of(tool).call(arguments, self._context)
         except FinishRun as finish:
             return await self._finished(finish.output)
         except ToolError as error:

@@ -12,6 +12,7 @@ import pytest
 
 import agentrt
 from agentrt import Agent, ConfigError, ModelError, Response, RunContext, ToolCall, Usage, extend
+from agentrt.history.transcript import CHECKPOINTED
 from agentrt.testing import ScriptedModel, call
 
 PACKAGE = Path(agentrt.__file__).parent
@@ -51,6 +52,8 @@ def copied(tmp_path, monkeypatch):
     yield
     for name in [name for name in sys.modules if name.partition(".")[0] == "my_app"]:
         del sys.modules[name]
+    for name in [name for name in CHECKPOINTED if name.partition(".")[0] == "my_app"]:
+        del CHECKPOINTED[name]
 
 
 async def test_copies_of_the_layers_work_in_place_of_the_originals(copied):

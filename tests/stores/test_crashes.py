@@ -42,8 +42,12 @@ async def finish(store, folder, number):
     assert seen.text == "Working." * 3 + "All done." and seen.events[-1].stop_cause is StopCause.COMPLETED
     assert [event.seq for event in seen.events] == list(range(1, len(seen.events) + 1))
     results = [entry for entry in await conversation.transcript() if isinstance(entry, ToolResult)]
-    assert len(results) == 4 and results[: len(before)] == before and seen.events[-1].usage.output_tokens == 20
-    assert all(result.outcome == "ok" or (result.outcome, result.name) == ("unknown", "once") for result in results)
+    handoffs = int((folder / "hands off").exists())
+    assert len(results) == 4 + handoffs and results[: len(before)] == before
+    assert seen.events[-1].usage.output_tokens == 20
+    assert seen.names.count("HandedOff") == handoffs
+    for result in results:
+        assert result.outcome == "ok" or (result.outcome == "unknown" and result.name in ("once", "first"))
 
 
 def assert_no_effect_twice(folder):
@@ -52,10 +56,13 @@ def assert_no_effect_twice(folder):
     assert all(times == 1 for line, times in lines.items() if not line.startswith("c "))
 
 
-async def test_a_process_killed_at_every_durable_step_resumes_and_completes(address, tmp_path):
+@pytest.mark.parametrize("hands_off", [False, True])
+async def test_a_process_killed_at_every_durable_step_resumes_and_completes(address, tmp_path, hands_off):
     async with store_at(address) as store, asyncio.TaskGroup() as finishing:
         for number in count(1):
             (folder := tmp_path / str(number)).mkdir()
+            if hands_off:
+                (folder / "hands off").touch()
             process = await worker("work", address, folder, number)
             await process.communicate()
             finishing.create_task(finish(store, folder, number))

@@ -28,7 +28,18 @@ def working_agent(folder, step=lambda: None):
         turns = [[call("once", name="a")], [call("once", name="b"), call("again", name="c")], [call("once", name="d")]]
         return Reply(["Working", "."], turns[done]) if done < 3 else Reply(["All ", "done."], gap_s=0.06)
 
-    return Agent(ScriptedModel(answer), tools=[tool(effect, name="once"), tool(effect, name="again", idempotent=True)])
+    tools = [tool(effect, name="once"), tool(effect, name="again", idempotent=True)]
+    if not (Path(folder) / "hands off").exists():
+        return Agent(ScriptedModel(answer), tools=tools)
+
+    def hand_off(request):
+        """Only the first turn is its own, so any other that it gets shows that the handoff was lost."""
+        assert not any(message.role == "assistant" for message in request.messages)
+        return Reply(["Working", "."], [call("transfer_to_second"), call("first", name="a")])
+
+    second = Agent(ScriptedModel(answer), tools=tools, name="second")
+    own_tools = [second.as_handoff(description="Does the rest."), tool(effect, name="first")]
+    return Agent(ScriptedModel(hand_off), tools=own_tools, input_validator=lambda message, ctx: step())
 
 
 async def work(store, folder, number, stop=signal.SIGKILL):

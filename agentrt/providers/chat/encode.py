@@ -144,6 +144,9 @@ def _reply(reply: Response, target: Target) -> Json:
             message.setdefault("tool_calls", []).append(call)
     if reply.tool_calls and target.profile.needs_reasoning:
         message.setdefault("reasoning_content", "")
+    if reply.tool_calls and target.profile.needs_signatures and not history.is_own(reply, target):
+        stand_in = {"type": "reasoning.encrypted", "data": history.NO_SIGNATURE, "format": "google-gemini-v1"}
+        message["reasoning_details"] = [{**stand_in, "id": message["tool_calls"][0]["id"], "index": 0}]
     if inline := message.pop(INLINE_REASONING, None):
         message["content"] = inline + reply.text
     if thinking := message.pop("thinking_parts", None):

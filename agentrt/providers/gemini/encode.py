@@ -19,7 +19,6 @@ from agentrt.schema.walk import Schema
 
 _BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192, "default": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
 _MODES = {"none": "NONE", "required": "ANY", "auto": "VALIDATED"}
-_NO_SIGNATURE = "skip_thought_signature_validator"
 # Gemini takes a turn in which anything follows a function's response for the model's own, and refuses it.
 _TURNS = history.Turns(b"parts", "model", {"text": history.OPENING}, results_apart=True)
 
@@ -139,7 +138,7 @@ def _reply(reply: Response, target: Target) -> list[Json]:
                 call["id"] = piece.id
             parts.append({**extra, "functionCall": call})
             if unsigned:  # Only the first call of a turn carries a signature.
-                parts[-1]["thoughtSignature"] = _NO_SIGNATURE
+                parts[-1]["thoughtSignature"] = history.NO_SIGNATURE
                 unsigned = False
         elif piece is None:
             if extra and "continuationToken" not in extra:
