@@ -27,7 +27,7 @@ _BY_HOST = {
     "openrouter": """
         anthropic/claude-sonnet-5.5 anthropic/claude-haiku-4.5 ~anthropic/claude-sonnet-latest openai/gpt-6.1-sol
         openai/o3 google/gemini-3.8-flash x-ai/grok-4.7 mistralai/mistral-large-4-0 z-ai/glm-5.3
-        moonshotai/kimi-k2-thinking
+        moonshotai/kimi-k2-thinking google/gemini-2.5-flash
     """,
     "groq": "openai/gpt-oss-120b qwen/qwen3.8-27b qwen/qwen3-32b minimaxai/minimax-m2.7 llama-3.3-70b-versatile",
     "mistral": """
