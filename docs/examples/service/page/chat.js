@@ -10,6 +10,7 @@ let path; // The open conversation's route.
 let watching; // Aborts when another is opened.
 let view;
 let unsent = null; // The { path, text, key } of a message that the server has not confirmed.
+let sends = Promise.resolve(); // They go one at a time, since each takes its text out of the field.
 let stopping = null; // The id of the run that is being stopped.
 let mayDecide = true;
 let follows = true; // Whether the reader is at the end, or was and has not scrolled up.
@@ -90,13 +91,11 @@ async function send() {
   const text = ui.text.value;
   if (!text) return;
   if (unsent?.text !== text || unsent.path !== path) unsent = { path, text, key: crypto.randomUUID() };
-  const sending = unsent;
   try {
-    await api(`${path}/messages`, { text, key: sending.key });
+    await api(`${path}/messages`, { text, key: unsent.key });
   } catch (error) {
     throw new Error(`Not sent. ${error.message}`);
   }
-  if (unsent !== sending) return;
   unsent = null;
   if (ui.text.value.startsWith(text)) ui.text.value = ui.text.value.slice(text.length); // More may have been typed.
   ui.scroller.scrollTop = ui.scroller.scrollHeight;
@@ -166,17 +165,18 @@ ui.scroller.onmousedown = (event) => {
 };
 ui.form.onsubmit = (event) => {
   event.preventDefault();
-  attempt(send);
+  sends = sends.then(() => attempt(send));
 };
 ui.text.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  attempt(send);
+  ui.form.requestSubmit();
 };
-ui.stop.onclick = () => attempt(stop).then(() => {
+ui.stop.onclick = async () => {
+  await attempt(stop);
   stopping = null;
   draw();
-});
+};
 ui.earlier.onclick = () => attempt(showEarlier);
 ui.menu.ontoggle = () => ui.menu.open && showList();
 ui.menu.onkeydown = (event) => {
