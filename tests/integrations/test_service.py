@@ -147,6 +147,7 @@ async def test_the_page_says_who_speaks_and_shows_a_refusal(tmp_path):
         await say(page, "My card is 4242 4242 4242 4242")
         await expect(page.locator("#log .text").last).to_contain_text("Please do not send card numbers.")
         await expect(page.locator("#log .speaker")).to_have_text(["You", "triage", "billing", "You", "billing"])
+    assert [message.text for message in model.requests[1].messages] == ["About my bill"]
     assert len(model.requests) == 2
 
 
