@@ -25,6 +25,7 @@ from agentrt.entries import (
     InputChecked,
     Plan,
     Refusal,
+    Rewind,
     RunEnd,
     RunStart,
     Spend,
@@ -157,6 +158,8 @@ def _rows(entry: Entry) -> Iterator[_Row]:
             yield _Row("input replaced", text)
         case Refusal():
             yield _Row("refusal", entry.text)
+        case Rewind():
+            yield _Row("rewind", f"the user withdrew everything from entry {entry.position} on")
         case Fork():
             yield _Row("fork", f"of {entry.source}")
 

@@ -197,6 +197,22 @@ class Fork:
 
 
 @frozen
+class Rewind:
+    """The entries from `position` up to this one are withdrawn, because a user regenerated or edited a message.
+
+    `messages()` leaves them out, and their run cannot be resumed. It says what the prompt becomes, so that a reader
+    needs no old entries.
+    """
+
+    position: int
+    """That of the first entry which is withdrawn."""
+    kept: int
+    """How many of the prompt's first messages stay."""
+    added: tuple[Message, ...] = field(default=(), repr=False)
+    """What follows those: anything that a withdrawn compaction had hidden, and the calls that have had an effect."""
+
+
+@frozen
 class ChildEntry:
     """An entry of the sub-agent that serves the call `call_id`."""
 
@@ -216,6 +232,7 @@ Entry: TypeAlias = (
     | WrapUpStart
     | Record
     | Fork
+    | Rewind
     | Handoff
     | InputChecked
     | Refusal

@@ -176,16 +176,20 @@ class UserMessage(_Content):
     """Text, or text and media in order. A list is kept as a tuple."""
     is_checked: bool = field(default=False, eq=False, repr=False, kw_only=True)
     """In a prompt, whether an `input_validator` has passed it."""
+    key: str | None = field(default=None, eq=False, repr=False, kw_only=True)
+    """The id that a chat client gave it, if one did. No model sees it."""
 
     def __attrs_post_init__(self) -> None:
         self._check_content()
 
     @classmethod
-    def of(cls, prompt: Prompt) -> UserMessage:
+    def of(cls, prompt: Prompt | UserMessage) -> UserMessage:
         """A message from a prompt, without its blank parts.
 
         Raises `ConfigError` if it is empty or of the wrong type.
         """
+        if isinstance(prompt, UserMessage):  # Only a validator may say that it is checked.
+            return cls(cls.of(prompt.content).content, key=prompt.key)
         parts = tuple(prompt) if isinstance(prompt, list | tuple) else (prompt,)
         for part in parts:
             if not isinstance(part, str | Media):

@@ -1,4 +1,4 @@
-"""What a chat page shows of each entry. No later entry changes an item, or adds one before it."""
+"""What a chat page shows of each entry. No later entry changes an item or adds one before it, but a `Rewind` hides."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ class ChatMessage(_Item):
     """The answer was cut short or cancelled."""
     agent: str | None = field(default=None, eq=False)
     """The name of the agent that said it, if it has one."""
+    key: str | None = field(default=None, eq=False, repr=False)
+    """The id that an AG-UI or AI SDK client gave a prompt."""
 
 
 @frozen
@@ -140,7 +142,7 @@ ChatItem: TypeAlias = ChatMessage | ChatCall | ChatResult | ChatApproval | ChatD
 def chat_message(position: int, entry: Entry, run_id: str | None) -> ChatMessage | None:
     """The bubble for the entry at `position`, if it has one."""
     if isinstance(entry, UserMessage):
-        return ChatMessage(str(position), "user", entry.text, entry.media, run_id=run_id)
+        return ChatMessage(str(position), "user", entry.text, entry.media, key=entry.key, run_id=run_id)
     if isinstance(entry, Response) and entry.text.strip():
         return ChatMessage(
             str(position), "assistant", entry.text, incomplete=entry.is_incomplete, agent=entry.agent, run_id=run_id

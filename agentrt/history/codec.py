@@ -47,6 +47,7 @@ _ENTRIES: dict[str, type] = {
     "wrap_up": entries.WrapUpStart,
     "record": entries.Record,
     "fork": entries.Fork,
+    "rewind": entries.Rewind,
     "handoff": entries.Handoff,
     "input_checked": entries.InputChecked,
     "refusal": entries.Refusal,

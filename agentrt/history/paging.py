@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from agentrt.core.entries import Entry, Fork, RunEnd, RunStart
+from agentrt.core.entries import Entry, Fork, Rewind, RunEnd, RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag, integer, optional, text
 from agentrt.core.messages import Response
-from agentrt.history.chat import Activity, ChatItem, chat_message
+from agentrt.history.chat import Activity, ChatItem, ChatMessage, chat_message
 
 _BOUNDARIES = (RunStart, RunEnd, Fork)
 """The entries that change which run is under way."""
@@ -32,6 +32,9 @@ class EntrySource(Protocol):
     async def last_boundary(self, stop: int) -> Entry | None:
         """The newest start, end or fork before position `stop`."""
 
+    async def withdrawn(self, start: int) -> list[range]:
+        """The positions that each `Rewind` at or after `start` withdraws, its own included."""
+
 
 class InMemory:
     """The `EntrySource` of a conversation in memory."""
@@ -46,6 +49,10 @@ class InMemory:
     async def last_boundary(self, stop: int) -> Entry | None:
         newest_first = (self._entries[position] for position in reversed(range(stop)))
         return next((entry for entry in newest_first if isinstance(entry, _BOUNDARIES)), None)
+
+    async def withdrawn(self, start: int) -> list[range]:
+        later = enumerate(self._entries[start : self.count], start)
+        return [range(entry.position, at + 1) for at, entry in later if isinstance(entry, Rewind)]
 
 
 class _Place(NamedTuple):
@@ -106,11 +113,19 @@ class Paging:
                 items.append(message)
             if isinstance(entry, _BOUNDARIES):
                 run_id = _run_after(entry)
+        for withdrawn in await source.withdrawn(start):
+            items = [item for item in items if _Place.of(item.id).position not in withdrawn]
         if self._before is not None:
             items = [item for item in items if _Place.of(item.id) < self._before]
         if self._after is not None:
             items = [item for item in items if _Place.of(item.id) > self._after]
         return items
+
+
+async def message_at(source: EntrySource, position: int) -> ChatMessage | None:
+    """The bubble for the entry at `position`, unless it has none or was withdrawn."""
+    items = await Paging(None, None, None, activity=False)._items(source, position, min(position + 1, source.count))
+    return next((item for item in items if isinstance(item, ChatMessage)), None)
 
 
 def _run_after(boundary: Entry | None) -> str | None:
@@ -136,6 +151,8 @@ async def _check_exists(source: EntrySource, item_id: str) -> None:
     position, part = _Place.of(item_id)
     if position >= source.count:
         raise _unknown(item_id)
+    if any(position in withdrawn for withdrawn in await source.withdrawn(position)):
+        raise ConfigError(f"the message with id {item_id!r} was withdrawn by a regenerate or an edit")
     activity = await _activity_at(source, position) if part else Activity()
     [entry] = await source.between(position, position + 1)
     if all(item.id != item_id for item in activity.items(position, entry, None)):

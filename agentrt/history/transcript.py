@@ -20,7 +20,7 @@ from attrs import define, field
 
 from agentrt.core.approvals import ApprovalDecision, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry, Handoff, RunEnd, RunStart, Spend, ToolStart
+from agentrt.core.entries import Entry, Handoff, Rewind, RunEnd, RunStart, Spend, ToolStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.plan import Plan
@@ -114,6 +114,8 @@ class Transcript(Sequence[Entry]):
     """The id of every approval that has been answered."""
     prompt_count: int = 0
     """How many user messages it has, in the prompt or not."""
+    keyed_prompts: dict[str, int] = field(factory=dict)
+    """By its `key`, the position of each user message that has one and is not withdrawn."""
     _handoff: Handoff | None = None
     _handoff_before: Handoff | None = None
     _view: View = field(factory=View)
@@ -255,6 +257,8 @@ class Transcript(Sequence[Entry]):
                 self._view.close_calls()  # The calls of a refused reply, or of a wrap-up, never run.
         elif isinstance(entry, UserMessage):
             self.prompt_count += 1
+            if entry.key is not None:
+                self.keyed_prompts[entry.key] = len(self) - 1
         elif isinstance(entry, Compacted):
             self.reported_usage = None
         elif isinstance(entry, Plan):
@@ -266,6 +270,15 @@ class Transcript(Sequence[Entry]):
         elif isinstance(entry, Handoff):
             self._handoff_before = self._handoff
             self._handoff = entry
+        elif isinstance(entry, Rewind):
+            self._add_rewind(entry)
+
+    def _add_rewind(self, rewind: Rewind) -> None:
+        """The run is withdrawn. What its tools did, such as a plan or a handoff, stands."""
+        self.run = RunState()
+        self.reported_usage = None
+        self._since_last_reply = SinceLastReply()
+        self.keyed_prompts = {key: at for key, at in self.keyed_prompts.items() if at < rewind.position}
 
     def _add_start(self, start: RunStart) -> None:
         self.withheld = None

@@ -12,7 +12,7 @@ from attrs import define, evolve, field
 from agentrt._util.jsonio import dumps
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, InputChecked, RunStart, ToolStart, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, InputChecked, Rewind, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
@@ -149,6 +149,9 @@ class View:
             self._add_check(entry)
         elif isinstance(entry, Compacted):
             self._compact(entry)
+        elif isinstance(entry, Rewind):
+            self.close_calls()
+            self._messages[entry.kept :] = entry.added
         elif isinstance(entry, WrapUpStart):
             self.close_calls()
         elif isinstance(entry, RunStart) and entry.resumed:

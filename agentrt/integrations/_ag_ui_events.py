@@ -8,19 +8,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from attrs import field, frozen
 
 from agentrt import StopCause, events
 from agentrt.integrations._ag_ui_input import AGUIInput
-
-Json: TypeAlias = dict[str, Any]
+from agentrt.integrations._chat_history import is_of_sub_agent
+from agentrt.integrations._chat_input import Json
+from agentrt.integrations._chat_response import Translator, plain
 
 _ANSWER_SCHEMA = {
     "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}, "editedArgs": {"type": "object"}},
+    "required": ["approved"],
+    "additionalProperties": False,
 }
 
 
@@ -35,14 +38,17 @@ class _OpenText:
         self.message["content"] = "".join(self.pieces)
 
 
-class Translator:
-    """Translates the events of one response: `feed` each of them, and then call `end` or `fail`."""
+class AGUITranslator(Translator):
+    """Translates the events of one response. A new kind of event gets a case in `_translate`."""
 
     def __init__(self, request: AGUIInput) -> None:
+        super().__init__({entry["interruptId"] for entry in request.resume})
         self._request = request
         self._ids = {"threadId": request.thread_id, "runId": request.run_id}
-        self._messages: list[Json] = [dict(message) for message in request.messages]
+        self._messages: list[Json] = [_own_copy(message) for message in request.messages]
         """The history as the client holds it."""
+        self._later: list[Json] = []
+        """The user's messages that came within the run that is replayed. They go back in where it was resumed."""
         self._texts: dict[int, list[Json]] = {}
         """The messages made from each attempt, which go if it is discarded."""
         self._open: dict[int, _OpenText] = {}
@@ -51,32 +57,23 @@ class Translator:
         """The message that this turn's calls belong to."""
         self._calls: set[str] = set()
         """The ids of the calls that the client has."""
-        self._interrupts: dict[str, Json] = {}
-        """By approval id."""
-        self._ending: events.RunCompleted | events.RunFailed | None = None
         self._started = False
         self._catching_up = False
         """Events from before the client's decision are being replayed, and only change `_messages`."""
 
     def feed(self, event: events.Event) -> Iterator[Json]:
-        """What to send for `event`. A terminal event gives nothing yet, since a resumption may follow it."""
         if not self._started:
             yield from self._start(event)
         translated = list(self._translate(event))
         if not self._catching_up:
             yield from translated
-        elif self._is_decision_of_this_request(event):
+        elif self.is_answer_of_this_request(event):
             self._catching_up = False
             yield self._snapshot()
-
-    def _is_decision_of_this_request(self, event: events.Event) -> bool:
-        if not isinstance(event, events.ApprovalAnswered):
-            return False
-        return any(entry["interruptId"] == event.approval_id for entry in self._request.resume)
+            yield from self._restore_later()
 
     def end(self) -> Iterator[Json]:
-        """The stream's last events. A client takes a stream that just stops for a success, so there always is one."""
-        match self._ending:
+        match self.ending:
             case None:
                 yield from self.fail("StreamFailed", None)
             case events.RunFailed(error=error, message=message):
@@ -85,17 +82,27 @@ class Translator:
                 yield from self._finish(type="success")
             case events.RunCompleted(stop_cause=StopCause.CANCELLED):
                 yield from self._finish(type="cancelled")
-            case events.RunCompleted(stop_cause=StopCause.AWAITING_APPROVAL) if self._interrupts:
-                yield from self._finish(type="interrupt", interrupts=list(self._interrupts.values()))
+            case events.RunCompleted(stop_cause=StopCause.AWAITING_APPROVAL) if self.waiting:
+                yield from self._pause()
+            case events.RunCompleted(stop_cause=StopCause.REFUSED) if self.has_own_reply:
+                yield from self._finish(type="success")
             case events.RunCompleted(stop_cause=StopCause.INTERRUPTED):
                 yield from self.fail(StopCause.INTERRUPTED.value, "A shutdown interrupted the run. It can be resumed.")
             case events.RunCompleted(stop_cause=cause):
                 yield from self.fail(cause.value, "The run stopped before it had finished.")
 
     def fail(self, code: str, message: str | None) -> Iterator[Json]:
-        """The last events of a stream that ends with `RUN_ERROR`."""
         yield from self._settle()
         yield {"type": "RUN_ERROR", "code": code, "message": message or "The run failed."}
+
+    def _pause(self) -> Iterator[Json]:
+        """A person answers an interrupt. A browser tool's call is just left without a result."""
+        asked = self.waiting.values()
+        interrupts = [_interrupt(event) for event in asked if event.name not in self.browser_tools]
+        if interrupts:
+            yield from self._finish(type="interrupt", interrupts=interrupts)
+        else:
+            yield from self._finish(type="success", pendingToolCallIds=[event.call_id for event in asked])
 
     def _finish(self, **outcome: object) -> Iterator[Json]:
         yield from self._settle()
@@ -110,17 +117,30 @@ class Translator:
             yield self._snapshot()
         else:
             yield from closed
+        yield from self._restore_later()
 
     def _start(self, first: events.Event) -> Iterator[Json]:
         self._started = True
         # A client that answers an interrupt has seen what led to it, and gets that as one snapshot.
-        self._catching_up = bool(self._request.resume) and first.seq == 1
+        self._catching_up = bool(self.answered) and first.seq == 1
         yield {"type": "RUN_STARTED", **self._ids}
-        self._messages = [message for message in self._messages if not _is_from(message["id"], first)]
+        replayed = (position for position, message in enumerate(self._messages) if _is_from(message["id"], first))
+        start = next(replayed, len(self._messages))
+        # The replay also has the results that the browser gave.
+        others = (message for message in self._messages[start:] if not _is_from(message["id"], first))
+        self._later = [message for message in others if message["role"] != "tool"]
+        del self._messages[start:]
         for message in self._messages:
-            if message["id"].startswith(f"{first.run_id}:") and isinstance(calls := message.get("toolCalls"), list):
-                self._calls.update(str(call.get("id")) for call in calls if isinstance(call, dict))
+            if message["id"].startswith(f"{first.run_id}:"):
+                self._calls.update(str(call.get("id")) for call in _calls_of(message))
         if len(self._messages) < len(self._request.messages) and not self._catching_up:
+            yield self._snapshot()
+
+    def _restore_later(self) -> Iterator[Json]:
+        """A snapshot cannot move a message that the client has, so one took these away and this adds them again."""
+        if self._later:
+            self._messages += self._later
+            self._later = []
             yield self._snapshot()
 
     def _translate(self, event: events.Event) -> Iterator[Json]:
@@ -137,28 +157,27 @@ class Translator:
                 yield from self._call(event)
             case events.ToolCompleted():
                 yield from self._call(event)
-                if event.outcome != "paused":
+                if event.outcome != "paused" and not self._has_own_result(event):
                     yield self._result(event)
             case events.ApprovalRequested():
                 yield from self._call(event)
-                self._interrupts[event.approval_id] = _interrupt(event)
-            case events.ApprovalAnswered():
-                self._interrupts.pop(event.approval_id, None)
+            case events.ApprovalAnswered() if event.arguments is not None and not is_of_sub_agent(event.approval_id):
+                yield from self._edit(event)
             case events.Custom() if event.data is not None:
-                yield {"type": "CUSTOM", "name": event.name, "value": json.loads(events.to_json(event))["data"]}
+                yield {"type": "CUSTOM", "name": event.name, "value": plain(event, "data")}
             case events.RunStarted():
-                self._ending = None
                 yield from self._close(*self._open)
-            case events.RunCompleted() | events.RunFailed():
-                self._ending = event
+                if event.resumed and not self._catching_up:
+                    yield from self._restore_later()
 
     def _text(self, event: events.TextDelta) -> Iterator[Json]:
         if event.attempt not in self._open:
-            message = self._add(event, role="assistant", content="")
+            speaker = {"role": "assistant", "name": self.agent} if self.agent else {"role": "assistant"}
+            message = self._add(event, content="", **speaker)
             self._parent = message
             self._open[event.attempt] = _OpenText(message)
             self._texts.setdefault(event.attempt, []).append(message)
-            yield {"type": "TEXT_MESSAGE_START", "messageId": message["id"], "role": "assistant"}
+            yield {"type": "TEXT_MESSAGE_START", "messageId": message["id"], **speaker}
         text = self._open[event.attempt]
         text.pieces.append(event.text)
         yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": text.message["id"], "delta": event.text}
@@ -195,6 +214,21 @@ class Translator:
         yield {"type": "TOOL_CALL_ARGS", **ids, "delta": arguments}
         yield {"type": "TOOL_CALL_END", **ids}
 
+    def _edit(self, event: events.ApprovalAnswered) -> Iterator[Json]:
+        """Show the call with the arguments that it runs with."""
+        arguments = json.dumps(event.arguments, ensure_ascii=False)
+        for message in self._messages:
+            for call in _calls_of(message):
+                if call.get("id") == event.call_id and isinstance(call.get("function"), dict):
+                    call["function"] = {**call["function"], "arguments": arguments}
+        yield self._snapshot()
+
+    def _has_own_result(self, event: events.ToolCompleted) -> bool:
+        """Whether the client ran the call, and has a message with its result."""
+        if event.name not in self.browser_tools:
+            return False
+        return any(message.get("toolCallId") == event.call_id for message in self._messages)
+
     def _result(self, event: events.ToolCompleted) -> Json:
         content = event.outcome if event.result is None else event.result
         fields = {"role": "tool", "toolCallId": event.call_id, "content": content}
@@ -211,8 +245,23 @@ class Translator:
         return {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
 
 
+def _own_copy(message: Mapping[str, Any]) -> Json:
+    """A copy whose calls can be changed without changing the request."""
+    copy = dict(message)
+    if calls := _calls_of(copy):
+        copy["toolCalls"] = [dict(call) for call in calls]
+    return copy
+
+
+def _calls_of(message: Json) -> list[Json]:
+    calls = message.get("toolCalls")
+    return [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+
+
 def _is_from(message_id: str, first: events.Event) -> bool:
     """Whether the message was made from `first` or a later event of its run."""
+    if message_id.startswith(f"{first.run_id}:stored-"):  # It came from `messages`, and only a whole replay has it.
+        return first.seq == 1
     run_id, _, seq = message_id.removesuffix(":result").rpartition(":")
     return run_id == first.run_id and seq.isdecimal() and len(seq) <= 18 and int(seq) >= first.seq
 

@@ -1,19 +1,25 @@
-"""AG-UI's `RunAgentInput`. None of it is trusted, so only a new prompt or decisions on interrupts reach a run."""
+"""AG-UI's `RunAgentInput`. None of it is trusted, so only new prompts and answers to waiting calls reach a run."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from attrs import field, frozen
 
 from agentrt import Answer, Approve, ConfigError, Deny
+from agentrt.core.media import Media
+from agentrt.core.messages import Prompt
+from agentrt.integrations import _chat_input as reading
+from agentrt.integrations._chat_input import Ask, Posted
+
+_ENTRY_KEYS = ("interruptId", "status", "payload", "metadata")
+_DECISION_KEYS = ("approved", "reason", "editedArgs")
 
 
 @frozen
 class AGUIInput:
-    """What an AG-UI client posts. Make it with `parse`, and take either `prompt()` or `approvals()` from it."""
+    """What an AG-UI client posts. Make it with `parse`, and give it to `AGUIChat.respond`."""
 
     thread_id: str
     """The client's name for the conversation. The client chooses it, so look it up within the user's tenant."""
@@ -23,30 +29,28 @@ class AGUIInput:
     """The client's copy of the history. It never reaches the model, and is only sent back in a snapshot."""
     resume: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
     """The client's decisions on interrupts, as it sent them. Empty if the request is a new prompt."""
+    tools: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
+    """The tools that the client offers to run. The model gets only those that `browser_tools` names."""
+    reconnects: bool = False
+    """Whether the client only wants the newest run again, which it says with `forwardedProps: {reconnect: true}`."""
 
     @classmethod
     def parse(cls, body: bytes | str | Mapping[str, Any]) -> AGUIInput:
         """Read a request's body, as JSON text or parsed. Raises `ConfigError` if it is not a `RunAgentInput`."""
-        try:
-            data = json.loads(body) if isinstance(body, bytes | str) else body
-        except (ValueError, RecursionError):
-            raise ConfigError("the body is not JSON") from None
-        _require(data, "the body", "threadId", "runId")
-        messages = _objects(data, "messages", "id", "role")
-        resume = _objects(data, "resume", "interruptId", "status")
-        return cls(data["threadId"], data["runId"], messages, resume)
+        data = reading.parsed(body)
+        reading.require(data, "the body", "threadId", "runId")
+        messages = reading.objects(data, "messages", "id", "role")
+        resume = reading.objects(data, "resume", "interruptId", "status")
+        tools = reading.objects(data, "tools", "name")
+        props = data.get("forwardedProps")
+        reconnects = isinstance(props, Mapping) and props.get("reconnect") is True
+        return cls(data["threadId"], data["runId"], messages, resume, tools, reconnects)
 
-    def prompt(self) -> str:
-        """The text of the last message, which must be the user's and hold only text. Raises `ConfigError` if not."""
-        if not self.messages or self.messages[-1]["role"] != "user":
-            raise ConfigError("the last message must be the user's")
-        content = self.messages[-1].get("content")
-        texts = [_text(part) for part in content] if isinstance(content, list) else [content]
-        if not all(isinstance(text, str) for text in texts):
-            raise ConfigError("the user's message may hold only text")
-        return "\n".join(map(str, texts))
+    def prompt(self) -> Prompt:
+        """The last message: its text, or a list if it has files. Raises `ConfigError` unless it is the user's."""
+        return reading.last_prompt(self.messages, _parts)
 
-    def approvals(self, *, by: str, allow_answers: bool = False) -> dict[str, Approve | Deny | Answer]:
+    def approvals(self, *, by: str | None, allow_answers: bool = False) -> dict[str, Approve | Deny | Answer]:
         """The decisions on interrupts, as the `approvals=` of `resume`. Raises `ConfigError` for a malformed one.
 
         `by` is the signed-in user. `allow_answers` lets the client write the result of any pending call.
@@ -56,34 +60,55 @@ class AGUIInput:
             raise ConfigError("an interrupt is answered twice")
         return decisions
 
+    def _ask(self, by: str | None) -> Ask:
+        recent = reading.since_last_answer(self.messages)
+        results = {str(message.get("toolCallId")): _result(message) for message in recent if message["role"] == "tool"}
+        return Ask(
+            prompts=reading.new_prompts(self.messages, _parts),
+            decisions=self.approvals(by=by),
+            results=results,
+            declarations=self.tools,
+            regenerates=True,
+            request_id=self.run_id,
+        )
 
-def _decision(entry: Mapping[str, Any], by: str, allow_answers: bool) -> Approve | Deny | Answer:
+
+def _decision(entry: Posted, by: str | None, allow_answers: bool) -> Approve | Deny | Answer:
+    reading.refuse_unknown_keys(entry, _ENTRY_KEYS)
     match entry["status"], entry.get("payload"):
-        case "resolved", {"approved": True}:
-            return Approve(by=by)
-        case "resolved", {"approved": False, "reason": str(reason)}:
-            return Deny(reason=reason, by=by)
-        case ("resolved", {"approved": False}) | ("cancelled", _):
+        case "cancelled", _:
             return Deny(by=by)
         case "resolved", {"result": result} if allow_answers:
+            reading.refuse_unknown_keys(entry["payload"], ("result",))
             return Answer(result, by=by)
+        case "resolved", {} as payload:
+            reading.refuse_unknown_keys(payload, _DECISION_KEYS)
+            return reading.decision(payload, by)
     raise ConfigError('an interrupt is "cancelled", or "resolved" with a payload whose "approved" is true or false')
 
 
-def _text(part: object) -> object:
-    return part.get("text") if isinstance(part, Mapping) and part.get("type") == "text" else None
+def _result(message: Posted) -> object:
+    if message.get("error"):
+        return reading.failure(message["error"])
+    content = message.get("content")
+    return _parts(message) if isinstance(content, list) else content
 
 
-def _objects(data: Mapping[str, Any], key: str, *names: str) -> tuple[Mapping[str, Any], ...]:
-    items = [] if data.get(key) is None else data[key]
-    if not isinstance(items, list):
-        raise ConfigError(f"{key} must be a list")
-    for position, item in enumerate(items):
-        _require(item, f"{key}[{position}]", *names)
-    return tuple(items)
+def _parts(message: Posted) -> list[str | Media]:
+    content = message.get("content")
+    if isinstance(content, str):
+        return [content]
+    if not isinstance(content, list):
+        raise ConfigError("the content of a user's message must be text or a list of parts")
+    return [_part(part) for part in content]
 
 
-def _require(item: object, where: str, *names: str) -> None:
-    for name in names:
-        if not (isinstance(item, Mapping) and isinstance(item.get(name), str) and item[name]):
-            raise ConfigError(f"{where} must be an object with a string {name}")
+def _part(part: object) -> str | Media:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "image" | "document", "source": {"type": "data", "value": value}}:
+            return reading.file_from_base64(value)
+        case {"type": "image" | "document", "source": {"value": url}}:
+            return reading.file_from_url(url)
+    raise ConfigError("a user's message may hold only text, images and PDFs")

@@ -1,4 +1,4 @@
-"""A run as an AG-UI stream."""
+"""An agent behind AG-UI."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from agentrt import RunHandle, StopCause, StoreError
-from agentrt.events import Event
-from agentrt.integrations._ag_ui_events import Json, Translator
+from agentrt import Conversation, RunHandle, StopCause, StoreError
+from agentrt.integrations._ag_ui_events import AGUITranslator
+from agentrt.integrations._ag_ui_history import ag_ui_messages
 from agentrt.integrations._ag_ui_input import AGUIInput
+from agentrt.integrations._chat import Chat
+from agentrt.integrations._chat_input import Json
+from agentrt.integrations._chat_response import ChatResponse
+from agentrt.integrations._chat_turn import Chosen
 from agentrt.integrations._wire import frame
-from agentrt.integrations.asgi import Show, SSEResponse
+from agentrt.integrations.asgi import Show
 
 if TYPE_CHECKING:
-    from agentrt.stores import DetachedRun
+    from agentrt.stores import DetachedRun, StoredConversation
 
-__all__ = ["AGUIInput", "AGUIResponse"]
+__all__ = ["AGUIChat", "AGUIInput", "AGUIResponse"]
 
 # A client refuses a stream that starts in mid run, so an id says only whether it has had the end.
 _END = "end"
@@ -25,20 +29,10 @@ _IDS = {"RUN_STARTED": "start", "RUN_FINISHED": _END, "RUN_ERROR": _END}
 _CODES_OF_UNFINISHED_RUNS = (StopCause.INTERRUPTED.value, StoreError.__name__)
 
 
-class AGUIResponse(SSEResponse):
+class AGUIResponse(ChatResponse):
     """An `SSEResponse` in AG-UI's events, as the answer to `request`. A reconnect replays the run.
 
-    ```python
-    @app.post("/ag-ui")
-    async def ag_ui(http: Request) -> AGUIResponse:
-        request = AGUIInput.parse(await http.body())
-        conversation = store.conversation(request.thread_id, tenant="acme", user="ann")
-        if request.resume:
-            run = agent.stream_resume(conversation, approvals=request.approvals(by="ann"))
-        else:
-            run = agent.stream(request.prompt(), conversation=conversation)
-        return AGUIResponse(await run.detach(), request)
-    ```
+    `AGUIChat` makes one for each request. Make your own to choose the run yourself.
 
     The stream ends with `RUN_FINISHED` if the run succeeded, was cancelled or waits for an approval. Otherwise it ends
     with `RUN_ERROR`, whose `code` is the stop cause or the error's class. The keywords are those of `SSEResponse`.
@@ -54,29 +48,59 @@ class AGUIResponse(SSEResponse):
         keep_alive_s: float = 15,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(run, after=after, show=show, keep_alive_s=keep_alive_s, headers=headers)
-        self._translator = Translator(request)
+        translator = AGUITranslator(request)
+        super().__init__(run, translator, after=after, show=show, keep_alive_s=keep_alive_s, headers=headers)
 
     def _position(self, last_id: str) -> int | None:
         return None if last_id == _END else self._after
 
-    def _encode(self, event: Event) -> str:
-        if event.parent_run_id is not None:  # A sub-agent's.
-            return ""
-        return _frames(self._translator.feed(event))
-
-    def _encode_end(self) -> str:
-        return _frames(self._translator.end())
-
-    def _encode_failure(self, error: str, message: str | None) -> str:
-        return _frames(self._translator.fail(error, message))
+    def _frames(self, translated: Iterable[Json], *, is_last: bool = False) -> str:
+        text = ""
+        for event in translated:
+            event_id = _IDS.get(event["type"])
+            if event_id == _END and event.get("code") in _CODES_OF_UNFINISHED_RUNS:
+                event_id = None
+            text += frame(json.dumps(event, separators=(",", ":")), event_id)
+        return text
 
 
-def _frames(events: Iterable[Json]) -> str:
-    text = ""
-    for event in events:
-        event_id = _IDS.get(event["type"])
-        if event_id == _END and event.get("code") in _CODES_OF_UNFINISHED_RUNS:
-            event_id = None
-        text += frame(json.dumps(event, separators=(",", ":")), event_id)
-    return text
+class AGUIChat(Chat):
+    """Answers an AG-UI client from a stored conversation: messages, decisions, Stop, Regenerate and reconnects.
+
+    ```python
+    chat = AGUIChat(agent, show=["approvals"])
+
+    @app.post("/ag-ui")
+    async def ag_ui(http: Request) -> AGUIResponse:
+        request = AGUIInput.parse(await http.body())
+        return await chat.respond(request, store.conversation(request.thread_id, tenant="acme", user="ann"))
+    ```
+
+    Args:
+        agent: The agent that answers.
+        show: What the client sees beyond the text and the names of tools. See `Show`. The runs capture it.
+        browser_tools: The tools that the client runs. Each is a tool of your own, whose function is never called, or
+            the name of one that the client may declare.
+        resumable: Whether a run goes on when its client leaves, so that a reload picks it up. By default leaving
+            stops it, since that is all that `abortRun()` does. With this, a Stop button needs a route to `stop`.
+        may_approve: Whether the client may approve a call. It may always deny one.
+        may_edit: Whether the client may approve a call with other arguments.
+        keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
+    """
+
+    async def respond(self, request: AGUIInput, conversation: StoredConversation, **options: Any) -> AGUIResponse:
+        """Do what the request asks, and stream the run. `options` are keywords of `Agent.stream`, such as `deps`.
+
+        Decisions are recorded as those of the conversation's user. Raises an `AgentError`, for `status_of`.
+        """
+        if request.reconnects:
+            chosen = Chosen(await self._newest_run(conversation), is_own=False)
+        else:
+            chosen = await self._take(request._ask(conversation.user), conversation, options)
+        response = AGUIResponse(chosen.run, request, show=self._show, keep_alive_s=self._keep_alive_s)
+        stops = chosen.is_own and not self._resumable
+        return response._in_chat(conversation, chosen.answered, self._browser_tools, stops=stops)
+
+    async def messages(self, conversation: Conversation, *, limit: int | None = None) -> list[dict[str, Any]]:
+        """The conversation as AG-UI's messages, for a page that loads. `limit` counts the items of its activity."""
+        return ag_ui_messages(await self._history(conversation, limit))

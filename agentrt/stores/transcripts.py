@@ -17,7 +17,7 @@ from attrs import evolve, frozen
 
 from agentrt._util import log
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry
+from agentrt.core.entries import Entry, Rewind
 from agentrt.core.errors import ConfigError, StoreError
 from agentrt.history.transcript import Transcript
 from agentrt.stores.database import Database, Parameters, Row
@@ -43,6 +43,9 @@ _WITH_BOUNDARY = f"""SELECT position, data {_OWN} AND position >= :start AND pos
     AND (data LIKE :run OR data LIKE :run_later OR data LIKE :fork) ORDER BY position DESC LIMIT 1"""
 _BOUNDARY_PATTERNS = {"run": '{"type":"run_%', "run_later": '%\n{"type":"run_%', "fork": '%{"type":"fork"%'}
 _BOUNDARY_LINES = ('{"type":"run_', '{"type":"fork"')
+_REWIND_LINE = '{"type":"rewind"'
+_WITH_REWIND = f"""SELECT position, data {_OWN}
+    AND position >= {_ROW_OF_START} AND position < :stop AND data LIKE :rewind"""
 
 _ADD_ROW = "INSERT INTO agentrt_entries SELECT :key, :position, :data WHERE {guarded} ON CONFLICT DO NOTHING"
 # Each item is a position of 18 digits and then the data. The empty query names the column in both databases.
@@ -98,6 +101,16 @@ class StoredEntries:
                 if line.startswith(_BOUNDARY_LINES):
                     return self._entry(line)
         return None
+
+    async def withdrawn(self, start: int) -> list[range]:
+        """The positions that each `Rewind` at or after `start` withdraws. The database skips the other rows."""
+        parameters: Parameters = {"key": self.key, "start": start, "stop": self.count, "rewind": f"%{_REWIND_LINE}%"}
+        ranges = []
+        for first, data in await self.database.read(_WITH_REWIND, parameters):
+            for position, line in enumerate(data.split("\n"), first):
+                if line.startswith(_REWIND_LINE) and isinstance(entry := self._entry(line), Rewind):
+                    ranges.append(range(entry.position, position + 1))
+        return ranges
 
     async def _rows(self, start: int, stop: int) -> Sequence[Row]:
         if start >= stop:

@@ -223,7 +223,11 @@ def test_only_a_plain_yes_approves():
         resume = [{"interruptId": "a", "status": status, "payload": payload}] * times
         return parsed(resume=resume).approvals(by="ann", **options)["a"]
 
-    assert decide({"approved": True, "by": "the boss"}) == Approve(by="ann")
+    assert decide({"approved": True}) == Approve(by="ann")
+    assert decide({"approved": True, "editedArgs": {"cents": 3}}) == Approve(by="ann", arguments={"cents": 3})
+    for payload in ({"approved": True, "by": "the boss"}, {"approved": True, "result": 1}, {"result": 1, "x": 2}):
+        with pytest.raises(ConfigError, match="unknown key"):
+            decide(payload, allow_answers=True)
     assert decide({"approved": True}, "cancelled") == decide({"approved": False}) == Deny(by="ann")
     assert decide({"approved": False, "reason": "No."}) == Deny(reason="No.", by="ann")
     assert decide({"result": "blue"}, allow_answers=True) == Answer("blue", by="ann")

@@ -1,0 +1,157 @@
+"""An agent behind a chat protocol: what `AGUIChat` and `VercelChat` share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from typing import Any, NoReturn
+
+from attrs import evolve
+
+from agentrt import Agent, Approve, ConfigError, Conversation, PayloadCapture, StopCause, Tool, ToolError, Usage, events
+from agentrt.history.writer import DetachedRun
+from agentrt.integrations._chat_history import History
+from agentrt.integrations._chat_input import Ask, Posted
+from agentrt.integrations._chat_turn import Chosen, Turn
+from agentrt.integrations._shown import Screen, Show
+from agentrt.stores import EventsUnavailable, StoredConversation
+from agentrt.tools.binding import as_tool, listed
+from agentrt.tools.toolset import ToolLike
+
+LONGEST_DECLARATION = 16_384
+_NOT_IN_A_CLIENTS_SCHEMA = {"$ref", "$dynamicRef", "$recursiveRef", "patternProperties"}
+_NEED_TOOL_IO = {"approvals", "arguments", "results", "errors"}
+_NEED_MODEL_IO = {"reasoning", "errors"}
+
+
+class Chat:
+    """The settings of a chat, and the steps that do not depend on its protocol."""
+
+    def __init__(
+        self,
+        agent: Agent[Any, Any],
+        *,
+        show: Iterable[Show] = (),
+        browser_tools: Sequence[ToolLike | str] = (),
+        resumable: bool = False,
+        may_approve: bool = True,
+        may_edit: bool = True,
+        keep_alive_s: float = 15,
+    ) -> None:
+        self._agent = agent
+        self._show = tuple(show)
+        Screen(self._show)  # This refuses an unknown name now, and not once a run has started.
+        if not keep_alive_s > 0:
+            raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
+        allowed = listed(browser_tools, "browser_tools")
+        self._declarable = {name for name in allowed if isinstance(name, str)}
+        self._own_tools = [_in_browser(as_tool(tool)) for tool in allowed if not isinstance(tool, str)]
+        self._browser_tools = self._declarable | {tool.name for tool in self._own_tools}
+        self._resumable = resumable
+        self._may_approve = may_approve
+        self._may_edit = may_edit
+        self._keep_alive_s = keep_alive_s
+
+    async def stop(self, conversation: StoredConversation) -> bool:
+        """Cancel the conversation's run, on whichever replica it is. False if none is under way."""
+        info = await _stored(conversation).info()
+        if info is None or info.run_id is None:
+            return False
+        return await conversation._follower()(info.run_id).cancel()
+
+    async def _take(self, ask: Ask, conversation: StoredConversation, options: Mapping[str, Any]) -> Chosen:
+        """The run that answers a request."""
+        if taken := options.keys() & {"prompt", "conversation", "approvals"}:
+            raise ConfigError(f"respond takes no {min(taken)}=, since the request says what to run")
+        self._check_rights(ask)
+        declared = [_declared(posted) for posted in ask.declarations if posted["name"] in self._declarable]
+        # As the run's own tools, these are refused if the first agent has one of the same name.
+        tools = [*self._own_tools, *declared]
+        keywords = {"capture": self._capture(), **options, "tools": [*(options.get("tools") or ()), *tools]}
+        turn = Turn(ask, _stored(conversation), {tool.name for tool in tools})
+        return await turn.take(self._agent, keywords)
+
+    def _check_rights(self, ask: Ask) -> None:
+        for decision in ask.decisions.values():
+            if isinstance(decision, Approve) and not self._may_approve:
+                raise ConfigError("this chat's user may deny a call, but not approve it")
+            if isinstance(decision, Approve) and decision.arguments is not None and not self._may_edit:
+                raise ConfigError("this chat's user may not edit the arguments of a call")
+
+    def _capture(self) -> PayloadCapture:
+        """What the run's events must hold, for the client to get what it may see."""
+        tool_io = bool(self._browser_tools or _NEED_TOOL_IO.intersection(self._show))
+        return PayloadCapture(tool_io=tool_io, model_io=bool(_NEED_MODEL_IO.intersection(self._show)))
+
+    async def _newest_run(self, conversation: StoredConversation) -> DetachedRun:
+        """The run for a client that reconnects. If it has stopped and cannot be replayed whole, it is a `Past`."""
+        info = await _stored(conversation).info()
+        if info is None or info.run_id is None:
+            return Past("", StopCause.COMPLETED)
+        run = conversation._follower()(info.run_id)
+        if info.state in ("live", "interrupted"):
+            return run
+        with suppress(EventsUnavailable):
+            async with aclosing(run.follow()) as logged:
+                first = await anext(logged, None)
+            if first is not None and first.seq == 1:
+                return run
+        return Past(info.run_id, StopCause.AWAITING_APPROVAL if info.state == "waiting" else StopCause.COMPLETED)
+
+    async def _history(self, conversation: Conversation, limit: int | None) -> History:
+        items = await conversation.messages(limit=limit, activity=True)
+        return History(items, self._show, self._browser_tools)
+
+
+class Past:
+    """Stands for a run whose events are gone. It has only an end, with a `seq` that no message was made from."""
+
+    def __init__(self, run_id: str, cause: StopCause) -> None:
+        self.id = run_id
+        self._cause = cause
+
+    async def follow(self, after: int = 0, *, wait_s: float = 30) -> AsyncGenerator[events.Event, None]:
+        yield events.RunCompleted(self.id, None, 2**53, 0.0, self._cause, Usage(), None, 0)
+
+    async def cancel(self) -> bool:
+        return False
+
+    async def steer(self, text: str) -> bool:
+        return False
+
+
+def _stored(conversation: object) -> StoredConversation:
+    if not isinstance(conversation, StoredConversation):
+        raise ConfigError("a chat needs a conversation from a store: use store.conversation(...)")
+    return conversation
+
+
+def _in_browser(tool: Tool) -> Tool:
+    """A tool whose calls wait for the client's result."""
+    return evolve(tool, fn=_not_here, hints=None, needs_approval=True)
+
+
+def _not_here(**_: object) -> NoReturn:
+    raise ToolError("This tool runs in the user's browser, which gave no result.")
+
+
+def _declared(posted: Posted) -> Tool:
+    if len(json.dumps(posted)) > LONGEST_DECLARATION:
+        raise ConfigError(f"the declaration of {posted['name']} is longer than {LONGEST_DECLARATION:,} characters")
+    schema = posted.get("parameters") or {"type": "object", "properties": {}}
+    _check_schema(posted["name"], schema)
+    return _in_browser(Tool(posted["name"], posted.get("description", ""), schema, _not_here))
+
+
+def _check_schema(name: str, schema: object) -> None:
+    """The server validates calls against a client's schema, and a reference or a pattern could make that endless."""
+    unseen = [schema]
+    while unseen:
+        value = unseen.pop()
+        if isinstance(value, list):
+            unseen += value
+        elif isinstance(value, Mapping):
+            unseen += value.values()
+            if isinstance(value.get("pattern"), str) or value.keys() & _NOT_IN_A_CLIENTS_SCHEMA:
+                raise ConfigError(f"the schema of {name} may have no $ref or pattern; declare the tool on the server")

@@ -1,0 +1,73 @@
+"""A stored conversation as the AI SDK's `UIMessage`s. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from agentrt.core.media import Media
+from agentrt.entries import ChatMessage
+from agentrt.integrations._chat_history import SUCCESSES, History, ShownCall, ShownReply, client_id, in_base64
+from agentrt.integrations._chat_input import Json
+
+
+def ui_messages(history: History, browser_tools: Collection[str]) -> list[Json]:
+    """The messages that a client would hold if it had followed every run. A run is one message, under its id."""
+    messages: list[Json] = []
+    answers: dict[str, Json] = {}
+    for message in history.messages:
+        if isinstance(message, ChatMessage):
+            messages.append(_prompt(message))
+            continue
+        answer_id = message.run_id or message.id
+        if answer_id not in answers:
+            answers[answer_id] = {"id": answer_id, "role": "assistant", "parts": []}
+            messages.append(answers[answer_id])
+        answers[answer_id]["parts"] += _step(message, browser_tools)
+        if message.agent:
+            answers[answer_id]["metadata"] = {"agent": message.agent}
+    return messages
+
+
+def _prompt(message: ChatMessage) -> Json:
+    parts = [_file(file) for file in message.media]
+    if message.text:
+        parts.append({"type": "text", "text": message.text})
+    return {"id": client_id(message), "role": "user", "parts": parts}
+
+
+def _file(file: Media) -> Json:
+    url = file.url or f"data:{file.media_type};base64,{in_base64(file)}"
+    return {"type": "file", "mediaType": file.media_type or "application/octet-stream", "url": url}
+
+
+def _step(reply: ShownReply, browser_tools: Collection[str]) -> list[Json]:
+    parts: list[Json] = [{"type": "step-start"}]
+    if reply.text:
+        parts.append({"type": "text", "text": reply.text, "state": "done"})
+    for call in reply.calls:
+        part = {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call.arguments}
+        if call.name in browser_tools and call.outcome is None:
+            parts.append({**part, "state": "input-available"})
+        elif call.name in browser_tools or call.approval_id is None:
+            parts.append({**part, "providerExecuted": True, **_state(call)})
+        else:
+            parts.append({**part, "providerExecuted": True, **_state_with_approval(call)})
+    return parts
+
+
+def _state(call: ShownCall) -> Json:
+    if call.outcome is None:
+        return {"state": "input-available"}
+    if call.outcome in SUCCESSES:
+        return {"state": "output-available", "output": call.result}
+    return {"state": "output-error", "errorText": call.result}
+
+
+def _state_with_approval(call: ShownCall) -> Json:
+    if call.outcome is None and call.approved is None:
+        return {"state": "approval-requested", "approval": {"id": call.approval_id}}
+    if not call.approved:  # A new prompt denies a call that waits.
+        return {"state": "output-denied", "approval": {"id": call.approval_id, "approved": False}}
+    if call.outcome is None:
+        return _state(call)
+    return {**_state(call), "approval": {"id": call.approval_id, "approved": True}}
