@@ -459,7 +459,8 @@ class Agent(Generic[Deps, Output]):
 def _caller(options: dict[str, Any]) -> Caller | None:
     """The tool call that a run with these keywords counts towards, if any."""
     if "parent" not in options:
-        return current_caller.get()
+        caller = current_caller.get()
+        return None if caller is None else caller.nearest()
     if options["parent"] is not None:
         raise ConfigError("parent= takes only None; without it, a run that a tool starts counts towards the tool's run")
     return None

@@ -33,6 +33,7 @@ from agentrt.middleware import (
     Retry,
 )
 from agentrt.runtime.blueprint import AgentFunction, Blueprint
+from agentrt.runtime.handoff import check_transfers
 from agentrt.settings.policy import Rewrite
 from agentrt.tools import plan
 from agentrt.tools.toolset import as_sources, fixed_tools
@@ -84,6 +85,8 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
     """
     blueprint = _with_plan_tool(blueprint)
     _check_rewrite(blueprint)
+    if blueprint.name in check_transfers(blueprint.tools) and earlier is None:
+        raise ConfigError(f"{blueprint.name} hands off to another agent of the same name; give each its own name")
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
         raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
     _check_models(blueprint)

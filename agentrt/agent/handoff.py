@@ -10,15 +10,14 @@ from attrs import evolve
 
 from agentrt._util.awaiting import awaited
 from agentrt.agent import assembly
-from agentrt.context.layers import Layer
+from agentrt.agent.merging import merged_layers, nested
 from agentrt.context.run import OutputValidator, RunContext
 from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys
 from agentrt.core.tool import Tool, ToolError
-from agentrt.middleware import OutputValidation
 from agentrt.runtime.blueprint import Blueprint
-from agentrt.runtime.handoff import Transfer, record_handoff
+from agentrt.runtime.handoff import Transfer, check_transfers, record_handoff
 from agentrt.runtime.run import Run
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.policy import RunPolicy
@@ -62,6 +61,7 @@ class HandOver(Transfer):
         name = self.blueprint.name
         made = run.transcript.coming_handoff
         if made is None:
+            check_transfers(run.toolbox.offer.tools)
             await record_handoff(run, run.agent, name, ctx.call_id)
         elif made.call_id != ctx.call_id:
             raise ToolError("Not transferred: an earlier call of this reply has already handed the conversation off.")
@@ -76,10 +76,10 @@ class HandOver(Transfer):
             policy=_policy(outer.policy, inner.policy),
             output_format=outer.output_format,
             output_validator=_output_validator(outer, inner),
-            input_validators=_joined(outer.input_validators, inner.input_validators),
-            layers=_layers(outer, inner),
+            input_validators=nested(outer.input_validators, inner.input_validators),
+            layers=merged_layers(outer, inner),
             added_layers=_joined(outer.added_layers, inner.added_layers),
-            tool_layers=_joined(outer.tool_layers, inner.tool_layers),
+            tool_layers=nested(outer.tool_layers, inner.tool_layers),
             guards=assembly.with_added_guards(outer, added_guards),
             added_guards=added_guards,
             meters=_joined(outer.meters, inner.meters),
@@ -126,21 +126,6 @@ def _policy(outer: RunPolicy, inner: RunPolicy) -> RunPolicy:
         default_response_format=outer.default_response_format,
         cache=inner.cache if outer.cache.response_cache_enabled else outer.cache,
     )
-
-
-def _layers(outer: Blueprint, inner: Blueprint) -> tuple[Layer, ...]:
-    """The outer stack down to the last layer that the application put there, and then the inner stack.
-
-    A built-in layer is not repeated, since two that retry would multiply the attempts.
-    """
-    layers = list(outer.layers)
-    while layers and layers[-1] not in outer.added_layers:
-        layers.pop()
-    repeated = [kind for kind in assembly.BUILT_IN_LAYERS if any(isinstance(layer, kind) for layer in layers)]
-    joined = _joined(tuple(layers), tuple(layer for layer in inner.layers if type(layer) not in repeated))
-    if any(isinstance(layer, OutputValidation) for layer in joined):
-        return joined
-    return (*joined, *(layer for layer in outer.layers if isinstance(layer, OutputValidation)))
 
 
 def _output_validator(outer: Blueprint, inner: Blueprint) -> OutputValidator | None:

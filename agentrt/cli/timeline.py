@@ -151,7 +151,7 @@ def _rows(entry: Entry) -> Iterator[_Row]:
         case WrapUpStart():
             yield _Row("wrap-up", entry.cause.name)
         case Handoff():
-            yield _Row("handoff", f"to {[entry.first or 'the first agent', *entry.path][-1]}")
+            yield _Row("handoff", f"to {entry.active(entry.first) or 'the first agent'}")
         case InputChecked(refused=True):
             yield _Row("input", "refused")
         case InputChecked(replacement=str(text)):

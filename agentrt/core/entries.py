@@ -167,6 +167,11 @@ class Handoff:
         """The path for a run of the agent with that name."""
         return self.path if agent == self.first else ()
 
+    def active(self, agent: str | None) -> str | None:
+        """The name of the agent that answers for the one with that name."""
+        path = self.path_from(agent)
+        return path[-1] if path else agent
+
 
 @frozen
 class InputChecked:

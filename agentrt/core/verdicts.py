@@ -69,6 +69,9 @@ class Refuse(Stop):
         self.reply = reply
         """What the user is told."""
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (self.reply,)
+
 
 class WrapUp(Verdict):
     """End the run after one more turn, without tools, to answer from what is known."""

@@ -113,7 +113,7 @@ class RunState:
     paused_text: str = ""
     """The start of an answer whose turn the provider paused."""
     refused_input: bool = False
-    """Whether an input validator refused a message. That message has left the prompt, and the run cannot go on."""
+    """Whether an input validator refused a message. That message has left the prompt, so no other need be withheld."""
     _late_message: Literal["steered", "appended"] | None = None
     """How a message came that was too late for this run to answer."""
 
@@ -153,7 +153,8 @@ class RunState:
 
     def resumption(self, ceilings: Ceilings, *, has_open_calls: bool) -> Resumption:
         """What `resume` does under these ceilings."""
-        if not self.belongs_here or self.refused_input or (self._late_message and not has_open_calls):
+        was_refused = self.refused_input and self.end is not None and self.end.cause is StopCause.REFUSED
+        if not self.belongs_here or was_refused or (self._late_message and not has_open_calls):
             return Resumption.START_ANOTHER
         if self.phase is Phase.ENDED and not self._lifts_wrap_up(ceilings):
             return Resumption.READ
@@ -179,7 +180,7 @@ class RunState:
             self.wrap_up = entry.cause
             self._fire(Trigger.WRAP_UP)
         elif isinstance(entry, InputChecked):
-            self.refused_input = entry.refused
+            self.refused_input |= entry.refused
         elif isinstance(entry, Refusal):
             self.text = entry.text
             self.agent = entry.agent
@@ -210,6 +211,7 @@ class RunState:
         self.totals.add(start)
         self.start = start
         self.end = None
+        self.refused_input = False
         self._fire(Trigger.START)
         if self.wrap_up is not None:
             self._fire(Trigger.WRAP_UP)
@@ -233,7 +235,7 @@ class RunState:
 
     def _add_message(self) -> None:
         conclusion = self.conclusion
-        if conclusion is not None and self.end is not None:
+        if self.end is not None and (conclusion is not None or self.end.cause is StopCause.REFUSED):
             self._late_message = self._late_message or "appended"
         elif conclusion is not None and not self.takes_messages:
             self._late_message = "steered"

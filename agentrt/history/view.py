@@ -5,14 +5,14 @@ It is valid to send at any point: every call is followed by its result, in call 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeGuard
 
 from attrs import define, evolve, field
 
 from agentrt._util.jsonio import dumps
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, InputChecked, Rewind, RunStart, ToolStart, WrapUpStart
+from agentrt.core.entries import ChildEntry, Entry, InputChecked, Refusal, Rewind, RunStart, ToolStart, WrapUpStart
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
@@ -70,10 +70,25 @@ class OpenCall:
     def as_told(self) -> ToolResult:
         """`result_so_far` as the model gets it, which says so if an approver edited the call."""
         result = self.result_so_far()
-        if not self.decisions or self.edited_arguments is None:
+        if not self.decisions or self.edited_arguments is None or not (edit := self._edit()):
             return result
-        edit = f"[The person who approved this call changed its arguments to {dumps(self.edited_arguments).decode()}]\n"
-        return evolve(result, content=(edit, *result.content) if result.media else edit + result.text)
+        line = f"[The person who approved this call {edit}]\n"
+        return evolve(result, content=(line, *result.content) if result.media else line + result.text)
+
+    def _edit(self) -> str:
+        """How the approved arguments differ from those first shown. The others may be middleware's secrets."""
+        first, last = self.own_requests[0], self.own_requests[-1]
+        decision = self.decisions.get(last.id)
+        if decision is None or decision.decision != "approve":
+            return ""
+        approved = last.arguments if decision.arguments is None else decision.arguments
+        changed = {key: value for key, value in approved.items() if first.arguments.get(key, ...) != value}
+        edits = []
+        if changed:
+            edits.append(f"changed these arguments: {dumps(changed).decode()}")
+        if removed := [key for key in first.arguments if key not in approved]:
+            edits.append(f"left these out: {dumps(removed).decode()}")
+        return ", and ".join(edits)
 
     def result_so_far(self) -> ToolResult:
         """The call's result or, if it has none, what the model is told when the conversation goes on without one."""
@@ -105,6 +120,8 @@ class View:
     """Messages that came while calls were open. They go after the results."""
     _unfinished: int = 0
     """How many of `calls` have no result yet."""
+    _last_checked: int | None = None
+    """Within a series of checks, the position that the next one starts from, so that the series takes linear time."""
 
     def awaits_answer(self) -> bool:
         """Whether the model has something to reply to: open calls, or a message after its last reply."""
@@ -123,6 +140,10 @@ class View:
 
     def add(self, entry: Entry) -> None:
         """Take the transcript's next entry."""
+        if type(entry) is InputChecked:
+            self._add_check(entry)
+            return
+        self._last_checked = None
         if isinstance(entry, Response):
             self._add_reply(entry)
         elif isinstance(entry, ToolResult):
@@ -145,14 +166,12 @@ class View:
         elif isinstance(entry, ApprovalDecision):
             if entry.call_id in self.calls:
                 self.calls[entry.call_id].decisions[entry.id] = entry
-        elif isinstance(entry, InputChecked):
-            self._add_check(entry)
         elif isinstance(entry, Compacted):
             self._compact(entry)
         elif isinstance(entry, Rewind):
             self.close_calls()
             self._messages[entry.kept :] = entry.added
-        elif isinstance(entry, WrapUpStart):
+        elif isinstance(entry, WrapUpStart | Refusal):
             self.close_calls()
         elif isinstance(entry, RunStart) and entry.resumed:
             self._forget_unfinished_answer()
@@ -161,13 +180,15 @@ class View:
 
     def unchecked(self) -> list[UserMessage]:
         """The user's messages that no model has replied to and no input validator has passed, oldest first."""
-        found = []
-        for message in reversed(self._messages):
+        return [message for message in self._messages[self._after_model() :] if _is_unchecked(message)]
+
+    def _after_model(self) -> int:
+        """The position just after the newest reply that a model gave."""
+        for position in reversed(range(len(self._messages))):
+            message = self._messages[position]
             if isinstance(message, Response) and message.model:
-                break
-            if isinstance(message, UserMessage) and not message.is_checked:
-                found.append(message)
-        return found[::-1]
+                return position + 1
+        return 0
 
     def replace(self, messages: list[Message]) -> None:
         """Put these in place of the prompt. There must be no open calls."""
@@ -181,15 +202,16 @@ class View:
         self._after_calls = []
 
     def _add_check(self, check: InputChecked) -> None:
-        unchecked = self.unchecked()
-        if not unchecked:
-            return
-        oldest = unchecked[0]
-        position = next(each for each in reversed(range(len(self._messages))) if self._messages[each] is oldest)
-        if check.refused:
-            del self._messages[position]
-        else:
-            self._messages[position] = UserMessage(check.replacement or oldest.content, is_checked=True)
+        start = self._after_model() if self._last_checked is None else self._last_checked
+        for position in range(start, len(self._messages)):
+            message = self._messages[position]
+            if _is_unchecked(message):
+                if check.refused:
+                    del self._messages[position]
+                else:
+                    self._messages[position] = UserMessage(check.replacement or message.content, is_checked=True)
+                self._last_checked = position
+                return
 
     def _compact(self, compacted: Compacted) -> None:
         before = self._messages
@@ -246,3 +268,7 @@ class View:
         last = self._messages[-1] if self._messages else None
         if isinstance(last, Response) and last.finish != "stop" and not (last.tool_calls or last.paused):
             self._messages.pop()
+
+
+def _is_unchecked(message: Message) -> TypeGuard[UserMessage]:
+    return isinstance(message, UserMessage) and not message.is_checked

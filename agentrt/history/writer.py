@@ -99,8 +99,8 @@ class Writer:
         self.live = None
         self._release()
 
-    async def take_arrivals(self) -> None:
-        """Append those messages. Only a store's writer has any."""
+    async def take_arrivals(self, *, only_one: bool) -> None:
+        """Append those messages, or the first of them. Only a store's writer has any."""
         raise NotImplementedError
 
     def keep_events(self) -> None:

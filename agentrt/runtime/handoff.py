@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from attrs import evolve
 
 from agentrt.core.entries import Handoff
+from agentrt.core.errors import ConfigError
 from agentrt.core.events import HandedOff
 from agentrt.core.tool import Tool
 from agentrt.runtime.blueprint import AgentFunction, Blueprint
@@ -25,6 +26,17 @@ class Transfer(AgentFunction):
     @abstractmethod
     def under(self, outer: Blueprint) -> Blueprint:
         """That agent, wrapped by the one that hands off to it."""
+
+
+def check_transfers(tools: Iterable[Tool]) -> set[str | None]:
+    """The names of the agents that these tools hand off to. Raises `ConfigError` if two agents have one name."""
+    agents: dict[str | None, Blueprint] = {}
+    for tool in tools:
+        if isinstance(tool.fn, Transfer):
+            agent = tool.fn.blueprint
+            if agents.setdefault(agent.name, agent) is not agent:
+                raise ConfigError(f"there are handoffs to two agents named {agent.name}; give each its own name")
+    return set(agents)
 
 
 async def follow_handoff(run: Run) -> None:
@@ -60,8 +72,11 @@ async def record_handoff(run: Run, source: str | None, target: str | None, call_
 
 async def _stay_short_of(run: Run, names: tuple[str, ...]) -> None:
     """The active agent is no longer offered, so the last one that is goes on."""
-    if run.transcript.open_calls:  # They were made for the missing agent's tools, and must run on no namesake.
-        run.become((*run.team, evolve(run.blueprint, name=None, tool_sources=())))
+    if run.transcript.open_calls:
+        # They were made for the missing agent's tools, and must run on no namesake. So until they have results, an
+        # agent with no tools stands in for it.
+        stand_in = evolve(run.blueprint, name=None, tool_sources=())
+        run.become((*run.team, stand_in))
         return
     await record_handoff(run, names[-1], run.blueprint.name, None)
     run.followed_handoff = run.transcript.handoff

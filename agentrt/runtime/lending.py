@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Protocol, Self, TypeVar, cast
 
 from agentrt.context.calling import Caller
 from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
 from agentrt.context.run import RunContext
 from agentrt.core.entries import Charge, Spend
+from agentrt.core.verdicts import Stop, StopCause
 from agentrt.runtime.meters import Meters, StandIn, original
 
 T = TypeVar("T")
@@ -34,28 +35,38 @@ class Loan:
     is_fixed = False
     """They end with the call."""
 
-    def __init__(self, caller: Caller, lender: Lender) -> None:
+    def __init__(self, caller: Caller) -> None:
         self._caller = caller
-        self._lender = lender
 
     def for_attempts(self) -> Sequence[Meter]:
-        """The charge comes first, so that it is on record before a budget frees its reservation."""
-        run = self._caller.run
-        if run is None:
-            return ()
-        meters = (_Charger(self._caller.call_id, self._lender), *self._lender.meters.for_attempts())
-        return [
-            (_LentShared if isinstance(meter, SharedMeter) else _Lent)(meter, self._caller.loop, run)
-            for meter in meters
-        ]
+        """What an attempt must reserve from now, in order."""
+        return self._lent(Meters.for_attempts)
 
     def for_calls(self) -> Sequence[ToolCallMeter]:
         """The same for tool calls."""
-        run = self._caller.run
+        return self._lent(Meters.for_calls)
+
+    def _lent(self, which: Callable[[Meters], Sequence[object]]) -> list[Any]:
+        caller = self._caller.nearest()
+        if caller is None:
+            return []
+        run = caller.run
         if run is None:
-            return ()
-        meters = (_Charger(self._caller.call_id, self._lender), *self._lender.meters.for_calls())
-        return [_Lent(meter, self._caller.loop, run) for meter in meters]
+            return [_Abandoned()]
+        lender = cast(Lender, run)
+        # The charge comes first, so that it is on record before a budget frees its reservation.
+        meters = (_Charger(caller.call_id, lender), *which(lender.meters))
+        return [(_LentShared if isinstance(each, SharedMeter) else _Lent)(each, caller.loop, run) for each in meters]
+
+
+class _Abandoned:
+    """The meter of a run whose caller was cancelled. Nobody waits for its answer, and no budget would bound it."""
+
+    async def reserve(self, claim: Claim) -> None:
+        raise Stop(StopCause.CANCELLED)
+
+    async def reserve_calls(self, wanted: int) -> int:
+        raise Stop(StopCause.CANCELLED)
 
 
 class _Charger:

@@ -121,7 +121,7 @@ class Life:
         run = self.run
         first = run.team[0].name
         handoff = run.transcript.handoff
-        *_, active = (first,) if handoff is None else (first, *handoff.path_from(first))
+        active = first if handoff is None else handoff.active(first)
         run.emit(RunStarted, active, run.conversation_id, run.tenant, self._start.resumed)
         lost = self._lost_attempts
         self._lost_attempts = ()
@@ -205,7 +205,7 @@ class Life:
         run = self.run
         error: BaseException | None = None
         answer: tuple[Any, ...] = ()
-        if run.parent is None and current_caller.get() is not run.caller:
+        if run.parent is None and run.caller is None and current_caller.get() is not None:
             current_caller.set(None)  # It has opted out of that call, and so has any run that its layers start.
         try:
             self._stage = _Stage.DRIVING

@@ -105,8 +105,8 @@ class Run(RunContext):
         inherited: Inherited | None = None
         if self.parent is not None:
             inherited = self.parent.meters
-        elif self.caller is not None and isinstance(self.caller.run, Run):
-            inherited = Loan(self.caller, self.caller.run)
+        elif self.caller is not None:
+            inherited = Loan(self.caller)
         return Meters(self, self.blueprint, totals, inherited)
 
     def charge(self, charge: Charge) -> None:
@@ -135,7 +135,8 @@ class Run(RunContext):
         run: RunContext | None = self
         while isinstance(run, Run):
             yield run
-            run = run.parent if run.caller is None else run.caller.run
+            caller = None if run.caller is None else run.caller.nearest()
+            run = run.parent if caller is None else caller.run
 
     def check_depth(self) -> None:
         """Raise `LimitExceeded` if a run under this one would pass the `max_depth` of this one or of an ancestor."""
@@ -210,7 +211,8 @@ class Run(RunContext):
         A message from the inbox that the run could not answer stays there, for the next run.
         """
         if self.writer.has_arrivals and self.transcript.run.takes_messages:
-            await self.writer.take_arrivals()
+            # A refusal ends the run, so the messages behind one that may be refused must stay in the inbox.
+            await self.writer.take_arrivals(only_one=bool(self.blueprint.input_validators))
         self.take_steering()
 
     def take_steering(self) -> None:

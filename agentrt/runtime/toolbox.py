@@ -47,14 +47,14 @@ class Toolbox:
             self._replies += ((reply.tool_calls, offer),)
         return _not_offered(reply.tool_calls, offer)
 
-    def bind(self, reply: Response, taken_ids: set[str]) -> Response:
-        """The turn's reply with each call bound to its tool, under an id that no other call has."""
+    def bind(self, reply: Response, taken_ids: set[str], agent: str | None) -> Response:
+        """The turn's reply as `agent`'s, with each call bound to its tool, under an id that no other call has."""
         replies = self._replies
         request = self.innermost
         self._replies = ()
         self.innermost = None
         if not reply.tool_calls:
-            return reply
+            return reply if reply.agent == agent else evolve(reply, agent=agent)
         attempts_offer = next((offer for calls, offer in reversed(replies) if calls == reply.tool_calls), None)
         offer = attempts_offer or self._offer_of(self._own if request is None else _usable(request))
         self._offer = offer
@@ -68,7 +68,8 @@ class Toolbox:
             if (fingerprint := offer.fingerprint_for_call(call.name)) is not None:
                 fingerprints[call.id] = fingerprint
         bound = tuple(calls.values())
-        return evolve(reply, tool_calls=bound, not_offered=_not_offered(bound, offer), fingerprints=fingerprints)
+        strays = _not_offered(bound, offer)
+        return evolve(reply, tool_calls=bound, not_offered=strays, fingerprints=fingerprints, agent=agent)
 
     def _offer_of(self, tools: tuple[Tool, ...]) -> Offer:
         for offer in (self._offer, *(offer for _, offer in self._replies[-1:])):

@@ -29,9 +29,7 @@ async def take_turn(run: Run) -> None:
     run.deltas.conclude(reply)
     if not reply.model:  # A layer wrote it. Without a model's name it would count as the application's own message.
         reply = evolve(reply, model=run.blueprint.model.name)
-    if reply.agent != run.agent:
-        reply = evolve(reply, agent=run.agent)
-    run.writer.stage(run.toolbox.bind(reply, run.transcript.call_ids))
+    run.writer.stage(run.toolbox.bind(reply, run.transcript.call_ids, run.agent))
 
 
 async def next_request(run: Run) -> Request:

@@ -104,10 +104,14 @@ class StoredWriter(Writer):
         self.next_run_id = message.id
         self._delivered.append(message.id)
 
-    async def take_arrivals(self) -> None:
+    async def take_arrivals(self, *, only_one: bool) -> None:
         self.has_arrivals = False
         inbox = Inbox(self._keeper.database, self.key)
-        for message in await inbox.steering():
+        waiting = await inbox.steering()
+        if only_one and waiting[1:]:
+            self.has_arrivals = True
+            del waiting[1:]
+        for message in waiting:
             if await inbox.claim(message):
                 self.stage(message.message)
                 self._delivered.append(message.id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -48,10 +49,29 @@ def decision_entry(call_id: str, approval: object) -> ApprovalDecision:
     """The entry for one decision. Raises `ConfigError` unless `approval` is an `Approve`, `Deny` or `Answer`."""
     decision, by, detail = taken_apart(call_id, approval)
     if decision == "approve":
+        _check_kept_whole(detail)
         return ApprovalDecision(call_id, decision, by, time.time(), arguments=to_plain(detail))
     if decision == "answer":
         detail = to_content(detail)
     return ApprovalDecision(call_id, decision, by, time.time(), detail)
+
+
+def _check_kept_whole(value: object) -> None:
+    """An approver's arguments are recorded as JSON, and the call runs with that. So they may hold nothing that JSON
+    would change, such as a secret that prints as stars.
+    """
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _check_kept_whole(item)
+    elif not isinstance(value, str | int | float | None):
+        import datetime
+        import decimal
+        import uuid
+
+        if not isinstance(value, decimal.Decimal | datetime.date | datetime.time | uuid.UUID | enum.Enum):
+            raise ConfigError(f"Approve(arguments=...) takes JSON values, not {type(value).__name__}")
 
 
 def check_decisions(calls: Iterable[OpenCall], decisions: Iterable[ApprovalDecision], offer: Offer) -> None:

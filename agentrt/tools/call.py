@@ -163,13 +163,15 @@ class _Execution:
 
     async def _invoke(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
         call = self.call
+        caller = Caller(self._ctx, self._state.call.id)
         timeout = None
         try:
-            with Caller(self._ctx, self._state.call.id):
-                if tool.timeout_s is None:
+            if tool.timeout_s is None:
+                with caller:
                     value = await binding_of(tool).call(arguments, self._context)
-                else:
-                    async with asyncio.timeout(tool.timeout_s) as timeout:
+            else:
+                async with asyncio.timeout(tool.timeout_s) as timeout:
+                    with caller:
                         value = await binding_of(tool).call(arguments, self._context)
         except FinishRun as finish:
             return await self._finished(finish.output)

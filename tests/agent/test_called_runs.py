@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import queue
+import threading
 from dataclasses import dataclass
 from datetime import date
 
@@ -143,3 +145,34 @@ async def test_a_sub_agent_takes_a_typed_input():
     assert "city" in json.dumps(lead.tools[0].schema)
     assert lead.model.requests[1].messages[-1].outcome == "rejected"
     assert json.loads(planner.model.requests[0].messages[0].text) == {"city": "Oslo", "day": "2030-01-02"}
+
+
+@pytest.mark.real_time
+async def test_a_sync_tool_that_has_timed_out_starts_no_more_requests():
+    inner, timed_out, results = dear(), threading.Event(), queue.Queue()
+
+    def work() -> None:
+        timed_out.wait()
+        results.put(inner.run_sync("Look."))
+
+    await Agent(ScriptedModel([call("work"), "Done."]), tools=[tool(work, timeout_s=0.01)]).run("Go.")
+    timed_out.set()
+    assert (await asyncio.to_thread(results.get)).stop_cause is StopCause.CANCELLED
+    assert inner.model.requests == []
+
+
+async def test_a_run_that_outlives_its_own_call_still_counts_towards_the_call_round_that():
+    tasks = []
+
+    async def later():
+        await asyncio.sleep(1)
+        await dear().run("Look.")
+
+    async def outer() -> None:
+        async def inner() -> None:
+            tasks.append(asyncio.create_task(later()))
+
+        await calling(inner).run("Go.")
+        await tasks[0]
+
+    assert (await calling(outer).run("Go.")).cost_usd == pytest.approx(1.8)

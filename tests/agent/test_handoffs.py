@@ -23,6 +23,7 @@ from agentrt import (
     tool,
 )
 from agentrt.events import HandedOff, RunStarted
+from agentrt.middleware import RateLimiter
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 
 TO_BILLING = call("transfer_to_billing")
@@ -279,3 +280,40 @@ async def test_a_sub_agent_hands_off_without_changing_its_parent():
 def test_a_handoff_needs_a_name_and_a_description(name, options, error):
     with pytest.raises(ConfigError, match=error):
         Agent(ScriptedModel([]), name=name).as_handoff(**options)
+
+
+def test_agents_that_share_a_name_are_refused():
+    twins = [Agent(ScriptedModel([]), name="billing").as_handoff(description="d", name=name) for name in "ab"]
+    with pytest.raises(ConfigError, match="two agents named billing"):
+        Agent(ScriptedModel([]), tools=twins)
+    with pytest.raises(ConfigError, match="same name"):
+        Agent(ScriptedModel([]), tools=twins[:1], name="billing")
+
+
+async def test_a_shared_layer_still_judges_what_the_other_agents_own_layers_add():
+    async def add_card(request, ctx, call_next):
+        return await call_next(evolve(request, system="CARD"))
+
+    async def redact(request, ctx, call_next):
+        return await call_next(evolve(request, system=request.system.replace("CARD", "hidden")))
+
+    triage, billing = team([TO_BILLING], ["Hi."], {"middleware": [redact]}, middleware=[add_card, redact])
+    await triage.run("Hi")
+    assert billing.model.requests[0].system == "hidden"
+
+
+async def test_a_shared_limiter_stays_innermost_and_the_first_validator_sees_what_the_others_layers_say():
+    limiter = RateLimiter(max_concurrency=1)
+
+    async def asks_aside(request, ctx, call_next):
+        if request.purpose != "turn":
+            return await call_next(request)
+        aside = await ctx.side_call("Well?", purpose="check")
+        return evolve(await call_next(request), text=aside.text)
+
+    def limited(layers):
+        return [*layers, limiter]
+
+    first = {"stack": limited, "output_validator": lambda value, ctx: value.lower()}
+    triage, _ = team([TO_BILLING], ["ASIDE", "Hi."], first, middleware=[asks_aside], stack=limited)
+    assert (await triage.run("Hi")).output == "aside"

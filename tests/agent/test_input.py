@@ -131,9 +131,36 @@ async def test_what_a_validator_may_return(returned, sent):
 
 async def test_a_wrong_return_value_passes_nothing():
     model = ScriptedModel([])
-    for returned in ("", 5, Stop):
+    for returned in ([], 5, Stop):
         with pytest.raises(ConfigError, match="input_validator returned"):
             await Agent(model, input_validator=lambda message, ctx, returned=returned: returned).run("Hi")
     assert (await Agent(model, input_validator=lambda *_: Refuse("No.")).run("Hi")).text == "No."
     with pytest.raises(ConfigError, match="Refuse takes"):
         Refuse(" ")
+
+
+async def test_a_prompt_that_a_guard_refused_stays_out_when_the_next_is_appended():
+    model = ScriptedModel(["Fine."])
+    agent = Agent(model, guards=[lambda ctx: Refuse("No.") if ctx.transcript.messages[-1].text == "bad" else None])
+    refused = await agent.run("bad")
+    await refused.conversation.append("good")
+    assert (await agent.resume(refused.conversation)).run_id != refused.run_id
+    assert prompts(model.requests[0]) == ["good"]
+
+
+async def test_one_refusal_covers_all_the_bad_messages_of_an_import():
+    model = ScriptedModel(["Fine."])
+    agent = Agent(model, input_validator=Checker())
+    conversation = Conversation.from_messages([{"role": "user", "content": text} for text in ("bad", "a", "bad", "b")])
+    assert (await agent.resume(conversation)).stop_cause is StopCause.REFUSED
+    await agent.resume(conversation)
+    assert prompts(model.requests[0]) == ["A", "B"]
+
+
+async def test_a_refusal_from_a_tool_leaves_nothing_to_approve():
+    def refuse() -> None:
+        raise Refuse("No.")
+
+    tools = [tool(lambda: "paid", name="pay", needs_approval=True), refuse]
+    result = await Agent(ScriptedModel([[call("pay"), call("refuse")]]), tools=tools).run("Go.")
+    assert (result.stop_cause, result.pending) == (StopCause.REFUSED, ())

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 from attrs import evolve
+from pydantic import SecretStr
 
 from agentrt import Agent, Approve, ConfigError, Conversation, StopCause, ToolResult, tool
 from agentrt.testing import EventRecorder, ScriptedModel, call
@@ -35,7 +36,10 @@ async def test_the_call_runs_with_the_approvers_arguments_which_are_recorded_and
     assert [event.arguments for event in seen.events if hasattr(event, "arguments")] == [{"amount": "30.10"}] * 3
     _, asked, told = agent.model.requests[1].messages
     assert asked.tool_calls[0].arguments["amount"] == "5000"
-    assert told.text == '[The person who approved this call changed its arguments to {"amount":"30.10"}]\nrefunded'
+    assert told.text == (
+        '[The person who approved this call changed these arguments: {"amount":"30.10"}, '
+        'and left these out: ["note"]]\nrefunded'
+    )
     items = await Conversation.from_json(paused.conversation.to_json()).messages(activity=True)
     assert [(item.by, item.arguments) for item in items if item.kind == "decision"] == [("boss", {"amount": "30.10"})]
 
@@ -77,3 +81,10 @@ async def test_if_middleware_changes_the_edit_the_approval_is_asked_for_again():
     assert again.pending[0].arguments == {"amount": "30", "note": "stamped"}
     await approve(agent, again)
     assert paid == [(30, "stamped")]
+    assert "stamped" not in agent.model.requests[1].messages[-1].text
+
+
+async def test_a_value_that_json_would_change_is_refused():
+    agent = desk([])
+    with pytest.raises(ConfigError, match="JSON values, not SecretStr"):
+        await approve(agent, await agent.run("Go."), amount="3", note=SecretStr("hunter2"))
