@@ -84,6 +84,8 @@ class Writer:
         """The writer before this one died, so a request of its run may have gone unrecorded."""
         self.next_run_id: str | None = None
         """The id that a new run must take, if it is for a message that was sent."""
+        self.checks_input = False
+        """Whether the run has an input validator, so that a title must wait for a message that it has passed."""
         self.has_arrivals = False
         """Whether messages that should steer the run wait in the conversation's inbox."""
 

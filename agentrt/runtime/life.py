@@ -92,6 +92,7 @@ class Life:
         run = self.run
         self._stage_start()
         run.writer.live = self
+        run.writer.checks_input = bool(run.blueprint.input_validators)
         try:
             await run.writer.flush()  # In a store, this takes the lease.
         except BaseException:

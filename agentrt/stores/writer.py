@@ -208,7 +208,7 @@ class StoredWriter(Writer):
         """The commit for all that is not stored yet. It takes the collected events."""
         run = self.transcript.run
         if self._title == "null":
-            self._title = quoted(_title_of(self.transcript))
+            self._title = quoted(_title_of(self.transcript, only_checked=self.checks_input))
         first = _CREATE if self._earlier_fence is None else _TAKE
         write = Write(
             _APPEND if self._writes else first,
@@ -244,10 +244,12 @@ def stored_state(transcript: Transcript) -> str:
     return "waiting" if transcript.run.phase is Phase.WAITING and has_pending else "idle"
 
 
-def _title_of(transcript: Transcript) -> str | None:
+def _title_of(transcript: Transcript, *, only_checked: bool) -> str | None:
     """The start of the first prompt that has text, on one line."""
     for message in transcript.messages:
-        if isinstance(message, UserMessage) and (words := message.text.lstrip()[: 10 * _LONGEST_TITLE].split()):
+        if not isinstance(message, UserMessage) or (only_checked and not message.is_checked):
+            continue
+        if words := message.text.lstrip()[: 10 * _LONGEST_TITLE].split():
             line = " ".join(words)
             return line if len(line) <= _LONGEST_TITLE else f"{line[: _LONGEST_TITLE - 1]}…"
     return None

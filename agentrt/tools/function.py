@@ -118,6 +118,8 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         return functools.partial(tool, **options)
     if isinstance(fn, Tool):
         return evolve(fn, **options)
+    if hasattr(type(fn), "as_handoff") or getattr(fn, "__qualname__", "") in ("Agent.as_handoff", "Agent.as_tool"):
+        raise ConfigError("an agent becomes a tool with agent.as_tool(description=...) or .as_handoff(description=...)")
     if not callable(fn):
         raise ConfigError(f"a tool is a function or a Tool, not {type(fn).__name__}")
     return tool_from(fn, options)

@@ -317,3 +317,10 @@ async def test_a_shared_limiter_stays_innermost_and_the_first_validator_sees_wha
     first = {"stack": limited, "output_validator": lambda value, ctx: value.lower()}
     triage, _ = team([TO_BILLING], ["ASIDE", "Hi."], first, middleware=[asks_aside], stack=limited)
     assert (await triage.run("Hi")).output == "aside"
+
+
+def test_an_agent_among_the_tools_is_told_how_to_become_one():
+    billing = Agent(ScriptedModel([]), name="billing")
+    for mistake in (billing, billing.as_handoff, billing.as_tool):
+        with pytest.raises(ConfigError, match=r"as_handoff\(description"):
+            Agent(ScriptedModel([]), tools=[mistake])

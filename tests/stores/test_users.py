@@ -267,3 +267,12 @@ async def test_pruning_spares_what_is_recent_or_unfinished(address):
         assert [info.id for info in await store.conversations()] == ["live", "queued", "waiting"]
         with pytest.raises(ConfigError, match="idle_for"):
             await store.prune(idle_for=-1)
+
+
+async def test_a_title_is_what_the_input_validator_passed(address):
+    agent = echoing(input_validator=lambda message, ctx: message.text != "bad" and message.text.replace("4111", "****"))
+    async with store_at(address) as store:
+        conversation = store.conversation()
+        for prompt in ("bad", "Card 4111"):
+            await agent.run(prompt, conversation=conversation)
+        assert (await conversation.info()).title == "Card ****"
