@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.entries import Entry, InputChecked, Rewind, ToolStart
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult
 from agentrt.history.transcript import Transcript
 from agentrt.history.view import View
+from agentrt.history.withholding import was_refused
 
 _OF_A_CALL = (ToolStart, ToolResult, ApprovalRequest, ApprovalDecision)
 _EFFECTS_STAND = Note(
@@ -24,12 +27,8 @@ _EFFECTS_STAND = Note(
 def rewind(transcript: Transcript, position: int) -> Rewind:
     """The entry that withdraws everything from `position` on. It needs all of the transcript's entries."""
     withdrawn = transcript[position:]
-    view = Transcript(transcript[:position])._view
-    for entry in withdrawn:
-        if isinstance(entry, (*_OF_A_CALL, InputChecked)):  # These may be about a call or a message that stays.
-            view.add(entry)
     dates = [entry for entry in withdrawn if isinstance(entry, Note) and entry.source == DATE]
-    wanted = [*view.messages(), *dates[-1:]]
+    wanted = [*_what_stays(transcript[:position], withdrawn), *dates[-1:]]
     if effects := _effects(withdrawn):
         wanted += [_EFFECTS_STAND, *effects]
     kept = 0
@@ -38,6 +37,22 @@ def rewind(transcript: Transcript, position: int) -> Rewind:
             break
         kept += 1
     return Rewind(position, kept, tuple(wanted[kept:]))
+
+
+def _what_stays(earlier: Sequence[Entry], withdrawn: Sequence[Entry]) -> Sequence[Message]:
+    """The prompt of the earlier entries, with the results and checks that the withdrawn ones gave it."""
+    rest = Transcript(earlier)
+    if rest.run.end is not None and was_refused(rest.run.end):
+        rest._add(evolve(rest.run.start, resumed=False))  # A new start leaves out what that run was refused for.
+    for entry in withdrawn:
+        if isinstance(entry, Response) and entry.model and not entry.is_blank:
+            break  # From here on, results and checks are those of withdrawn calls and messages.
+        if isinstance(entry, InputChecked):
+            rest._view.close_calls()  # A message that came while calls were open is checked after them.
+            rest._view.add(entry)
+        elif isinstance(entry, _OF_A_CALL):
+            rest._view.add(entry)
+    return rest.messages
 
 
 def _effects(entries: Sequence[Entry]) -> list[Message]:

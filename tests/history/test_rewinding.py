@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentrt import Agent, Approve, ConfigError, Conversation, tool
+from agentrt import Agent, Approve, ConfigError, Conversation, Refuse, tool
 from agentrt.entries import Compacted
 from agentrt.history.rewinding import rewind
 from agentrt.testing import ScriptedModel, call
@@ -55,16 +55,60 @@ async def test_only_calls_that_ran_stay_and_none_waits():
 
 
 async def test_a_message_that_stays_keeps_its_check():
-    async def look() -> str:
-        return "seen"
-
     model = ScriptedModel([call("look"), "Done."])
-    agent = Agent(model, tools=[look], input_validator=lambda message, ctx: message.text.replace("4111", "****"))
+    agent = Agent(model, tools=[look], input_validator=redact)
     conversation = Conversation()
     await conversation.append("Card 4111")
     await agent.run("Look", conversation=conversation)
     await withdraw(conversation, "Look")
     assert await prompt_of(conversation) == ["Card ****", "", "seen"]
+
+
+async def look() -> str:
+    return "seen"
+
+
+def redact(message, ctx):
+    return message.text.replace("4111", "****")
+
+
+async def test_a_message_that_came_while_a_call_waited_keeps_its_check():
+    model = ScriptedModel([call("pay"), call("look"), "Done.", "Again."])
+    agent = Agent(model, tools=[look, tool(look, name="pay", needs_approval=True)], input_validator=redact)
+    conversation = (await agent.run("Pay")).conversation
+    await conversation.append("Card 4111")
+    await conversation.append("First")
+    await agent.run("Second", conversation=conversation)
+    await withdraw(conversation, "First")
+    await agent.run("Edited", conversation=conversation)
+    assert [each.text for each in model.requests[-1].messages if each.role == "user"] == ["Pay", "Card ****", "Edited"]
+
+
+async def test_the_check_of_a_withdrawn_message_does_not_go_to_another():
+    model = ScriptedModel([call("look"), "Done.", "Noted."])
+    conversation = (await Agent(model, tools=[look]).run("Look")).conversation
+    await Agent(model, input_validator=redact).run("Card 4111", conversation=conversation)
+    [first_call] = [item for item in await conversation.messages(activity=True) if item.kind == "call"]
+    await append(conversation, rewind(await conversation.transcript(), int(first_call.id.partition(".")[0])))
+    assert await prompt_of(conversation) == ["Look", "", "seen"]
+
+
+@pytest.mark.parametrize("ran", [True, False])
+async def test_a_message_that_was_refused_before_the_withdrawn_part_stays_out(ran):
+    async def screen(request, ctx, call_next):
+        if request.messages[-1].text == "Forbidden":
+            raise Refuse("No.")
+        return await call_next(request)
+
+    model = ScriptedModel(lambda request: "Yes.")
+    agent = Agent(model, middleware=[screen])
+    conversation = (await agent.run("Forbidden")).conversation
+    await conversation.append("First")
+    if ran:
+        await agent.run("Second", conversation=conversation)
+    await withdraw(conversation, "First")
+    await agent.run("Edited", conversation=conversation)
+    assert await prompt_of(conversation) == ["Edited", "Yes."]
 
 
 @pytest.mark.real_time
