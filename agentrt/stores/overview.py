@@ -8,15 +8,21 @@ from collections.abc import Awaitable, Callable
 from attrs import frozen
 
 from agentrt.core.approvals import PendingCall
+from agentrt.core.compaction import Compacted
+from agentrt.core.entries import Entry
 from agentrt.core.errors import StoreError
 from agentrt.core.events import TextDelta
 from agentrt.core.fields import checked, integer
+from agentrt.core.messages import Response
 from agentrt.history.chat import ChatItem
 from agentrt.history.paging import Paging
+from agentrt.history.view import View
 from agentrt.history.writer import Progress
 from agentrt.stores.inbox import Inbox, QueuedMessage
 from agentrt.stores.rows import Head, State, state_of
 from agentrt.stores.transcripts import StoredEntries
+
+_FIRST_LOOK_BACK = 16  # Entries.
 
 
 @frozen(repr=False)
@@ -51,7 +57,7 @@ async def read_overview(
     limit: int,
     before: str | None,
 ) -> Overview:
-    """The newest `limit` items, or those before an item. Only a waiting approval makes it read more than the page."""
+    """The newest `limit` items, or those before an item. It reads only that page and the newest reply's entries."""
     paging = Paging(checked("limit", integer(1), limit) + 1, before, None, activity=True)
     head = await read_head()
     queued: list[QueuedMessage] = []
@@ -71,10 +77,26 @@ async def read_overview(
         run_id=head.run_id or None,
         items=items[-limit:],
         has_earlier=len(items) > limit,
-        pending=(await entries.recent()).pending if state == "waiting" else (),
+        pending=await _pending(entries) if state == "waiting" else (),
         queued=queued if head.exists else [],
         progress=_progress(head),
     )
+
+
+async def _pending(entries: StoredEntries) -> tuple[PendingCall, ...]:
+    """The calls of a run that waits. They are the newest reply's, so nothing before that is needed."""
+    newest: list[Entry] = []
+    start = entries.count
+    stretch = _FIRST_LOOK_BACK
+    while start > 0 and not any(isinstance(entry, Response) for entry in newest):
+        newest[:0] = await entries.between(max(0, start - stretch), start)
+        start -= stretch
+        stretch *= 2
+    view = View()
+    for entry in newest:
+        if not isinstance(entry, Compacted):  # That needs the whole prompt, and changes no call.
+            view.add(entry)
+    return tuple(request for call in view.calls.values() if call.result is None for request in call.pending)
 
 
 def _progress(head: Head) -> Progress:

@@ -16,6 +16,7 @@ from agentrt.integrations.page import ConversationListResponse, ConversationResp
 from agentrt.stores import SQLiteStore, Worker
 from agentrt.testing import Reply, ScriptedModel, call
 from tests.integrations.serving import Exchange, serving
+from tests.support.databases import store_at
 
 pytestmark = pytest.mark.real_time
 
@@ -222,3 +223,25 @@ async def test_a_signal_ends_a_followers_stream_and_reaches_the_server_too(tmp_p
         assert got == [number]
         assert response.status_code == 200
         assert response.text.endswith('{"type": "StreamFailed", "error": "StoreError", "message": null}\n\n')
+
+
+async def test_a_view_with_a_waiting_approval_decodes_only_the_newest_entries(address, monkeypatch):
+    async def pay(number: int) -> str: ...
+
+    calls = [call("pay", number=number) for number in range(30)]
+    agent = Agent(ScriptedModel([calls]), tools=[tool(pay, needs_approval=True)])
+    history = [{"role": role, "content": "Hi"} for _ in range(500) for role in ("user", "assistant")]
+    async with store_at(address) as store:
+        conversation = store.conversation("long")
+        writer = await conversation._open()
+        for entry in await Conversation.from_messages(history).transcript():
+            writer.stage(entry)
+        await writer.close()
+        first, *others = (await agent.run("Pay", conversation=conversation)).pending
+        await agent.resume(conversation, approvals={first.id: Deny()})
+        decoded = []
+        load = codec.load_entry
+        monkeypatch.setattr(codec, "load_entry", lambda line: decoded.append(line) or load(line))
+        view = await view_of(conversation, limit=5)
+    assert [each["id"] for each in view["pending"]] == [each.id for each in others]
+    assert len(decoded) < 500
