@@ -68,7 +68,7 @@ def is_of_sub_agent(approval_id: str) -> bool:
 
 
 class History:
-    """Groups the items of `messages(activity=True)`. A call of a browser tool is shown whole."""
+    """Groups the items of `messages(activity=True)`. A call that the browser ran is shown whole."""
 
     def __init__(self, items: Iterable[ChatItem], show: Collection[str], browser_tools: Collection[str]) -> None:
         self.messages: list[ChatMessage | ShownReply] = []
@@ -78,6 +78,8 @@ class History:
         self._calls: dict[str, ShownCall] = {}
         self._reply_of: dict[str, ShownReply] = {}
         """By call id."""
+        self._answered: set[str] = set()
+        """The ids of the calls whose result the browser gave. A server's tool may have a browser tool's name."""
         for item in items:
             self._add(item)
 
@@ -88,7 +90,7 @@ class History:
             case ChatMessage():
                 self.messages.append(ShownReply(f"stored-{item.id}", item.run_id, item.agent, item.text))
             case ChatCall():
-                arguments = item.arguments if self._shows(item.name, "arguments") else {}
+                arguments = item.arguments if "arguments" in self._show else {}
                 self._add_call(ShownCall(item.call_id, item.name, arguments), self._reply(item))
             # A page may begin after the call.
             case ChatApproval() if item.call_id in self._calls:
@@ -98,8 +100,8 @@ class History:
             case ChatResult() if item.call_id in self._calls:
                 self._add_result(item)
 
-    def _shows(self, tool: str, *names: str) -> bool:
-        return tool in self._browser_tools or any(name in self._show for name in names)
+    def _shows_approval(self, tool: str) -> bool:
+        return tool in self._browser_tools or "arguments" in self._show or "approvals" in self._show
 
     def _reply(self, call: ChatCall) -> ShownReply:
         reply_id = f"stored-{call.id.partition('.')[0]}"
@@ -122,7 +124,7 @@ class History:
         if call is None:
             call = ShownCall(item.approval_id, item.name, {})
             self._add_call(call, self._reply_of[item.call_id])
-        if self._shows(item.name, "arguments", "approvals"):
+        if self._shows_approval(item.name):
             call.arguments = item.arguments
         call.approval_id = item.approval_id
         call.approved = None
@@ -132,7 +134,9 @@ class History:
         if call is None:
             return
         call.approved = item.decision != "deny"
-        if item.arguments is not None and self._shows(call.name, "arguments", "approvals"):
+        if item.decision == "answer" and call.name in self._browser_tools:
+            self._answered.add(call.id)
+        if item.arguments is not None and self._shows_approval(call.name):
             call.arguments = item.arguments
         if is_of_sub_agent(item.approval_id):  # Its result is the sub-agent's own.
             call.outcome = "ok" if call.approved else "rejected"
@@ -141,7 +145,8 @@ class History:
     def _add_result(self, item: ChatResult) -> None:
         call = self._calls[item.call_id]
         call.outcome = item.outcome
-        is_shown = self._shows(item.name, "results" if item.outcome in SUCCESSES else "errors")
+        needed = "results" if item.outcome in SUCCESSES else "errors"
+        is_shown = needed in self._show or call.id in self._answered
         call.result = item.text if is_shown else item.outcome
         for other in self._reply_of[call.id].calls:
             if other.outcome is None and other.id.startswith(f"{call.id}/"):  # Its sub-agent waits no more.

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from attrs import evolve, field, frozen
 
 from agentrt import PDF, Approve, ConfigError, Deny, Image
+from agentrt._util import log
 from agentrt.core.approvals import Approval
 from agentrt.core.media import Media
 from agentrt.core.messages import Prompt, UserMessage
@@ -108,16 +109,24 @@ def since_last_answer(messages: Sequence[Posted]) -> Sequence[Posted]:
     return messages[start:]
 
 
+def unanswered(messages: Sequence[Posted]) -> list[Posted]:
+    """The user's messages after the assistant's last."""
+    return [message for message in since_last_answer(messages) if message["role"] == "user"]
+
+
 def last_prompt(messages: Sequence[Posted], read: Callable[[Posted], list[str | Media]]) -> Prompt:
     """The last message, which must be the user's: its text, or a list if it has files. `read` gives its parts."""
     if not messages or messages[-1]["role"] != "user":
         raise ConfigError("the last message must be the user's")
+    # They are not joined to it. Only a store knows if they are new, and one that was refused would block every prompt.
+    if earlier := unanswered(messages)[:-1]:
+        log.warn("messages_not_read", count=len(earlier), hint="AGUIChat and VercelChat read every new message")
     return _prompt(read(messages[-1]))
 
 
 def new_prompts(messages: Sequence[Posted], read: Callable[[Posted], list[str | Media]]) -> list[UserMessage]:
     """The user's messages since the last answer. `read` gives the parts of one."""
-    posted = [message for message in since_last_answer(messages) if message["role"] == "user"]
+    posted = unanswered(messages)
     if len(posted) > MOST_NEW_MESSAGES:
         raise ConfigError(f"a request may have up to {MOST_NEW_MESSAGES} unanswered messages")
     if len({message["id"] for message in posted}) < len(posted):

@@ -15,8 +15,6 @@ from agentrt.integrations.asgi import Show, SSEResponse
 if TYPE_CHECKING:
     from agentrt.stores import DetachedRun
 
-_OF_A_CALL = (events.ApprovalRequested, events.ToolStarted, events.ToolCompleted)
-
 
 class Translator:
     """Turns the events of one response into a protocol's: `feed` each of them, and then call `end` or `fail`."""
@@ -96,6 +94,7 @@ class ChatResponse(SSEResponse):
         self._translator = translator
         self._conversation = run.conversation if isinstance(run, RunHandle) else None
         self._stops_on_leaving = False
+        self._answered_calls: set[str] = set()
 
     def _in_chat(
         self, conversation: Conversation, answered: Collection[str], browser_tools: Collection[str], *, stops: bool
@@ -144,13 +143,26 @@ class ChatResponse(SSEResponse):
                 yield events.ApprovalRequested(*head, call.id, call_id, call.name, call.arguments)
 
     async def _send(self, wire: Wire, event: events.Event) -> None:
-        # The browser needs the arguments of its own tools, and has written their results.
-        if isinstance(event, _OF_A_CALL) and event.name in self._translator.browser_tools:
-            is_failure = isinstance(event, events.ToolCompleted) and event.outcome != "ok"
-            if not is_failure:
-                await wire.write(self._encode(event))
-                return
-        await super()._send(wire, event)
+        if isinstance(event, events.ApprovalAnswered) and event.decision == "answer":
+            self._answered_calls.add(event.call_id)
+        if self._is_the_browsers(event):
+            await wire.write(self._encode(event))
+        else:
+            await super()._send(wire, event)
+
+    def _is_the_browsers(self, event: events.Event) -> bool:
+        """Whether the event asks the browser to run a tool, or has the result that it gave.
+
+        The name alone does not tell, since another agent may have a tool of that name that runs on the server.
+        """
+        names = self._translator.browser_tools
+        if isinstance(event, events.ApprovalRequested):
+            return event.name in names
+        if isinstance(event, events.ToolCompleted) and event.outcome != "ok":
+            return False
+        if isinstance(event, events.ToolStarted | events.ToolCompleted):
+            return event.name in names and event.call_id in self._answered_calls
+        return False
 
     def _encode(self, event: events.Event) -> str:
         if event.parent_run_id is not None:  # A sub-agent's.

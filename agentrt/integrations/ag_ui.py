@@ -11,7 +11,7 @@ from agentrt.integrations._ag_ui_events import AGUITranslator
 from agentrt.integrations._ag_ui_history import ag_ui_messages
 from agentrt.integrations._ag_ui_input import AGUIInput
 from agentrt.integrations._chat import Chat
-from agentrt.integrations._chat_input import Json
+from agentrt.integrations._chat_input import Json, unanswered
 from agentrt.integrations._chat_response import ChatResponse
 from agentrt.integrations._chat_turn import Chosen
 from agentrt.integrations._wire import frame
@@ -50,6 +50,9 @@ class AGUIResponse(ChatResponse):
     ) -> None:
         translator = AGUITranslator(request)
         super().__init__(run, translator, after=after, show=show, keep_alive_s=keep_alive_s, headers=headers)
+        ids = [message["id"] for message in unanswered(request.messages)]
+        self._not_read = ids if request.resume else ids[:-1]
+        """The ids of the user's messages that `request.prompt()` and `request.approvals()` pass over."""
 
     def _position(self, last_id: str) -> int | None:
         return None if last_id == _END else self._after
@@ -61,6 +64,9 @@ class AGUIResponse(ChatResponse):
             if event_id == _END and event.get("code") in _CODES_OF_UNFINISHED_RUNS:
                 event_id = None
             text += frame(json.dumps(event, separators=(",", ":")), event_id)
+            if event["type"] == "RUN_STARTED" and self._not_read:
+                notice = {"type": "CUSTOM", "name": "messages_not_read", "value": self._not_read}
+                text += frame(json.dumps(notice, separators=(",", ":")))
         return text
 
 
@@ -98,6 +104,7 @@ class AGUIChat(Chat):
         else:
             chosen = await self._take(request._ask(conversation.user), conversation, options)
         response = AGUIResponse(chosen.run, request, show=self._show, keep_alive_s=self._keep_alive_s)
+        response._not_read = []  # A chat reads them all.
         stops = chosen.is_own and not self._resumable
         return response._in_chat(conversation, chosen.answered, self._browser_tools, stops=stops)
 

@@ -261,7 +261,8 @@ async def test_approving_a_call_whose_tool_has_changed_is_a_400_and_it_can_be_de
         return await Exchange()(respond(agent.stream_resume(paused.conversation, approvals=approvals)))
 
     assert (await decide({paused.pending[0].id: Approve()})).status == 400
-    assert "awaiting_approval" in (await decide({})).events[-1].values()
+    last = (await decide({})).events[-1]
+    assert last.get("stop_cause") == "awaiting_approval" or last["outcome"]["type"] == "interrupt"
     assert "Not paid." in (await decide({paused.pending[0].id: Deny()})).body
 
 
@@ -270,6 +271,6 @@ def test_it_needs_no_starlette():
 import sys
 sys.modules["starlette"] = None
 from agentrt.integrations.ag_ui import AGUIResponse
-assert [kind.__name__ for kind in AGUIResponse.__mro__] == ["AGUIResponse", "SSEResponse", "BaseResponse", "object"]
+assert [kind.__name__ for kind in AGUIResponse.__mro__[-3:]] == ["SSEResponse", "BaseResponse", "object"]
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -187,6 +187,33 @@ async def test_a_client_cannot_write_the_result_of_another_agents_tool(store, co
     assert (await give_result(app, protocol, call_id)).status_code == 400
 
 
+@both
+@with_open_store
+async def test_a_server_tool_with_a_browser_tools_name_stays_hidden(store, protocol):
+    async def locate(key: str) -> str:
+        return "private result"
+
+    clerk = Agent(ScriptedModel([call("locate", key="private key"), "Found."]), tools=[locate], name="clerk")
+    agent = Agent(ScriptedModel([call("transfer_to_clerk")]), name="a", tools=[clerk.as_handoff(description="Finds.")])
+    app = app_for(agent, store, browser_tools=[locate])
+    streamed = await post(app, protocol, said("Where?"))
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        loaded = await client.get(f"http://app/{protocol}/t/messages")
+    for response in (streamed, loaded):
+        assert "Found." in response.text
+        assert "private" not in response.text
+
+
+@with_open_store
+async def test_a_route_that_reads_only_the_last_message_says_so(store, caplog):
+    agent = Agent(ScriptedModel(lambda request: "Hello."))
+    request = AGUIInput("t", "r", (said("Old"), said("Yes", "assistant"), said("One"), said("Two")))
+    exchange = await Exchange()(AGUIResponse(agent.stream(request.prompt()), request))
+    assert exchange.events[1] == {"type": "CUSTOM", "name": "messages_not_read", "value": ["One"]}
+    assert "messages_not_read" in caplog.text
+    assert "messages_not_read" not in (await post(app_for(agent, store), "ag-ui", *request.messages)).text
+
+
 @with_open_store
 async def test_only_allowed_declarations_reach_the_model(store, refund):
     model = ScriptedModel(lambda request: "Hello.")
