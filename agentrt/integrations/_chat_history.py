@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import re
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -60,6 +61,12 @@ def stored_position(message_id: str) -> int | None:
 def in_base64(file: Media) -> str:
     """The bytes of a file that has them."""
     return base64.b64encode(file.data or b"").decode()
+
+
+def encodable(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The messages with `?` for each half of a character, as in a cut emoji. A route could not send that in UTF-8."""
+    cleaned: list[dict[str, Any]] = json.loads(json.dumps(messages, ensure_ascii=False).encode(errors="replace"))
+    return cleaned
 
 
 def is_of_sub_agent(approval_id: str) -> bool:

@@ -11,6 +11,7 @@ from agentrt.integrations._ag_ui_events import AGUITranslator
 from agentrt.integrations._ag_ui_history import ag_ui_messages
 from agentrt.integrations._ag_ui_input import AGUIInput
 from agentrt.integrations._chat import Chat
+from agentrt.integrations._chat_history import encodable
 from agentrt.integrations._chat_input import Json, unanswered
 from agentrt.integrations._chat_response import ChatResponse
 from agentrt.integrations._chat_turn import Chosen
@@ -110,4 +111,4 @@ class AGUIChat(Chat):
 
     async def messages(self, conversation: Conversation, *, limit: int | None = None) -> list[dict[str, Any]]:
         """The conversation as AG-UI's messages, for a page that loads. `limit` counts the items of its activity."""
-        return ag_ui_messages(await self._history(conversation, limit))
+        return encodable(ag_ui_messages(await self._history(conversation, limit)))

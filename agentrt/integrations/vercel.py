@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentrt import Conversation, RunHandle
 from agentrt.integrations._chat import Chat, Past
+from agentrt.integrations._chat_history import encodable
 from agentrt.integrations._chat_input import Json
 from agentrt.integrations._chat_response import ChatResponse
 from agentrt.integrations._chat_turn import Chosen
@@ -93,7 +94,7 @@ class VercelChat(Chat):
 
     async def messages(self, conversation: Conversation, *, limit: int | None = None) -> list[dict[str, Any]]:
         """The conversation as `UIMessage`s, for a page that loads. `limit` counts the items of its activity."""
-        return ui_messages(await self._history(conversation, limit), self._browser_tools)
+        return encodable(ui_messages(await self._history(conversation, limit), self._browser_tools))
 
     def _response(self, chosen: Chosen, request: VercelInput | None, conversation: Conversation) -> VercelResponse:
         response = VercelResponse(chosen.run, request, show=self._show, keep_alive_s=self._keep_alive_s)

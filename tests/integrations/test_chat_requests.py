@@ -297,6 +297,14 @@ def test_a_body_that_is_no_request_is_refused(body):
         VercelInput.parse(body)
 
 
+@both
+@with_open_store
+async def test_a_conversation_with_half_an_emoji_still_loads(store, conversation, protocol):
+    await conversation.append("Cut \ud83d")
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app_for(Agent(ScriptedModel([])), store))) as client:
+        assert "Cut ?" in (await client.get(f"http://app/{protocol}/t/messages")).text
+
+
 async def test_a_chat_needs_a_store():
     with pytest.raises(ConfigError, match="from a store"):
         await VercelChat(Agent(ScriptedModel([]))).respond(VercelInput("t", (said("Hi"),)), Conversation())
