@@ -113,8 +113,11 @@ class Paging:
                 items.append(message)
             if isinstance(entry, _BOUNDARIES):
                 run_id = _run_after(entry)
+        gone: set[int] = set()
         for withdrawn in await source.withdrawn(start):
-            items = [item for item in items if _Place.of(item.id).position not in withdrawn]
+            gone.update(range(max(withdrawn.start, start), min(withdrawn.stop, stop)))
+        if gone:
+            items = [item for item in items if _Place.of(item.id).position not in gone]
         if self._before is not None:
             items = [item for item in items if _Place.of(item.id) < self._before]
         if self._after is not None:
