@@ -60,6 +60,8 @@ def _item_json(item: ChatItem, screen: Screen) -> Json:
         data[name] = getattr(item, name) if screen.shows(needs) else None
     if isinstance(item, ChatMessage):
         data["media"] = _media_json(item.media)
+    elif isinstance(item, ChatStop) and item.cause is not None:
+        data["cause"] = item.cause.value
     elif isinstance(item, ChatResult):
         is_shown = _shows_result(item, screen)
         data["text"] = item.text if is_shown else None

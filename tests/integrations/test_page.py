@@ -245,3 +245,21 @@ async def test_a_view_with_a_waiting_approval_decodes_only_the_newest_entries(ad
         view = await view_of(conversation, limit=5)
     assert [each["id"] for each in view["pending"]] == [each.id for each in others]
     assert len(decoded) < 500
+
+
+async def test_the_view_of_a_conversation_that_was_stopped_is_sent_whole(tmp_path):
+    started = asyncio.Event()
+
+    async def wait() -> None:
+        started.set()
+        await asyncio.Event().wait()
+
+    async with SQLiteStore(tmp_path / "db") as store:
+        conversation = store.conversation("c")
+        agent = Agent(ScriptedModel([call("wait")]), tools=[wait])
+        run = await agent.stream("Hi", conversation=conversation).detach()
+        await started.wait()
+        await run.cancel()
+        async for _ in run.follow():
+            pass
+        assert (await view_of(conversation))["items"][-1]["cause"] == "cancelled"
