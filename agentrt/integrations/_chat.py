@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from attrs import evolve
 
-from agentrt import Agent, Approve, ConfigError, Conversation, PayloadCapture, StopCause, Tool, ToolError, Usage, events
+from agentrt import Agent, Approve, ConfigError, Conversation, PayloadCapture, Tool, ToolError
+from agentrt.core.approvals import Approval
 from agentrt.history.writer import DetachedRun
 from agentrt.integrations._chat_history import History
 from agentrt.integrations._chat_input import Ask, Posted
+from agentrt.integrations._chat_replay import Past, WithPayloads, newest_run
 from agentrt.integrations._chat_turn import Chosen, Turn
 from agentrt.integrations._shown import Screen, Show
-from agentrt.stores import EventsUnavailable, StoredConversation
+from agentrt.stores import StoredConversation
 from agentrt.tools.binding import as_tool, listed
 from agentrt.tools.toolset import ToolLike
 
@@ -60,6 +61,17 @@ class Chat:
             return False
         return await conversation._follower()(info.run_id).cancel()
 
+    async def decide(
+        self, conversation: StoredConversation, approvals: Mapping[str, Approval], **options: Any
+    ) -> DetachedRun:
+        """Record someone else's decisions, such as a supervisor's, and resume the run so that clients can follow it.
+
+        `may_approve` and `may_edit` do not apply, so your route must check who calls it. `options` are keywords of
+        `Agent.stream_resume`, such as `deps`. It returns once the decisions are stored, and the run goes on.
+        """
+        keywords = self._keywords(options, self._own_tools)
+        return await self._agent.stream_resume(_stored(conversation), approvals=approvals, **keywords).detach()
+
     async def _take(self, ask: Ask, conversation: StoredConversation, options: Mapping[str, Any]) -> Chosen:
         """The run that answers a request."""
         if taken := options.keys() & {"prompt", "conversation", "approvals"}:
@@ -68,9 +80,13 @@ class Chat:
         declared = [_declared(posted) for posted in ask.declarations if posted["name"] in self._declarable]
         # As the run's own tools, these are refused if the first agent has one of the same name.
         tools = [*self._own_tools, *declared]
-        keywords = {"capture": self._capture(), **options, "tools": [*(options.get("tools") or ()), *tools]}
-        turn = Turn(ask, _stored(conversation), {tool.name for tool in tools})
-        return await turn.take(self._agent, keywords)
+        turn = Turn(ask, _stored(conversation), {tool.name for tool in tools}, may_approve=self._may_approve)
+        chosen = await turn.take(self._agent, self._keywords(options, tools))
+        return self._with_payloads(chosen, conversation)
+
+    def _keywords(self, options: Mapping[str, Any], tools: Sequence[Tool]) -> dict[str, Any]:
+        """The application's keywords for a run, with the chat's capture and browser tools."""
+        return {"capture": self._capture(), **options, "tools": [*(options.get("tools") or ()), *tools]}
 
     def _check_rights(self, ask: Ask) -> None:
         for decision in ask.decisions.values():
@@ -84,41 +100,29 @@ class Chat:
         tool_io = bool(self._browser_tools or _NEED_TOOL_IO.intersection(self._show))
         return PayloadCapture(tool_io=tool_io, model_io=bool(_NEED_MODEL_IO.intersection(self._show)))
 
-    async def _newest_run(self, conversation: StoredConversation) -> DetachedRun:
-        """The run for a client that reconnects. If it has stopped and cannot be replayed whole, it is a `Past`."""
-        info = await _stored(conversation).info()
-        if info is None or info.run_id is None:
-            return Past("", StopCause.COMPLETED)
-        run = conversation._follower()(info.run_id)
-        if info.state in ("live", "interrupted"):
-            return run
-        with suppress(EventsUnavailable):
-            async with aclosing(run.follow()) as logged:
-                first = await anext(logged, None)
-            if first is not None and first.seq == 1:
-                return run
-        return Past(info.run_id, StopCause.AWAITING_APPROVAL if info.state == "waiting" else StopCause.COMPLETED)
+    async def _newest_run(self, conversation: StoredConversation) -> Chosen:
+        """The run for a client that reconnects."""
+        run = await newest_run(_stored(conversation))
+        return self._with_payloads(Chosen(run, is_own=False), conversation)
+
+    def _with_payloads(self, chosen: Chosen, conversation: StoredConversation) -> Chosen:
+        """Another route may have run or resumed it, without the capture that this chat needs."""
+        if isinstance(chosen.run, Past) or not self._capture().tool_io:
+            return chosen
+        if chosen.is_own and not chosen.answered:
+            return chosen
+        return evolve(chosen, run=WithPayloads(chosen.run, conversation))
 
     async def _history(self, conversation: Conversation, limit: int | None) -> History:
         items = await conversation.messages(limit=limit, activity=True)
         return History(items, self._show, self._browser_tools)
 
 
-class Past:
-    """Stands for a run whose events are gone. It has only an end, with a `seq` that no message was made from."""
-
-    def __init__(self, run_id: str, cause: StopCause) -> None:
-        self.id = run_id
-        self._cause = cause
-
-    async def follow(self, after: int = 0, *, wait_s: float = 30) -> AsyncGenerator[events.Event, None]:
-        yield events.RunCompleted(self.id, None, 2**53, 0.0, self._cause, Usage(), None, 0)
-
-    async def cancel(self) -> bool:
-        return False
-
-    async def steer(self, text: str) -> bool:
-        return False
+def check_parsed(request: object, kind: type) -> None:
+    """Refuse a request that is not the protocol's input, such as a body that has not been parsed."""
+    if not isinstance(request, kind):
+        name = kind.__name__
+        raise ConfigError(f"respond takes {name}, not {type(request).__name__}: call {name}.parse(body) first")
 
 
 def _stored(conversation: object) -> StoredConversation:

@@ -61,6 +61,10 @@ class _Start:
     approvals: Mapping[str, Approval] = field(factory=dict)
 
 
+class _AwaitsApprover(ConversationBusy):
+    """A call waits for someone else. Unlike a run that is being stopped, that is not worth waiting for."""
+
+
 class _AsItWas(StoredConversation):
     """The handle that the agent gets. It opens only if the conversation is as it was when the choice was made."""
 
@@ -87,7 +91,10 @@ class _AsItWas(StoredConversation):
 class Turn:
     """One request to one conversation. `browser_tools` are the names of the tools whose results the client may give."""
 
-    def __init__(self, ask: Ask, conversation: StoredConversation, browser_tools: Collection[str]) -> None:
+    def __init__(
+        self, ask: Ask, conversation: StoredConversation, browser_tools: Collection[str], *, may_approve: bool
+    ) -> None:
+        self._may_approve = may_approve
         self._ask = ask
         self._conversation = conversation
         self._browser_tools = browser_tools
@@ -100,6 +107,8 @@ class Turn:
         while True:
             try:
                 return await self._try(agent, options)
+            except _AwaitsApprover as error:
+                raise ConversationBusy(str(error)) from None
             except ConversationBusy:
                 if loop.time() > deadline:
                     raise
@@ -110,6 +119,8 @@ class Turn:
         start = await self._choose(transcript)
         if isinstance(start, Chosen):
             return start
+        if not start.approvals:
+            self._check_may_drop_calls(transcript)
         if transcript.run.is_under_way and not start.approvals:
             await self._conversation._follower()(transcript.run.start.run_id).cancel()
             raise self._conversation._busy()  # Its end changes the transcript, so the choice is made again.
@@ -120,6 +131,11 @@ class Turn:
             message: Any = start.prompt  # `stream` keeps its key.
             handle = agent.stream(message, conversation=conversation, **options)
         return Chosen(await handle.detach(), is_own=True, answered=frozenset(start.approvals))
+
+    def _check_may_drop_calls(self, transcript: Transcript) -> None:
+        """A message, an edit or a regenerate denies the calls that wait, which only an approver may do in passing."""
+        if not self._may_approve and not all(self._is_for_browser(call, transcript) for call in transcript.pending):
+            raise _AwaitsApprover("a call waits for someone else's approval; send this again once it is decided")
 
     async def _choose(self, transcript: Transcript) -> _Start | Chosen:
         ask = self._ask

@@ -10,11 +10,10 @@ from agentrt import Conversation, RunHandle, StopCause, StoreError
 from agentrt.integrations._ag_ui_events import AGUITranslator
 from agentrt.integrations._ag_ui_history import ag_ui_messages
 from agentrt.integrations._ag_ui_input import AGUIInput
-from agentrt.integrations._chat import Chat
+from agentrt.integrations._chat import Chat, check_parsed
 from agentrt.integrations._chat_history import encodable
 from agentrt.integrations._chat_input import Json, unanswered
 from agentrt.integrations._chat_response import ChatResponse
-from agentrt.integrations._chat_turn import Chosen
 from agentrt.integrations._wire import frame
 from agentrt.integrations.asgi import Show
 
@@ -90,7 +89,8 @@ class AGUIChat(Chat):
             the name of one that the client may declare.
         resumable: Whether a run goes on when its client leaves, so that a reload picks it up. By default leaving
             stops it, since that is all that `abortRun()` does. With this, a Stop button needs a route to `stop`.
-        may_approve: Whether the client may approve a call. It may always deny one.
+        may_approve: Whether the client may approve a call. It may always deny one. Without this, a new message
+            gets 409 while a call waits, since it would deny that call.
         may_edit: Whether the client may approve a call with other arguments.
         keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
     """
@@ -100,8 +100,9 @@ class AGUIChat(Chat):
 
         Decisions are recorded as those of the conversation's user. Raises an `AgentError`, for `status_of`.
         """
+        check_parsed(request, AGUIInput)
         if request.reconnects:
-            chosen = Chosen(await self._newest_run(conversation), is_own=False)
+            chosen = await self._newest_run(conversation)
         else:
             chosen = await self._take(request._ask(conversation.user), conversation, options)
         response = AGUIResponse(chosen.run, request, show=self._show, keep_alive_s=self._keep_alive_s)

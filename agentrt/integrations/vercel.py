@@ -8,9 +8,10 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
 from agentrt import Conversation, RunHandle
-from agentrt.integrations._chat import Chat, Past
+from agentrt.integrations._chat import Chat, check_parsed
 from agentrt.integrations._chat_history import encodable
 from agentrt.integrations._chat_input import Json
+from agentrt.integrations._chat_replay import Past
 from agentrt.integrations._chat_response import ChatResponse
 from agentrt.integrations._chat_turn import Chosen
 from agentrt.integrations._vercel_events import VercelTranslator
@@ -74,7 +75,8 @@ class VercelChat(Chat):
         browser_tools: The tools that the client runs in `onToolCall`. Their functions are never called.
         resumable: Whether a run goes on when its client leaves, so that a reload picks it up. By default leaving
             stops it, since that is all that the client's `stop()` does. With this, Stop needs a route to `stop`.
-        may_approve: Whether the client may approve a call. It may always deny one.
+        may_approve: Whether the client may approve a call. It may always deny one. Without this, a new message
+            gets 409 while a call waits, since it would deny that call.
         may_edit: Whether the client may approve a call with other arguments.
         keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
     """
@@ -84,12 +86,13 @@ class VercelChat(Chat):
 
         Decisions are recorded as those of the conversation's user. Raises an `AgentError`, for `status_of`.
         """
+        check_parsed(request, VercelInput)
         chosen = await self._take(request._ask(conversation.user), conversation, options)
         return self._response(chosen, request, conversation)
 
     async def reconnect(self, conversation: StoredConversation) -> VercelResponse:
-        """The answer to `resumeStream()`: the newest run from its start, or 204 if its events are gone."""
-        chosen = Chosen(await self._newest_run(conversation), is_own=False)
+        """The answer to `resumeStream()`: the newest run from its start, or 204 if its events are not all kept."""
+        chosen = await self._newest_run(conversation)
         return self._response(chosen, None, conversation)
 
     async def messages(self, conversation: Conversation, *, limit: int | None = None) -> list[dict[str, Any]]:

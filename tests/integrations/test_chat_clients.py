@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
-from agentrt import Agent, ModelError, Refuse, tool
+from agentrt import Agent, Approve, ModelError, Refuse, tool
+from agentrt.integrations.vercel import VercelChat
 from agentrt.stores import SQLiteStore
 from agentrt.testing import Reply, ScriptedModel, call
 from tests.integrations.chatting import Page, app_for, start_node
@@ -318,3 +319,45 @@ async def test_reasoning_and_partial_output_are_parts(chat):
         ("text", '{"value": [1, 2]}'),
         ("data-output", [1, 2]),
     ]
+
+
+@pytest.mark.parametrize("how", ["decide", "detached", "plain"])
+async def test_a_reconnect_shows_what_a_supervisor_decided(chat, tools, how):
+    agent = Agent(ScriptedModel([call("refund", cents=5000), "Done."]), tools=tools)
+    async with chat(agent, show=["approvals", "results"], may_approve=False) as page:
+        await page.say("Refund")
+        [pending] = await page.conversation.pending()
+        approvals = {pending.id: Approve(arguments={"cents": 3000}, by="boss")}
+        if how == "decide":
+            await VercelChat(agent, may_approve=False).decide(page.conversation, approvals)
+        elif how == "detached":
+            await agent.stream_resume(page.conversation, approvals=approvals).detach()
+        else:
+            await agent.resume(page.conversation, approvals=approvals)
+            await page.load()
+        assert await page.do("reconnect") == ["user: Refund", "refund(3000) -> refunded", "assistant: Done."]
+        await page.stopped()
+        await page.check_store_agrees()
+
+
+async def test_a_reconnect_during_a_resume_that_keeps_no_events_takes_nothing_back(chat):
+    started, release = asyncio.Event(), asyncio.Event()
+
+    @tool(needs_approval=True)
+    async def refund(cents: int) -> str:
+        started.set()
+        await release.wait()
+        return "refunded"
+
+    agent = Agent(ScriptedModel([call("refund", cents=5000), "Done."]), tools=[refund])
+    async with chat(agent) as page:
+        await page.say("Refund")
+        [pending] = await page.conversation.pending()
+        approvals = {pending.id: Approve(arguments={"cents": 3000})}
+        resuming = asyncio.create_task(agent.resume(page.conversation, approvals=approvals))
+        await started.wait()
+        await page.load()
+        shown = await page.do("reconnect")
+        release.set()
+        await resuming
+        assert shown == ["user: Refund", "refund(3000) -> None"]

@@ -8,8 +8,8 @@ import json
 import httpx
 import pytest
 
-from agentrt import Agent, ConfigError, Conversation, Toolset, events, tool
-from agentrt.integrations.ag_ui import AGUIInput, AGUIResponse
+from agentrt import Agent, Approve, ConfigError, Conversation, Toolset, events, tool
+from agentrt.integrations.ag_ui import AGUIChat, AGUIInput, AGUIResponse
 from agentrt.integrations.vercel import VercelChat, VercelInput, VercelResponse
 from agentrt.stores import SQLiteStore
 from agentrt.testing import Reply, ScriptedModel, call
@@ -334,3 +334,24 @@ async def test_a_server_that_shuts_down_does_not_stop_the_run(store, conversatio
     serving.cancel()
     await asyncio.wait([serving])
     assert await chat.stop(conversation)
+
+
+@both
+@with_open_store
+async def test_one_who_may_not_approve_cannot_deny_with_a_message(store, conversation, refund, refunds, protocol):
+    agent = Agent(ScriptedModel([call("refund", cents=5), "Done.", "It is paid."]), tools=[refund])
+    app = app_for(agent, store, may_approve=False)
+    call_id = await ask_for_refund(app, protocol, conversation)
+    refused = await post(app, protocol, said("Refund"), said("News?"))
+    assert refused.status_code == 409
+    assert "someone else's approval" in refused.text
+    assert (await post(app, protocol, said("Refund"), runId="2", trigger="regenerate-message")).status_code == 409
+    await agent.resume(conversation, approvals={call_id: Approve()})
+    assert "It is paid." in (await post(app, protocol, said("Refund"), said("News?"))).text
+    assert refunds == [5]
+
+
+@pytest.mark.parametrize("kind", [VercelChat, AGUIChat])
+async def test_a_body_that_was_not_parsed_is_refused(conversation, kind):
+    with pytest.raises(ConfigError, match=r"Input\.parse\(body\) first"):
+        await kind(Agent(ScriptedModel([]))).respond(b"{}", conversation)
