@@ -23,6 +23,7 @@ from agentrt.core.errors import (
     StructuredOutputError,
     UnknownTool,
 )
+from agentrt.core.hosted import Citation
 from agentrt.core.media import PDF, Image
 from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.prices import Prices
@@ -56,6 +57,7 @@ __all__ = [
     "Answer",
     "Approve",
     "CachePolicy",
+    "Citation",
     "ConfigError",
     "ContextOverflow",
     "Conversation",

@@ -32,6 +32,7 @@ from agentrt.core.errors import (
     StructuredOutputError,
 )
 from agentrt.core.fields import checked, instance, integer, optional, positive
+from agentrt.core.hosted import Citation, Hosted, HostedCall
 from agentrt.core.messages import (
     DATE,
     KeptOutput,
@@ -65,11 +66,14 @@ __all__ = [
     "CachePolicy",
     "CallNext",
     "CallTool",
+    "Citation",
     "Claim",
     "ConfigError",
     "ContextOverflow",
     "EmptyResponse",
     "Guard",
+    "Hosted",
+    "HostedCall",
     "Invalid",
     "KeptOutput",
     "Layer",

@@ -34,6 +34,7 @@ from agentrt.middleware import (
 )
 from agentrt.runtime.blueprint import AgentFunction, Blueprint
 from agentrt.runtime.handoff import check_transfers
+from agentrt.runtime.hosting import for_its_model
 from agentrt.settings.policy import Rewrite
 from agentrt.tools import plan
 from agentrt.tools.toolset import as_sources, fixed_tools
@@ -116,11 +117,17 @@ def _check_rewrite(blueprint: Blueprint) -> None:
 
 def _check_models(blueprint: Blueprint) -> None:
     config = blueprint.config
-    tools = blueprint.tools
     for model in _chain(blueprint):
-        model.check(
-            Request(model, tools=tools, max_tokens=config.max_tokens, effort=config.effort, thinking=config.thinking)
+        request = Request(
+            model,
+            tools=blueprint.tools,
+            response_format=blueprint.response_format,
+            max_tokens=config.max_tokens,
+            effort=config.effort,
+            thinking=config.thinking,
+            hosted_tools=blueprint.hosted_tools,
         )
+        model.check(for_its_model(request) if request.hosted_tools else request)
     for model in _models_of(blueprint):
         if config.max_cost_usd is not None and model.prices is None:
             raise unpriced(model.name)

@@ -12,6 +12,7 @@ from agentrt.agent import assembly
 from agentrt.core.entries import RunStart
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import Checked, field_values
+from agentrt.core.hosted import Hosted
 from agentrt.core.tool import Tool
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.schema.formats import format_for
@@ -85,6 +86,8 @@ def resumed(start: RunStart, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _name_of(source: ToolSource) -> str | None:
+    if isinstance(source, Hosted):
+        return f"hosted {source.kind}"
     return source.name if isinstance(source, Tool) else None
 
 

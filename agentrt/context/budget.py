@@ -20,6 +20,9 @@ WRAP_UP_TOKENS = 1024
 """The cap of the wrap-up's reply when a budget has run out. Earlier attempts leave room for it."""
 _WRAP_UP_NOTE_TOKENS = 64  # The note that tells the model to wrap up.
 _ROOM_TO_ANSWER = 1.05  # A wrap-up needs a little more than the cost of its input, to write anything.
+_SEARCHING = ("web_search", "web_fetch", "file_search")
+_USUAL_SEARCHES = 5  # For each such tool that has no `max_uses`.
+_TOKENS_PER_SEARCH = 15_000  # What a search adds to the input. Half of the recorded ones added 9,000 or less.
 BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
 """The stop causes that mean that a budget ran out."""
 
@@ -84,6 +87,11 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
     if owner.config.force_final_answer and not is_owners_wrap_up:
         left -= _kept_for_wrap_up(claim, unit, total)
 
+    for_searches = 0.0
+    if request.hosted_tools and request.tool_choice != "none":
+        for_searches = _fit_searches(claim, unit, left)
+        left -= for_searches
+
     cap = wanted
     if unit.at_most(claim, 0, wanted) > left:
         # The largest cap that still fits, or -1 if the input alone does not.
@@ -97,7 +105,28 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
     if cap < asked:
         claim.limited_by = unit.cause
     claim.max_tokens = cap
-    return amount
+    return amount + for_searches
+
+
+def _fit_searches(claim: Claim, unit: Unit, left: float) -> float:
+    """Bound the claim's searches to what half of the rest can pay for, but to no fewer than one, and give their amount.
+
+    A budget that cannot pay for that one ends the run, which must not answer as if it had searched.
+    """
+    searching = [tool for tool in claim.request.hosted_tools if tool.kind in _SEARCHING]
+    if not searching:
+        return 0
+    plain = unit.at_most(claim, 0, 0)
+    kinds = {tool.kind for tool in searching}
+    each = unit.at_most(claim, _TOKENS_PER_SEARCH, 0) - plain
+    if unit is DOLLARS:
+        fee = Usage(searches=1) if "web_search" in kinds else Usage(file_searches=int("file_search" in kinds))
+        each += cost_of(claim.request.model.prices, fee) or 0
+    if not each:
+        return 0
+    wanted = claim.most_searches or sum(tool.most_uses or _USUAL_SEARCHES for tool in searching)
+    claim.most_searches = max(1, int(min(wanted, (left - plain) / 2 / each)))
+    return claim.most_searches * each
 
 
 def _kept_for_wrap_up(claim: Claim, unit: Unit, total: float) -> float:

@@ -29,6 +29,8 @@ class Claim:
     """The budget that lowered the cap. If the cap cuts the reply, the run ends for this cause."""
     implicit_cap: bool = False
     """Whether the cap is only the budget's, so that a reply which it cuts may be asked for with a larger one."""
+    most_searches: int | None = None
+    """The bound on hosted searches that will be sent, where the host takes one. A budget sets it, and may lower it."""
     payer: RunContext | None = None
     """In `reserve`, if the meter is that of a run whose tool started `ctx`: that run, whose tenant and user pay."""
 

@@ -10,6 +10,8 @@ from typing_extensions import TypeVar
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.errors import IncompleteRun
+from agentrt.core.hosted import Citation
+from agentrt.core.media import Media
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 from agentrt.history.conversation import Conversation
@@ -50,6 +52,10 @@ class RunResult(Generic[Output]):
     """The answer as its only item, or empty if there is none, since `None` can be an answer."""
     agent: str | None = None
     """The name of the agent that spoke last, which after a handoff is not the first. `None` if it has no name."""
+    citations: tuple[Citation, ...] = ()
+    """The sources of `text`, with offsets into it."""
+    media: tuple[Media, ...] = ()
+    """The images that the model made during the run."""
 
     def __copy__(self) -> RunResult[Output]:
         # The conversation is the one part that changes, so even a shallow copy gets its own.

@@ -17,6 +17,8 @@ class CachePolicy(Checked):
     """Whether replies are read from the cache and stored in it. On by default."""
     ttl_s: float | None = setting(positive, None)
     """For how many seconds a reply is kept, from when it is stored. By default it does not expire."""
+    hosted_replies: bool = setting(flag, False)
+    """Whether a reply that used a hosted tool is cached too. By default it is not, since the web changes."""
 
 
 @runtime_checkable

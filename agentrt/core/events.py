@@ -12,6 +12,8 @@ import attrs
 from attrs import field, frozen
 
 from agentrt.core.capture import PayloadCapture
+from agentrt.core.hosted import Citation, HostedKind
+from agentrt.core.media import Media
 from agentrt.core.messages import Finish, Outcome, Response
 from agentrt.core.plan import Step
 from agentrt.core.request import Request
@@ -180,6 +182,38 @@ class TextDelta(BaseEvent):
     """The attempt that wrote it. An `AttemptDiscarded` with this number withdraws the piece."""
     text: str
     """What to add to the attempt's text so far."""
+
+
+@frozen(slots=False)
+class Cited(BaseEvent):
+    """The sources of a reply, after its last `TextDelta`. Like a delta, it goes to the reader of `stream()` alone."""
+
+    attempt: int
+    """The attempt whose text the offsets count in. An `AttemptDiscarded` with this number withdraws them."""
+    citations: tuple[Citation, ...]
+    """The sources, in order of appearance."""
+
+
+@frozen(slots=False)
+class MediaMade(BaseEvent):
+    """An image that the model made for a reply. Like a delta, it goes to the reader of `stream()` alone."""
+
+    attempt: int
+    """The attempt that made it. An `AttemptDiscarded` with this number withdraws it."""
+    media: Media
+    """The image."""
+
+
+@frozen(slots=False)
+class HostedToolUsed(BaseEvent):
+    """The host ran a tool during an attempt. It comes just before that attempt's `ModelCompleted`."""
+
+    attempt: int
+    """The attempt's number."""
+    kind: HostedKind
+    """What the call did, such as `"web_search"`."""
+    input: dict[str, Any] | None = _payload("tool_io")
+    """What the host says of the call's input. A payload: `None` without `tool_io` capture."""
 
 
 @frozen(slots=False)
@@ -446,6 +480,9 @@ Event: TypeAlias = (
     | ToolStarted
     | ToolCompleted
     | TextDelta
+    | Cited
+    | MediaMade
+    | HostedToolUsed
     | ReasoningDelta
     | ToolCallDelta
     | PartialOutput

@@ -10,6 +10,7 @@ from attrs import evolve, field, frozen
 
 from agentrt._util.digits import loads_apart
 from agentrt.core.errors import ConfigError
+from agentrt.core.hosted import Citation, HostedCall
 from agentrt.core.media import Media
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
@@ -289,6 +290,14 @@ class Response(_Message):
     """The cause, if the runtime cut this reply short, as a cancellation or a budget does."""
     from_cache: bool = field(default=False, kw_only=True)
     """Whether it came from the response cache, so that nothing was billed."""
+    citations: tuple[Citation, ...] = field(default=(), converter=tuple[Citation, ...], kw_only=True)
+    """Its sources, in order of appearance. If the text is changed, they lose their offsets."""
+    hosted_calls: tuple[HostedCall, ...] = field(default=(), converter=tuple[HostedCall, ...], kw_only=True)
+    """The calls that the host ran for it, in order."""
+    media: tuple[Media, ...] = field(default=(), converter=tuple[Media, ...], kw_only=True)
+    """The images that the model made."""
+    cited_text: str | None = transient()
+    """The text that the offsets of `citations` were given for."""
     agent: str | None = field(default=None, eq=False, kw_only=True)
     """In a transcript, the name of the agent that gave it, if that has one."""
     implicit_cap: int | None = transient()
@@ -311,11 +320,17 @@ class Response(_Message):
             raise ConfigError("a Response's model and request_id must be text")
         if self.finish not in _FINISHES:
             raise ConfigError(f"a Response's finish must be one of {', '.join(_FINISHES)}, not {self.finish!r}")
+        if self.citations:
+            length = len(self.text) if self.cited_text in (None, self.text) else 0
+            object.__setattr__(self, "citations", tuple(citation.within(length) for citation in self.citations))
+            object.__setattr__(self, "cited_text", self.text)
+        elif self.cited_text is not None:
+            object.__setattr__(self, "cited_text", None)
 
     @property
     def is_blank(self) -> bool:
-        """Whether it has no calls and no text but white space. A paused reply is never blank."""
-        return not (self.tool_calls or self.paused or self.text.strip())
+        """Whether it has no calls, no media and no text but white space. A paused reply is never blank."""
+        return not (self.tool_calls or self.paused or self.text.strip() or self.media)
 
     @property
     def is_incomplete(self) -> bool:

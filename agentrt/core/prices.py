@@ -14,6 +14,8 @@ from agentrt.core.usage import NO_USAGE, Usage
 
 Pricing: TypeAlias = Callable[[Usage], float]
 """Gives the US dollars that one request's usage costs."""
+USUAL_SEARCH_PRICE = 10
+"""What most hosts charge for a thousand web searches, in US dollars."""
 
 
 @frozen
@@ -29,6 +31,11 @@ class Prices(Checked):
     cache_write: float | None = setting(number(0), None)
     """For a million tokens that are written to the provider's cache. By default the same as `input`."""
 
+    search: float | None = setting(number(0), None)
+    """For a thousand web searches by the host. By default the `search_price` of the model's profile, or else 10."""
+    file_search: float = setting(number(0), 2.5)
+    """For a thousand searches of files. By default 2.50."""
+
     def __attrs_post_init__(self) -> None:
         if self.cache_read is None:
             object.__setattr__(self, "cache_read", self.input)
@@ -40,7 +47,9 @@ class Prices(Checked):
         for_reads = usage.cached_tokens * (self.cache_read or 0)
         for_writes = usage.cache_write_tokens * (self.cache_write or 0)
         for_cache = for_reads + for_writes
-        return (uncached_tokens * self.input + for_cache + usage.output_tokens * self.output) / 1e6
+        for_tokens = (uncached_tokens * self.input + for_cache + usage.output_tokens * self.output) / 1e6
+        search = USUAL_SEARCH_PRICE if self.search is None else self.search
+        return for_tokens + (usage.searches * search + usage.file_searches * self.file_search) / 1e3
 
 
 def pricing(value: Any) -> Any:

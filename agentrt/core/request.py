@@ -11,6 +11,7 @@ from attrs import field, frozen
 
 from agentrt.core.caching import CachePolicy
 from agentrt.core.errors import Adaptation
+from agentrt.core.hosted import Hosted
 from agentrt.core.messages import KeptOutput, Message, Response, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
@@ -152,6 +153,10 @@ class Model(Protocol):
         """Raise `ConfigError` if no request with these settings could work. It is called when an agent is built."""
         return
 
+    def lack_of(self, tool: Hosted, request: Request) -> str | None:
+        """Why the model cannot have this hosted tool, with all of its options, in this request. `None` if it can."""
+        return "it has no hosted tools"
+
     async def complete(self, request: Request, sink: Sink) -> Response:
         """Make one attempt. Return a whole reply or raise `ModelError`."""
         raise NotImplementedError
@@ -177,7 +182,7 @@ class Request:
     messages: tuple[Message, ...] = field(default=(), converter=tuple[Message, ...], repr=False)
     """The conversation as the model sees it, oldest first."""
     tools: tuple[Tool, ...] = field(default=(), converter=tuple[Tool, ...], repr=False)
-    """The tools that the model is offered."""
+    """The functions that the model is offered."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
     """Whether the model may call a tool (`"auto"`), may not (`"none"`), or must (`"required"`)."""
     response_format: AnswerFormat | None = None
@@ -202,6 +207,10 @@ class Request:
     """Stream nothing: the reader gets the reply only after every layer has passed it."""
     stable_system: int | None = None
     """How many leading characters of `system` are the same in every run; `None` for all."""
+    hosted_tools: tuple[Hosted, ...] = field(default=(), converter=tuple[Hosted, ...], repr=False)
+    """The tools that the host may run. `tools` has their fallbacks, and a model gets only one of each pair."""
+    most_searches: int | None = None
+    """A budget's bound on this request's searches, for a host that takes one."""
     adaptations: tuple[Adaptation, ...] = transient(())
     """The changes that the model proposed when earlier tries of this request were refused."""
 

@@ -12,7 +12,7 @@ BYTES_PER_TOKEN = 4
 
 @frozen
 class Usage:
-    """The tokens of one attempt, or a sum made with `+`. A count that is not an int, 0 or more, is a `ConfigError`."""
+    """What one attempt used, or a sum made with `+`. A count that is not an int, 0 or more, is a `ConfigError`."""
 
     input_tokens: int = 0
     """The whole prompt, cache reads and writes included."""
@@ -22,9 +22,14 @@ class Usage:
     """The part of `input_tokens` that was written to the provider's prompt cache."""
     output_tokens: int = 0
     """All that the model wrote, reasoning included."""
+    searches: int = 0
+    """The web searches that the host bills for."""
+    file_searches: int = 0
+    """The same for searches of files."""
 
     def __attrs_post_init__(self) -> None:
-        for count in (self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens):
+        tokens = self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
+        for count in (*tokens, self.searches, self.file_searches):
             if type(count) is not int or count < 0:
                 raise ConfigError(f"a count in Usage must be an int, 0 or more, not {count!r}")
 
@@ -34,6 +39,8 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.output_tokens + other.output_tokens,
+            self.searches + other.searches,
+            self.file_searches + other.file_searches,
         )
 
 

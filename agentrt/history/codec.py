@@ -20,7 +20,8 @@ from agentrt.core import entries, events, messages
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError
-from agentrt.core.media import PDF, Image
+from agentrt.core.hosted import Hosted
+from agentrt.core.media import PDF, Image, Media
 from agentrt.core.plan import Plan
 from agentrt.core.request import AnswerFormat, Model, Request, Sink, model_name
 from agentrt.core.tool import Tool
@@ -167,6 +168,8 @@ _CONTENT = str | tuple[str | Image | PDF, ...]
 for _kind in (_CONTENT, _CONTENT | None):
     converter.register_unstructure_hook(_kind, _plain_content)
     converter.register_structure_hook(_kind, _content)
+converter.register_unstructure_hook(Media, _tagged)
+converter.register_structure_hook(Media, lambda data, _: _untagged(_MEDIA, data))
 converter.register_unstructure_hook(entries.Entry, _tagged)
 converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
 converter.register_unstructure_hook(messages.Message, _tagged)
@@ -180,6 +183,10 @@ converter.register_unstructure_hook_func(lambda kind: kind is AnswerFormat, _pla
 converter.register_structure_hook_func(lambda kind: kind is AnswerFormat, lambda data, _: ResponseFormat(**data))
 converter.register_unstructure_hook(Tool, lambda tool: {name: getattr(tool, name) for name in _TOOL_FIELDS})
 converter.register_structure_hook(Tool, lambda data, _: Tool(**data, fn=_not_restored))
+
+# A hosted tool's options may hold a token, and its fallback is code. So a request keeps only what kind each one was.
+converter.register_unstructure_hook_func(lambda kind: kind is Hosted, lambda tool: {"kind": tool.kind})
+converter.register_structure_hook_func(lambda kind: kind is Hosted, lambda data, _: Hosted())
 
 converter.register_structure_hook(entries.Ceilings | None, _ceilings)
 

@@ -83,7 +83,7 @@ def message_tokens(message: Message) -> int:
     if "tokens" in message.memo:
         return int(message.memo["tokens"])
     if isinstance(message, Response):
-        tokens = reply_tokens(message)
+        tokens = reply_tokens(message) + _hosted_tokens(message)
     else:
         tokens = text_tokens(message.text) + sum(media.estimated_tokens for media in message.media)
     tokens += _TOKENS_PER_ITEM
@@ -95,6 +95,13 @@ def reply_tokens(reply: Response) -> int:
     """An estimate of what a model wrote: text, reasoning and calls."""
     calls = sum(_json_tokens([call.name, call.malformed or call.arguments]) for call in reply.tool_calls)
     return text_tokens(reply.text) + text_tokens(reply.reasoning) + calls
+
+
+def _hosted_tokens(reply: Response) -> int:
+    """The results of hosted calls go back with the reply. They cannot be more than the host has counted."""
+    if not reply.hosted_calls or reply.echo is None:
+        return 0
+    return min(_json_tokens([block.data for block in reply.echo.blocks]), reply.usage.input_tokens)
 
 
 def _tool_tokens(tool: Tool) -> int:

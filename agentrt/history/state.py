@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 from attrs import define, field
 
 from agentrt.core.entries import Ceilings, Entry, Fork, InputChecked, Refusal, RunEnd, RunStart, WrapUpStart
+from agentrt.core.hosted import Citation
+from agentrt.core.media import Media
 from agentrt.core.messages import Note, Response, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
 from agentrt.history.totals import Totals
@@ -110,6 +112,10 @@ class RunState:
     """The answer or, until there is one, the last thing that the model said."""
     agent: str | None = None
     """The name of the agent that said it."""
+    citations: tuple[Citation, ...] = ()
+    """The sources of `text`."""
+    media: tuple[Media, ...] = ()
+    """The images that the model has made."""
     paused_text: str = ""
     """The start of an answer whose turn the provider paused."""
     refused_input: bool = False
@@ -171,6 +177,7 @@ class RunState:
         elif isinstance(entry, ToolResult):
             if entry.outcome == "finished" and not (self.conclusion and self.conclusion.finished_by):
                 self.text = entry.text
+                self.citations = ()
                 self._conclude(Conclusion(StopCause.COMPLETED, is_complete=True, finished_by=entry))
         elif isinstance(entry, UserMessage):
             self._add_message()
@@ -183,6 +190,8 @@ class RunState:
             self.refused_input |= entry.refused
         elif isinstance(entry, Refusal):
             self.text = entry.text
+            self.citations = ()
+            self.media = ()
             self.agent = entry.agent
         elif isinstance(entry, Fork):
             self._fire(Trigger.FORK)
@@ -247,6 +256,9 @@ class RunState:
         self.reply = reply
         self.agent = reply.agent
         text = self.paused_text + reply.text
+        self.media += reply.media
+        if reply.citations or self.citations:
+            self._cite(reply, text)
         if reply.stopped_by is not StopCause.CANCELLED:
             self.paused_text = text if reply.paused else ""
             self._conclude(self._conclusion_from(reply, text))
@@ -254,6 +266,13 @@ class RunState:
             self.text = text
         elif self.conclusion is not None and self.wrap_up is None:
             self.text = ""
+            self.citations = ()
+
+    def _cite(self, reply: Response, text: str) -> None:
+        """Keep the citations in step with `text`, which this reply replaces or, after a pause, adds to."""
+        if text.strip():
+            before = self.citations if self.paused_text else ()
+            self.citations = (*before, *(citation.shifted(len(self.paused_text)) for citation in reply.citations))
 
     def _conclusion_from(self, reply: Response, text: str) -> Conclusion | None:
         cause = _cause_from(reply, text)
@@ -272,4 +291,4 @@ def _cause_from(reply: Response, text: str) -> StopCause | None:
         return None
     if reply.finish != "stop":
         return StopCause.TRUNCATED
-    return StopCause.COMPLETED if text.strip() else StopCause.NO_OUTPUT
+    return StopCause.COMPLETED if text.strip() or reply.media else StopCause.NO_OUTPUT

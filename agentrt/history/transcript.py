@@ -101,7 +101,7 @@ class Transcript(Sequence[Entry]):
     plan: Plan = _NO_PLAN
     """The newest plan, which is empty until the model makes one."""
     reported_usage: Usage | None = None
-    """The usage of the newest reply, unless a compaction has come since."""
+    """The usage of the newest reply, unless it used a hosted tool or a compaction has come since."""
     date_line: str | None = None
     """The date in the system prompt. It never changes, since providers cache by prefix."""
     date_told: str | None = None
@@ -250,7 +250,9 @@ class Transcript(Sequence[Entry]):
             return
         self._since_last_reply.add(entry)
         if isinstance(entry, Response):
-            if entry.usage.input_tokens:
+            if entry.hosted_calls:  # The host counts the prompt again after each call, so the sum is not its size.
+                self.reported_usage = None
+            elif entry.usage.input_tokens:
                 self.reported_usage = entry.usage
             self.call_ids.update([call.id for call in entry.tool_calls])
             if entry.tool_calls and self.run.phase is Phase.ANSWERED:

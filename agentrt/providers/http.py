@@ -17,7 +17,7 @@ from agentrt.core import fields
 from agentrt.core.errors import Adaptation, ConfigError, ContextOverflow, ModelError
 from agentrt.core.fields import checked, instance
 from agentrt.core.messages import Response
-from agentrt.core.prices import Pricing, pricing
+from agentrt.core.prices import USUAL_SEARCH_PRICE, Prices, Pricing, pricing
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink
 from agentrt.core.tool import Tool
 from agentrt.providers import adaptations, answers
@@ -177,6 +177,9 @@ class HttpModel(Model):
         """What tokens cost: the `prices` option, or else the host's list prices. `None` if neither is known."""
         if self.prices is None and is_public:
             self.prices = self._listed_prices()
+        elif isinstance(self.prices, Prices) and self.prices.search is None:
+            if self.profile.search_price != USUAL_SEARCH_PRICE:
+                self.prices = evolve(self.prices, search=self.profile.search_price)
         self.least_max_tokens = 16 if self._dialect == "responses" and is_public else 1
         if self.profile.thinks in ("by_default", "always"):
             self.usual_max_tokens = THINKING_REPLY_TOKENS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
+from typing import Any
 
 from attrs import evolve, frozen
 
@@ -35,6 +36,16 @@ class ListedPrices:
     """`"priority"`, `"flex"`, or `None` for the standard tier."""
 
     def __call__(self, usage: Usage) -> float:
+        return self._of_tokens(usage) + self._of_searches(usage)
+
+    def _of_searches(self, usage: Usage) -> float:
+        """The fees are the same in every tier. A web search that the list has no price for costs the profile's."""
+        if not (usage.searches or usage.file_searches):
+            return 0
+        of_web = self._listed({"web_searches": usage.searches}) or usage.searches * self.profile.search_price / 1000
+        return of_web + self._listed({"storage_searches": usage.file_searches})
+
+    def _of_tokens(self, usage: Usage) -> float:
         standard = self._price(usage, "default")
         if self.tier is None:
             return standard
@@ -49,17 +60,21 @@ class ListedPrices:
         return evolve(self, tier=tier_named(word))
 
     def _price(self, usage: Usage, tier: str) -> float:
+        counts = {
+            "input_tokens": max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
+            "cache_read_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "output_tokens": usage.output_tokens,
+        }
+        return self._listed(counts, tier)
+
+    def _listed(self, counts: dict[str, Any], tier: str = "default") -> float:
         import genai_prices
 
-        counts = genai_prices.Usage(
-            input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
-            cache_read_tokens=usage.cached_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-            output_tokens=usage.output_tokens,
-        )
+        usage = genai_prices.Usage(**counts)
         context = {"service_tier": tier}
         return float(
-            genai_prices.calc_price(counts, self.model, provider_id=self.provider, price_context=context).total_price
+            genai_prices.calc_price(usage, self.model, provider_id=self.provider, price_context=context).total_price
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from attrs import frozen
 
 from agentrt.core.fields import Check, Checked, flag, integer, number, one_of, setting, text
+from agentrt.core.prices import USUAL_SEARCH_PRICE
 
 Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "gemini"]
 """A wire format: Chat Completions, Responses, Anthropic's Messages, or Gemini's."""
@@ -75,7 +76,7 @@ class Profile(Checked):
       `strict_tools`, `strict_formats`.
     - The form of a request: `pdf`, `images`, `cache_marks`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
       `asks_for_usage`, `keeps_alive`, `vertex_version`.
-    - Money: `priority_price`, `flex_price`.
+    - Money: `search_price`, `priority_price`, `flex_price`.
     """
 
     dialect: Dialect = _choice(Dialect, "chat")
@@ -162,6 +163,8 @@ class Profile(Checked):
     """For Claude on Vertex AI: the version that the body names. The model's name then goes in the URL."""
 
     # Money
+    search_price: float = setting(number(0), USUAL_SEARCH_PRICE)
+    """US dollars for a thousand web searches, for where the model's prices do not say."""
     priority_price: float = setting(number(0), 1)
     """The priority tier's price as a multiple of the list price, for where the price list has no such tier."""
     flex_price: float = setting(number(0), 1)

@@ -96,6 +96,7 @@ _MANTLE = "pydantic-ai-slim 2.85 providers/bedrock_mantle.py; anthropic 2.25"
 _AZURE = "pydantic-ai-slim 2.85 providers/azure.py"
 _OPENROUTER = "pydantic-ai-slim 2.85 providers/openrouter.py"
 _SIGNATURES = "the OpenRouter providers of Roo Code and Cline"
+_PRICES = "genai-prices 0.4.2"
 _RECORDED = "requests and replies recorded by the contributors to Pydantic AI"
 _LIVE = "llama-server 9222 and Ollama 0.24"
 
@@ -227,6 +228,8 @@ ROWS = (
         "gemini-2.5-flash-lite gemini-3.1-flash-lite gemini-3.5-flash-lite", thinks="on_request", thinking_off="omitted"
     ),
     _gemini("gemini-2.5-flash-image", thinks="never"),
+    Row(_PRICES, models="gemini-*", hosts=("google", "vertex"), search_price=14),
+    Row(_PRICES, models=_GEMINI_2, hosts=("google", "vertex"), search_price=35),
     _gemini("gemma-2* gemma-3*", thinks="never"),
     _gemini("gemma-4*", thinks="always", efforts=("minimal", "high")),
     Row(_SIGNATURES, models="gemini-*", hosts=("openrouter",), needs_signatures=True),

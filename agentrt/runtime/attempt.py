@@ -15,15 +15,17 @@ from agentrt._util import log
 from agentrt.context.meters import Claim, Meter
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
-from agentrt.core.events import ModelCompleted, ModelStarted
+from agentrt.core.events import HostedToolUsed, ModelCompleted, ModelStarted
 from agentrt.core.messages import Response
 from agentrt.core.prices import cost_of
 from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.history.estimate import message_tokens, prompt_tokens, reply_tokens, request_tokens
 from agentrt.runtime.deltas import AttemptSink
+from agentrt.runtime.hosting import for_its_model
 from agentrt.runtime.run import Run
 from agentrt.runtime.system_prompt import shared_length
+from agentrt.schema.values import to_plain
 
 _SMALLEST_WINDOW = 500
 """In tokens. No model refuses less than this for its length."""
@@ -32,6 +34,8 @@ _SMALLEST_WINDOW = 500
 async def attempt(run: Run, request: Request) -> Response:
     """Send one request to its model. Each meter that it reserved from is settled, however the attempt ends."""
     request = _with_shared_part(request, run)
+    if request.hosted_tools:
+        request = for_its_model(request)
     await run.checkpoint()
     run.check_deadline()
     _check_window(run, request)
@@ -130,6 +134,8 @@ class _Sending:
         self._request = request
         if claim.max_tokens != request.max_tokens:  # A meter has changed the cap.
             self._request = evolve(request, max_tokens=claim.max_tokens)
+        if claim.most_searches is not None:
+            self._request = evolve(self._request, most_searches=claim.most_searches)
         self._claim = claim
         self._run = run
         self._began = time.monotonic()
@@ -185,6 +191,8 @@ class _Sending:
         if strays := self._run.toolbox.note_reply(request, response):
             response = evolve(response, not_offered=strays)
         self._sink.close(response)
+        for hosted in response.hosted_calls:
+            self._run.emit(HostedToolUsed, self._number, hosted.kind, to_plain(hosted.input))
         self._record(
             usage,
             usage != reported,

@@ -13,13 +13,14 @@ from agentrt.context.layers import Guard, Layer, ToolLayer
 from agentrt.context.meters import Meter, ToolCallMeter
 from agentrt.context.run import InputValidator, OutputValidator, RunContext
 from agentrt.core.entries import Ceilings
+from agentrt.core.hosted import Hosted
 from agentrt.core.request import Model
 from agentrt.core.tool import Tool
 from agentrt.runtime.bus import Bus
 from agentrt.schema.formats import ResponseFormat
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.policy import RunPolicy
-from agentrt.tools.toolset import ToolSource, fixed_tools
+from agentrt.tools.toolset import Toolset, ToolSource, fixed_tools, hosted_tools
 
 
 @frozen(repr=False, eq=False)
@@ -71,6 +72,11 @@ class Blueprint:
         return fixed_tools(self.tool_sources)
 
     @cached_property
+    def hosted_tools(self) -> tuple[Hosted, ...]:
+        """The same for hosted tools."""
+        return hosted_tools(self.tool_sources)
+
+    @cached_property
     def ceilings(self) -> Ceilings:
         """The settings that make a run wrap up. `resume` compares them with those that the run had."""
         config = self.config
@@ -82,10 +88,10 @@ class Blueprint:
         parts = (*self.layers, *self.tool_layers, *self.guards)
         return not all(map(_is_built_in, parts))
 
-    @property
+    @cached_property
     def has_toolsets(self) -> bool:
         """Whether the tools must be resolved again before each turn."""
-        return len(self.tools) < len(self.tool_sources)
+        return any(isinstance(source, Toolset) for source in self.tool_sources)
 
     @property
     def response_format(self) -> ResponseFormat | None:

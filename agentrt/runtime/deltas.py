@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from time import time
 
 from agentrt._util.jsonio import dumps
-from agentrt.core.events import AttemptDiscarded, ReasoningDelta, TextDelta, ToolCallDelta
+from agentrt.core.events import AttemptDiscarded, Cited, Event, MediaMade, ReasoningDelta, TextDelta, ToolCallDelta
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
 from agentrt.history.estimate import text_tokens
@@ -69,11 +70,16 @@ class AttemptSink:
             await self._reader.room()
 
     def _show(self, kind: type[ReasoningDelta | ToolCallDelta], *fields: object) -> None:
-        if not self.closed and (reader := self._reader) is not None:
+        if not self.closed and self._reader is not None:
             self._showed_other = True
+            self._send(kind, *fields)
+
+    def _send(self, kind: Callable[..., Event], *fields: object) -> None:
+        """Give an event of this attempt to the reader alone."""
+        if (reader := self._reader) is not None:
             emitter = self._emitter
             emitter.seq += 1
-            reader.push(kind(emitter.run_id, emitter.parent_run_id, emitter.seq, time(), self.attempt, *fields))  # type: ignore[arg-type]
+            reader.push(kind(emitter.run_id, emitter.parent_run_id, emitter.seq, time(), self.attempt, *fields))
 
     def close(self, response: Response | None) -> None:
         """End the attempt with its reply, or with `None` if it failed."""
@@ -81,7 +87,11 @@ class AttemptSink:
         self.response = response
 
     def conclude(self, reply: Response) -> None:
-        """The deltas stand, since `reply` is the turn's. A subclass may have a last event to send."""
+        """The deltas stand, since `reply` is the turn's. What goes with its text is sent now."""
+        if reply.citations:
+            self._send(Cited, reply.citations)
+        for media in reply.media:
+            self._send(MediaMade, media)
 
     @property
     def shown(self) -> bool:

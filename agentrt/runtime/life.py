@@ -378,10 +378,19 @@ def _result(
     conversation: Conversation, transcript: Transcript, cause: StopCause, answer: tuple[Any, ...]
 ) -> RunResult[Any]:
     state = transcript.run
-    usage = state.totals.usage
-    cost_usd = state.totals.cost_usd
-    pending = transcript.pending
-    return RunResult(state.start.run_id, cause, state.text, usage, cost_usd, conversation, pending, answer, state.agent)
+    return RunResult(
+        state.start.run_id,
+        cause,
+        state.text,
+        state.totals.usage,
+        state.totals.cost_usd,
+        conversation,
+        transcript.pending,
+        answer,
+        state.agent,
+        state.citations,
+        state.media,
+    )
 
 
 async def _answer_of(state: RunState, cause: StopCause, form: ResponseFormat | None) -> tuple[Any, ...]:

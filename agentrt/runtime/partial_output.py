@@ -7,7 +7,6 @@ between two parses grows with the text.
 from __future__ import annotations
 
 import asyncio
-from time import time
 from typing import Any
 
 from agentrt.core.errors import ConfigError
@@ -69,19 +68,20 @@ class _PartialOutputSink(AttemptSink):
         self._length += len(piece)
         if self._length >= self._due_length or self._clock() >= self._due_time:
             self._schedule()
-            self._send(value_so_far(self._answer(), is_wrapped=self._is_wrapped))
+            self._send_value(value_so_far(self._answer(), is_wrapped=self._is_wrapped))
 
     def discard(self) -> None:
         super().discard()
         self._start_again()
 
     def conclude(self, reply: Response) -> None:
+        super().conclude(reply)
         if reply.tool_calls:
             return
         if reply.finish == "stop" and not reply.paused:
-            self._send(final_value(self._answer(), is_wrapped=self._is_wrapped))
+            self._send_value(final_value(self._answer(), is_wrapped=self._is_wrapped))
         else:
-            self._send(value_so_far(self._answer(), is_wrapped=self._is_wrapped))
+            self._send_value(value_so_far(self._answer(), is_wrapped=self._is_wrapped))
 
     def _answer(self) -> str:
         self._text = ["".join(self._text)] if self._text else []  # The next join then has few pieces.
@@ -97,13 +97,10 @@ class _PartialOutputSink(AttemptSink):
         else:
             self._due_time = self._clock() + self._length / _CHARACTERS_PER_S
 
-    def _send(self, value: Any) -> None:
+    def _send_value(self, value: Any) -> None:
         """Like a delta, the event goes to the reader alone."""
         if value is NOTHING or value == self._last_value or self._reader is None:
             return
         self._last_value = value
         self._showed_other = True
-        emitter = self._emitter
-        emitter.seq += 1
-        event = PartialOutput(emitter.run_id, emitter.parent_run_id, emitter.seq, time(), self.attempt, value)
-        self._reader.push(event)
+        self._send(PartialOutput, value)

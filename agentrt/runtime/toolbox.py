@@ -10,7 +10,7 @@ from agentrt.core.request import TURN, Request
 from agentrt.core.tool import Tool
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.tools.offer import Offer
-from agentrt.tools.toolset import Made, resolve_tools
+from agentrt.tools.toolset import Made, fixed_tools, hosted_tools, resolve_tools
 
 _APPROVAL_ID_MARKS = frozenset("/#")  # An approval's id is built from call ids with these.
 
@@ -22,6 +22,8 @@ class Toolbox:
         self._blueprint = blueprint
         self._made: Made = {}
         self._own = blueprint.tools
+        self.hosted = blueprint.hosted_tools
+        """The hosted tools of the next turn."""
         self.innermost: Request | None = None
         """The turn's request as far in as it has got, since a layer may reply in the model's place."""
         self._replies: tuple[tuple[tuple[ToolCall, ...], Offer], ...] = ()
@@ -35,7 +37,9 @@ class Toolbox:
 
     async def resolve(self, ctx: RunContext) -> None:
         """Ask the toolsets, and put the run's tools in `ctx.tools`."""
-        self._own = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
+        tools = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
+        self._own = fixed_tools(tools)
+        self.hosted = hosted_tools(tools)
         ctx.tools = self._own
 
     def note_reply(self, request: Request, reply: Response) -> tuple[str, ...]:

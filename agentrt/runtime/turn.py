@@ -53,4 +53,5 @@ async def next_request(run: Run) -> Request:
         thinking=config.thinking,
         cache_prompt=config.cache_prompt,
         stable_system=len(blueprint.system_prompt),
+        hosted_tools=run.toolbox.hosted,
     )

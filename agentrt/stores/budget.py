@@ -179,6 +179,7 @@ class TenantBudget(SharedMeter):
         max_tokens = claim.max_tokens
         limited_by = claim.limited_by
         implicit_cap = claim.implicit_cap
+        most_searches = claim.most_searches
         amount = fit(claim, self._unit, total, spent / self._scale, reserved / self._scale, claim.ctx)
         if amount is None:
             await self._lapse_expired(key)
@@ -200,6 +201,7 @@ class TenantBudget(SharedMeter):
         claim.max_tokens = max_tokens
         claim.limited_by = limited_by
         claim.implicit_cap = implicit_cap
+        claim.most_searches = most_searches
         return False
 
     async def _lapse_expired(self, key: str) -> None:

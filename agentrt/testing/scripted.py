@@ -12,6 +12,8 @@ from attrs import evolve, field, frozen
 from agentrt._util.awaiting import awaited
 from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ConfigError
+from agentrt.core.hosted import Citation, Hosted, HostedCall
+from agentrt.core.media import Media
 from agentrt.core.messages import Finish, Response, ToolCall, new_call_id
 from agentrt.core.prices import Pricing
 from agentrt.core.request import Model, Request, Sink
@@ -58,6 +60,12 @@ class Reply:
     """Why the reply ends; `"length"` plays a cut one. With calls, the default `"stop"` becomes `"tool_calls"`."""
     usage: Usage = field(default=Usage(input_tokens=10, output_tokens=5), kw_only=True)
     """The tokens that the model reports. By default 10 of input and 5 of output."""
+    citations: Sequence[Citation] = field(default=(), kw_only=True)
+    """The reply's sources."""
+    hosted_calls: Sequence[HostedCall] = field(default=(), kw_only=True)
+    """The calls that the host is to have run."""
+    media: Sequence[Media] = field(default=(), kw_only=True)
+    """The images that the model is to have made."""
     delay_s: float = field(default=0, kw_only=True)
     """Seconds to wait before anything is sent."""
     gap_s: float = field(default=0, kw_only=True)
@@ -132,6 +140,10 @@ class ScriptedModel(Model):
         """Each object has its own, so that no two tests share a breaker or a rate limit."""
         return id(self)
 
+    def lack_of(self, tool: Hosted, request: Request) -> str | None:
+        """It has every hosted tool. A `Reply` says what they did."""
+        return None
+
     async def complete(self, request: Request, sink: Sink) -> Response:
         """Play the next step. Raises `AssertionError` if there is none, and `ConfigError` if it is not a step."""
         self.requests.append(request)
@@ -154,7 +166,17 @@ class ScriptedModel(Model):
         finish = reply.finish
         if calls and finish == "stop":
             finish = "tool_calls"
-        return Response("".join(pieces), reply.reasoning, calls, finish, reply.usage, self.name)
+        return Response(
+            "".join(pieces),
+            reply.reasoning,
+            calls,
+            finish,
+            reply.usage,
+            self.name,
+            citations=reply.citations,
+            hosted_calls=reply.hosted_calls,
+            media=reply.media,
+        )
 
     async def _next(self, request: Request) -> Reply:
         if self._function is None and not self._steps:

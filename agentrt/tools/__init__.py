@@ -1,6 +1,19 @@
-"""Functions as tools, running the calls that a model makes, and the built-in tools."""
+"""Functions as tools, running the calls that a model makes, the built-in tools, and those that hosts run."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from agentrt.tools.builtin.plan import plan
 from agentrt.tools.builtin.recall import recall
 
-__all__ = ["plan", "recall"]
+if TYPE_CHECKING:
+    from agentrt.core.hosted_tools import CodeExecution, FileSearch, HostedTool, ImageGeneration, WebFetch, WebSearch
+
+__all__ = ["CodeExecution", "FileSearch", "HostedTool", "ImageGeneration", "WebFetch", "WebSearch", "plan", "recall"]
+
+
+def __getattr__(name: str) -> Any:
+    """The hosted tools are imported on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("agentrt.core.hosted_tools"), name)

@@ -15,6 +15,7 @@ from agentrt._util import digits, imports
 from agentrt._util.awaiting import awaited
 from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
+from agentrt.core.hosted import Hosted
 from agentrt.core.messages import ToolCall
 from agentrt.core.tool import Tool
 from agentrt.schema.validate import Invalid, Validator
@@ -146,6 +147,8 @@ def binding_of(spec: Tool) -> Binding:
 
 def as_tool(item: Tool | Callable[..., Any], before_check: Callable[[Tool], None] | None = None) -> Tool:
     """A checked tool. `before_check` sees it first, and may fill its `memo` to spare the check its work."""
+    if isinstance(item, type) and issubclass(item, Hosted):
+        raise ConfigError(f"a hosted tool is an instance: write {item.__name__}(), not {item.__name__}")
     spec = item if isinstance(item, Tool) else tool(item)
     if before_check is not None:
         before_check(spec)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, Generic, Protocol, TypeAlias
+
+from attrs import evolve
 
 from agentrt._util.awaiting import awaited
 from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
+from agentrt.core.hosted import Hosted
 from agentrt.core.tool import Needs, Tool
 from agentrt.tools.binding import as_tool, check_names, listed
 
@@ -20,8 +24,8 @@ class PlainFunction(Protocol):
     def __sizeof__(self) -> int: ...
 
 
-ToolLike: TypeAlias = Tool[Needs] | PlainFunction | type
-"""A `Tool`, or a function to make one from."""
+ToolLike: TypeAlias = Tool[Needs] | Hosted | PlainFunction | type
+"""A `Tool`, a function to make one from, or a hosted tool."""
 
 Made: TypeAlias = dict[Hashable, Tool]
 """The tools that have been made from functions, by function."""
@@ -55,13 +59,14 @@ class Toolset(Generic[Needs]):
         self._memos: dict[Hashable, dict[str, Any]] = {}
         self._orders: dict[Hashable, list[str]] = {}
 
-    async def _tools(self, ctx: RunContext, made: Made) -> list[Tool]:
-        given = listed(await awaited(self._fn(ctx)), "what a Toolset's function gives")
-        tools = [self._as_tool(item, made) for item in given]
+    async def _tools(self, ctx: RunContext, made: Made) -> list[Tool | Hosted]:
+        given = list(listed(await awaited(self._fn(ctx)), "what a Toolset's function gives"))
+        tools = [self._as_tool(item, made) for item in given if not isinstance(item, Hosted)]
         check_names(tools)
-        return self._in_first_order(tools)
+        hosted = [_checked(item, partial(self._as_tool, made=made)) for item in given if isinstance(item, Hosted)]
+        return [*self._in_first_order(tools), *hosted]
 
-    def _as_tool(self, item: ToolLike, made: Made) -> Tool:
+    def _as_tool(self, item: Callable[..., Any], made: Made) -> Tool:
         if isinstance(item, Toolset):
             raise ConfigError("a Toolset's function gives tools, not another Toolset; put both in tools=")
         if not inspect.isroutine(item):
@@ -97,29 +102,57 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
     cache[key] = value
 
 
-ToolSource: TypeAlias = Tool | Toolset[Any]
+ToolSource: TypeAlias = Tool | Hosted | Toolset[Any]
 """An item of `tools=` once it has been checked: a tool, or a toolset that gives some for each run."""
 
 
 def as_sources(given: Iterable[ToolLike | Toolset[Any]]) -> tuple[ToolSource, ...]:
     """What was passed as `tools=`, checked, with each function made a tool."""
-    sources = [item if isinstance(item, Toolset) else as_tool(item) for item in listed(given, "tools")]
-    check_names(fixed_tools(sources))
+    sources = [_as_source(item) for item in listed(given, "tools")]
+    _check_together(sources)
     return tuple(sources)
 
 
+def _as_source(item: ToolLike | Toolset[Any]) -> ToolSource:
+    if isinstance(item, Toolset):
+        return item
+    if isinstance(item, Hosted):
+        return _checked(item, as_tool)
+    return as_tool(item)
+
+
+def _checked(hosted: Hosted, make_tool: Callable[[Any], Tool]) -> Hosted:
+    """The hosted tool, with its fallback made a `Tool`."""
+    if hosted.fallback is None:
+        return hosted
+    return evolve(hosted, fallback=make_tool(hosted.fallback))
+
+
+def _check_together(sources: Sequence[ToolSource]) -> None:
+    check_names(fixed_tools(sources))
+    kinds = [hosted.kind for hosted in hosted_tools(sources) if hosted.kind != "other"]
+    if repeated := {kind for kind in kinds if kinds.count(kind) > 1}:
+        raise ConfigError(f"the tools have {min(repeated)} twice, and a host takes only one")
+
+
 def fixed_tools(sources: Iterable[ToolSource]) -> tuple[Tool, ...]:
-    """The tools that every run has."""
-    return tuple(source for source in sources if isinstance(source, Tool))
+    """The functions among the sources, with the fallbacks of hosted tools."""
+    functions = (source.fallback if isinstance(source, Hosted) else source for source in sources)
+    return tuple(function for function in functions if isinstance(function, Tool))
 
 
-async def resolve_tools(sources: Iterable[ToolSource], ctx: RunContext, made: Made) -> tuple[Tool, ...]:
+def hosted_tools(sources: Iterable[ToolSource]) -> tuple[Hosted, ...]:
+    """The hosted tools among the sources."""
+    return tuple(source for source in sources if isinstance(source, Hosted))
+
+
+async def resolve_tools(sources: Iterable[ToolSource], ctx: RunContext, made: Made) -> list[ToolSource]:
     """The run's tools as of now, in the order of their sources. `made` is the run's own, and starts empty."""
-    tools: list[Tool] = []
+    tools: list[ToolSource] = []
     for source in sources:
         if isinstance(source, Toolset):
             tools += await source._tools(ctx, made)
         else:
             tools.append(source)
-    check_names(tools)
-    return tuple(tools)
+    _check_together(tools)
+    return tools

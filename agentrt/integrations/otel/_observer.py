@@ -33,6 +33,7 @@ _NOTED = (
     events.ApprovalRequested,
     events.ApprovalAnswered,
     events.WrapUpStarted,
+    events.HandedOff,
 )
 _UNREPORTED = Usage()
 
@@ -152,6 +153,8 @@ class _Run:
             self._start_tool(event)
         elif isinstance(event, events.ToolCompleted):
             self._end_tool(event)
+        elif isinstance(event, events.HostedToolUsed):
+            self._note_hosted_call(event)
         elif isinstance(event, events.RunCompleted | events.RunFailed):
             self._end(event)
         elif isinstance(event, _NOTED):
@@ -214,6 +217,19 @@ class _Run:
             self._tracer, self._instruments.tool_duration, f"execute_tool {name}", SpanKind.INTERNAL, labels, more
         )
 
+    def _note_hosted_call(self, event: events.HostedToolUsed) -> None:
+        """A span under the attempt's. It has no length or metric, since hosts do not say how long a call took."""
+        attributes: Attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.conversation.id": self._conversation,
+            "gen_ai.tool.name": event.kind,
+            "gen_ai.tool.type": "extension",
+        }
+        if event.input is not None:
+            attributes["gen_ai.tool.call.arguments"] = _content.dumps(event.input)
+        attempt = self._open.get(event.attempt, self._operation)
+        self._tracer.start_span(f"execute_tool {event.kind}", attempt.context, SpanKind.INTERNAL, attributes).end()
+
     def _end_tool(self, event: events.ToolCompleted) -> None:
         if (call := self._open.pop(event.call_id, None)) is None:
             return
@@ -275,6 +291,8 @@ def _spend(usage: Usage, cost_usd: float | None) -> Attributes:
     if usage.input_tokens or usage.output_tokens:
         attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
         attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+    if usage.searches:
+        attributes["agentrt.usage.searches"] = usage.searches
     if cost_usd is not None:
         attributes["agentrt.cost_usd"] = cost_usd
     return attributes

@@ -8,9 +8,10 @@ from __future__ import annotations
 import json
 from hashlib import sha256
 
+import attrs
 import orjson
 
-from agentrt.extend import Message, Request, Response, Tool, ToolResult
+from agentrt.extend import Hosted, Message, Request, Response, Tool, ToolResult
 
 
 def cache_key(request: Request, tenant: str | None, user: str | None = None) -> str:
@@ -18,7 +19,7 @@ def cache_key(request: Request, tenant: str | None, user: str | None = None) -> 
     effort = None if request.effort is None else request.effort.value
     form = request.response_format
     answer_format = None if form is None else [form.kind, form.name, form.schema]
-    settings = [
+    settings: list[object] = [
         tenant if user is None else [tenant, user],
         request.model.identity,
         request.system,
@@ -29,6 +30,8 @@ def cache_key(request: Request, tenant: str | None, user: str | None = None) -> 
         answer_format,
         len(request.tools),
     ]
+    if request.hosted_tools:
+        settings.append([_hosted(tool) for tool in request.hosted_tools])
     tools = [tool.memo.get("digest") or _tool_digest(tool) for tool in request.tools]
     messages = [message.memo.get("digest") or _message_digest(message) for message in request.messages]
     return sha256(b"".join([_digest(settings), *tools, *messages])).hexdigest()
@@ -40,6 +43,10 @@ def _digest(value: object) -> bytes:
     except orjson.JSONEncodeError:  # A huge integer or a lone surrogate.
         encoded = json.dumps(value, separators=(",", ":")).encode()
     return sha256(encoded).digest()
+
+
+def _hosted(tool: Hosted) -> object:
+    return [type(tool).__name__, attrs.asdict(tool, filter=attrs.filters.exclude("fallback"))]
 
 
 def _tool_digest(tool: Tool) -> bytes:

@@ -12,6 +12,7 @@ from attrs import evolve
 from agentrt.events import CacheHit
 from agentrt.extend import (
     TURN,
+    CachePolicy,
     CallNext,
     ConfigError,
     Invalid,
@@ -69,12 +70,12 @@ class Cache:
                     await asyncio.wait_for(first_ended.wait(), _LONGEST_WAIT_S)
             if not request.refresh_cache:
                 hit = await self._read(key, ctx)
-                if hit is not None:
+                if hit is not None and _may_be_cached(hit, policy):
                     ctx.check_deadline()
                     ctx.emit(CacheHit, request.model.name)
                     return hit
             response = await call_next(request)
-            if await _is_worth_keeping(request, response):
+            if _may_be_cached(response, policy) and await _is_worth_keeping(request, response):
                 await self._write(key, response, policy.ttl_s, ctx)
             return response
         finally:
@@ -120,12 +121,20 @@ def _failure_logged(ctx: RunContext) -> Iterator[None]:
         log_warning("cache_failed", error, run_id=ctx.run_id)
 
 
+def _may_be_cached(response: Response, policy: CachePolicy) -> bool:
+    """Some hosts show a search only by its citations or its fee."""
+    used_a_hosted_tool = (
+        response.hosted_calls or response.usage.searches or any(each.url for each in response.citations)
+    )
+    return policy.hosted_replies or not used_a_hosted_tool
+
+
 def _is_whole(response: Response) -> bool:
     if response.paused or response.not_offered:
         return False
     if response.tool_calls:
         return response.finish == "tool_calls" and all(call.malformed is None for call in response.tool_calls)
-    return response.finish == "stop" and bool(response.text.strip())
+    return response.finish == "stop" and not response.is_blank
 
 
 async def _is_worth_keeping(request: Request, response: Response) -> bool:
