@@ -26,6 +26,11 @@ class Hosted(Checked):
     """A function or a `Tool` to offer a model that cannot have this tool. Without one, that is a `ConfigError`."""
 
     @property
+    def restrictions(self) -> dict[str, list[str]]:
+        """The options that limit what it may reach, by name. Its fallback is called with them."""
+        return {}
+
+    @property
     def most_uses(self) -> int | None:
         """How often one attempt may use it, if that is bounded."""
         return None

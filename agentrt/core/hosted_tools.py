@@ -61,6 +61,12 @@ class _WebTool(Hosted):
     """The most uses in one attempt, under the same rule."""
 
     @property
+    def restrictions(self) -> dict[str, list[str]]:
+        """Its list of domains, if it has one."""
+        lists = {"allowed_domains": self.allowed_domains, "blocked_domains": self.blocked_domains}
+        return {name: list(domains) for name, domains in lists.items() if domains}
+
+    @property
     def most_uses(self) -> int | None:
         """Its `max_uses`."""
         return self.max_uses

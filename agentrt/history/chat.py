@@ -10,6 +10,7 @@ from attrs import define, field, frozen
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, Decision
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, Fork, Refusal, RunEnd, RunStart, WrapUpStart
+from agentrt.core.hosted import Citation
 from agentrt.core.media import Media
 from agentrt.core.messages import Outcome, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
@@ -38,13 +39,15 @@ class ChatMessage(_Item):
     text: str = field(repr=False)
     """What the bubble shows."""
     media: tuple[Media, ...] = ()
-    """A prompt's images and PDFs."""
+    """A prompt's files, or the images that the model made."""
     incomplete: bool = False
     """The answer was cut short or cancelled."""
     agent: str | None = field(default=None, eq=False)
     """The name of the agent that said it, if it has one."""
     key: str | None = field(default=None, eq=False, repr=False)
     """The id that an AG-UI or AI SDK client gave a prompt."""
+    citations: tuple[Citation, ...] = ()
+    """An answer's sources, with offsets into `text`."""
 
 
 @frozen
@@ -143,9 +146,16 @@ def chat_message(position: int, entry: Entry, run_id: str | None) -> ChatMessage
     """The bubble for the entry at `position`, if it has one."""
     if isinstance(entry, UserMessage):
         return ChatMessage(str(position), "user", entry.text, entry.media, key=entry.key, run_id=run_id)
-    if isinstance(entry, Response) and entry.text.strip():
+    if isinstance(entry, Response) and (entry.text.strip() or entry.media):
         return ChatMessage(
-            str(position), "assistant", entry.text, incomplete=entry.is_incomplete, agent=entry.agent, run_id=run_id
+            str(position),
+            "assistant",
+            entry.text,
+            entry.media,
+            entry.is_incomplete,
+            entry.agent,
+            citations=entry.citations,
+            run_id=run_id,
         )
     if isinstance(entry, Refusal):
         return ChatMessage(str(position), "assistant", entry.text, agent=entry.agent, run_id=run_id)

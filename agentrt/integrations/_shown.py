@@ -65,6 +65,9 @@ PUBLIC: dict[type, tuple[str, ...]] = {
     events.ApprovalRequested: ("approval_id", "call_id", "name"),
     events.ApprovalAnswered: ("approval_id", "call_id", "decision"),
     events.HandedOff: ("from_agent", "to_agent"),
+    events.Cited: ("attempt", "citations"),
+    events.MediaMade: ("attempt", "media"),
+    events.HostedToolUsed: ("attempt", "kind"),
     events.NoteAdded: ("source",),
     events.WrapUpStarted: ("cause",),
     events.Custom: ("name",),
@@ -82,6 +85,7 @@ PRIVATE: dict[Show, tuple[str, ...]] = {
 _PAYLOADS: dict[tuple[type, str], Show] = {
     (events.ApprovalRequested, "arguments"): "approvals",
     (events.ApprovalAnswered, "arguments"): "approvals",
+    (events.HostedToolUsed, "input"): "arguments",
     (events.ToolStarted, "arguments"): "arguments",
     (events.ToolCompleted, "arguments"): "arguments",
     (events.ToolCompleted, "result"): "results",

@@ -7,14 +7,13 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, Generic, Protocol, TypeAlias
 
-from attrs import evolve
-
 from agentrt._util.awaiting import awaited
 from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.hosted import Hosted
 from agentrt.core.tool import Needs, Tool
 from agentrt.tools.binding import as_tool, check_names, listed
+from agentrt.tools.fallbacks import with_checked_fallback
 
 
 class PlainFunction(Protocol):
@@ -63,7 +62,9 @@ class Toolset(Generic[Needs]):
         given = list(listed(await awaited(self._fn(ctx)), "what a Toolset's function gives"))
         tools = [self._as_tool(item, made) for item in given if not isinstance(item, Hosted)]
         check_names(tools)
-        hosted = [_checked(item, partial(self._as_tool, made=made)) for item in given if isinstance(item, Hosted)]
+        hosted = [
+            with_checked_fallback(item, partial(self._as_tool, made=made)) for item in given if isinstance(item, Hosted)
+        ]
         return [*self._in_first_order(tools), *hosted]
 
     def _as_tool(self, item: Callable[..., Any], made: Made) -> Tool:
@@ -117,15 +118,8 @@ def _as_source(item: ToolLike | Toolset[Any]) -> ToolSource:
     if isinstance(item, Toolset):
         return item
     if isinstance(item, Hosted):
-        return _checked(item, as_tool)
+        return with_checked_fallback(item)
     return as_tool(item)
-
-
-def _checked(hosted: Hosted, make_tool: Callable[[Any], Tool]) -> Hosted:
-    """The hosted tool, with its fallback made a `Tool`."""
-    if hosted.fallback is None:
-        return hosted
-    return evolve(hosted, fallback=make_tool(hosted.fallback))
 
 
 def _check_together(sources: Sequence[ToolSource]) -> None:
