@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from agentrt.core.media import Image, Media
+from agentrt.core.media import Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Request
-from agentrt.providers import history, media
+from agentrt.providers import history
+from agentrt.providers.anthropic.parts import encode_part
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, format_schema
 from agentrt.providers.history import Json, Target
@@ -132,19 +133,8 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
 
 
 def _parts(parts: tuple[str | Media, ...], target: Target) -> list[Json]:
-    blocks = [_part(part, target) for part in parts if not isinstance(part, str) or part.strip()]
-    return blocks or [_part(history.NO_OUTPUT, target)]
-
-
-def _part(part: str | Media, target: Target) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    media.check_common(part, target)
-    source: Json = {"type": "url", "url": part.url}
-    if part.url is None:
-        source = {"type": "base64", "media_type": part.media_type, "data": media.encoded(part)}
-    kind = "image" if isinstance(part, Image) else "document"
-    return {"type": kind, "source": source}
+    blocks = [encode_part(part, target) for part in parts if not isinstance(part, str) or part.strip()]
+    return blocks or [encode_part(history.NO_OUTPUT, target)]
 
 
 def _reply(reply: Response, target: Target) -> list[Json]:

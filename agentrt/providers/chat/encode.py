@@ -6,12 +6,12 @@ from typing import Any
 
 from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps, loads
-from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.providers import history, media
+from agentrt.providers import history
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.chat.decode import INLINE_REASONING
+from agentrt.providers.chat.parts import encode_part
 from agentrt.providers.declarations import declared_tools, openai_format
 from agentrt.providers.history import CACHE_MARK, Json, Target
 from agentrt.providers.names import legal_name
@@ -106,25 +106,10 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
     if not isinstance(message, ToolResult):
         if not message.media:
             return [{"role": "user", "content": message.text}]
-        parts = [_part(part, target) for part in message.parts()]
+        parts = [encode_part(part, target) for part in message.parts()]
         return [{"role": "user", "content": parts}]
     call_id = history.legal_id(message.call_id, reply, target)
     return [{"role": "tool", "tool_call_id": call_id, "content": history.result_text(message)}]
-
-
-def _part(part: str | Media, target: Target) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    media.check_common(part, target)
-    if isinstance(part, Image):
-        return {"type": "image_url", "image_url": {"url": media.as_url(part)}}
-    if target.profile.pdf == "document_url":
-        return {"type": "document_url", "document_url": media.as_url(part)}
-    if target.profile.pdf == "never":
-        media.refuse(target, "a PDF")
-    if part.url is not None and target.profile.pdf == "file":
-        media.refuse(target, "a PDF by URL in Chat Completions (pass its bytes, or use OpenAIResponses)")
-    return {"type": "file", "file": {"filename": "document.pdf", "file_data": media.as_url(part)}}
 
 
 def _reply(reply: Response, target: Target) -> Json:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import mimetypes
 from collections.abc import Sequence
 
-from agentrt.core.media import PDF, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.providers import history, media
+from agentrt.providers import history
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, format_schema
+from agentrt.providers.gemini.parts import encode_part
 from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
@@ -89,7 +88,9 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
     if isinstance(message, Response):
         return _reply(message, target)
     if not isinstance(message, ToolResult):
-        return [_part(part) for part in message.parts() if part] or [_part(history.NO_OUTPUT)]
+        return [encode_part(part, target) for part in message.parts() if part] or [
+            encode_part(history.NO_OUTPUT, target)
+        ]
     field = "error" if message.is_error else "output"
     response = {field: history.result_text(message)}
     result: Json = {"name": legal_name(message.name), "response": response}
@@ -102,22 +103,6 @@ def _has_ids(reply: Response, target: Target) -> bool:
     """Ids go back only if Gemini gave them: some of its endpoints refuse the field."""
     first = next((block.data for block in history.echoed(reply, target) if block.kind == "call"), {})
     return "id" in first.get("functionCall", ())
-
-
-def _part(part: str | Media) -> Json:
-    if isinstance(part, str):
-        return {"text": part}
-    if part.url is None:
-        return {"inlineData": {"mimeType": part.media_type, "data": media.encoded(part)}}
-    return {"fileData": {"fileUri": part.url, "mimeType": part.media_type or _type_by_url(part, part.url)}}
-
-
-def _type_by_url(part: Media, url: str) -> str:
-    """Gemini needs a type. For an image whose URL shows none, it is the commonest."""
-    if isinstance(part, PDF):
-        return "application/pdf"
-    guess = mimetypes.guess_type(url.partition("?")[0])[0] or ""
-    return guess if guess.startswith("image/") else "image/jpeg"
 
 
 def _reply(reply: Response, target: Target) -> list[Json]:

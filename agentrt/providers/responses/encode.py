@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps
-from agentrt.core.media import Image, Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.providers import history, media
+from agentrt.providers import history
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, openai_format
 from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.reasoning import level_for, reasoning_for, temperature_for
+from agentrt.providers.responses.parts import encode_part
 from agentrt.schema.walk import Schema
 
 
@@ -58,23 +58,12 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
         return _reply(message, target)
     parts = None
     if message.media:
-        parts = [_part(part, target) for part in message.parts() if part]
+        parts = [encode_part(part, target) for part in message.parts() if part]
     if isinstance(message, ToolResult):
         call_id = history.legal_id(message.call_id, reply, target)
         output = parts or history.result_text(message)
         return [{"type": "function_call_output", "call_id": call_id, "output": output}]
     return [{"role": "user", "content": parts or message.text}]
-
-
-def _part(part: str | Media, target: Target) -> Json:
-    if isinstance(part, str):
-        return {"type": "input_text", "text": part}
-    media.check_common(part, target)
-    if isinstance(part, Image):
-        return {"type": "input_image", "image_url": media.as_url(part), "detail": "auto"}
-    if part.url is not None:
-        return {"type": "input_file", "file_url": part.url}
-    return {"type": "input_file", "filename": "document.pdf", "file_data": media.as_url(part)}
 
 
 def _reply(reply: Response, target: Target) -> list[Json]:
