@@ -22,7 +22,16 @@ from agentrt.core.entries import (
     WrapUpStart,
 )
 from agentrt.core.plan import Plan, Step
-from agentrt.history.chat import ChatApproval, ChatCall, ChatDecision, ChatItem, ChatMessage, ChatResult, ChatStop
+from agentrt.history.chat import (
+    ChatApproval,
+    ChatCall,
+    ChatDecision,
+    ChatHostedCall,
+    ChatItem,
+    ChatMessage,
+    ChatResult,
+    ChatStop,
+)
 
 __all__ = [
     "ApprovalDecision",
@@ -31,6 +40,7 @@ __all__ = [
     "ChatApproval",
     "ChatCall",
     "ChatDecision",
+    "ChatHostedCall",
     "ChatItem",
     "ChatMessage",
     "ChatResult",

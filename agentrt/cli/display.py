@@ -7,17 +7,19 @@ and are printed for good only once they cannot be withdrawn.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from attrs import evolve
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
-from agentrt import events
+from agentrt import Citation, events
+from agentrt.cli import images
 from agentrt.cli.streams import console
-from agentrt.cli.text import call_text, one_line, safe, safe_json
+from agentrt.cli.text import call_text, one_line, safe, safe_json, sources
 
 _LONGEST_ACTIVITY = 200
 
@@ -68,9 +70,13 @@ class Display:
 
     def show(self, event: events.Event) -> None:
         """Print the event as JSON, or else update the preview and note any activity."""
+        if isinstance(event, events.Cited):
+            event = evolve(event, citations=tuple(evolve(each, url=each.link) for each in event.citations))
         if self._as_json:
             print(safe_json(events.to_json(event)), file=self._out, flush=True)
             return
+        if isinstance(event, events.MediaMade):  # It is saved now, since the run may yet fail.
+            self.save(event.media.data)
         parent_depth = self._depths.get(event.parent_run_id, 0)
         depth = self._depths.setdefault(event.run_id, parent_depth + 1)
         if depth == 0:
@@ -86,6 +92,17 @@ class Display:
         """Print a whole answer to standard output, unless that is for JSON."""
         if not self._as_json:
             print(safe(text).removesuffix("\n"), file=self._out, flush=True)
+
+    def sources(self, citations: Iterable[Citation]) -> None:
+        """List an answer's sources on standard error, unless the events have them."""
+        if not self._as_json:
+            for number, source in enumerate(sources(citations), 1):
+                self.note(f"[{number}] {source}", "")
+
+    def save(self, image: bytes | None) -> None:
+        """Write an image to a file and say where, unless the events have it."""
+        if image and not self._as_json:
+            self.note(f"image saved as {images.save(image)}", "")
 
     def fragment(self, text: str) -> None:
         """Print text of the model's that is not a whole answer, and so stays out of standard output."""
@@ -114,6 +131,8 @@ def _activity(event: events.Event) -> str | None:
     match event:
         case events.ToolStarted():
             return f"> {call_text(event.name or event.requested_name or '?', event.arguments or {})}"
+        case events.HostedToolUsed():
+            return f"> hosted {call_text(event.kind, event.input or {})}"
         case events.ToolCompleted():
             return f"< {event.name or '?'} {event.outcome}, {event.duration_s:.1f} s: {event.result or ''}"
         case events.RetryScheduled():

@@ -11,10 +11,11 @@ from types import ModuleType
 from typing import Any
 
 from agentrt import ConfigError, Tool
+from agentrt.extend import Hosted
 
 
 def tools_of(source: str) -> list[Any]:
-    """What `__all__` names or, without it, the public `Tool`s and the public functions that the module defines."""
+    """What `__all__` names or, without it, the module's public `Tool`s, hosted tools and own functions."""
     try:
         module = _imported(source)
         if hasattr(module, "__all__"):
@@ -25,6 +26,8 @@ def tools_of(source: str) -> list[Any]:
         raise ConfigError(f"--tools {source}: {_described(error)}") from None
     # A function that a `Tool` wraps is not offered bare, which would be a way round its approval.
     wrapped = {id(item.fn) for item in found if isinstance(item, Tool)}
+    # A hosted tool's fallback is not offered by itself either, which would be a way round its restrictions.
+    wrapped |= {id(item.fallback) for item in found if isinstance(item, Hosted)}
     tools = {id(item): item for item in found if id(item) not in wrapped}  # One with two names is offered once.
     if not tools:
         raise ConfigError(f"--tools {source}: it has no public function or Tool")
@@ -46,8 +49,8 @@ def _imported(source: str) -> ModuleType:
 
 
 def _is_own(item: object, module: ModuleType) -> bool:
-    """Whether it is a `Tool`, or a function that the module defines and did not merely import."""
-    if isinstance(item, Tool):
+    """Whether it is a `Tool`, a hosted tool, or a function that the module defines and did not merely import."""
+    if isinstance(item, Tool | Hosted):
         return True
     return callable(item) and inspect.isfunction(inspect.unwrap(item)) and item.__module__ == module.__name__
 

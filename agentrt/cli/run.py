@@ -145,6 +145,8 @@ async def _watch(handle: RunHandle[Any], display: Display) -> RunResult[Any]:
     if handle.earlier_ending is not None:
         display.note("the run had already ended")
         display.show(evolve(handle.earlier_ending, text=result.text))  # With `--json`, nothing else has the answer.
+        for media in result.media:
+            display.save(media.data)
     return result
 
 
@@ -165,8 +167,10 @@ def _report(result: RunResult[Any], seconds: float, display: Display, *, stored:
         return Status.INTERRUPTED
     if not result.has_output or result.stop_cause is StopCause.NO_OUTPUT:
         display.fragment(result.text)
+        display.sources(result.citations)
         display.note(f"{summary}. There is no whole answer.", "yellow")
         return Status.INCOMPLETE
     display.answer(result.text)
+    display.sources(result.citations)
     display.note(summary)
     return Status.OK

@@ -5,11 +5,15 @@ from __future__ import annotations
 import json
 import re
 import time
+from collections.abc import Iterable
 
-from agentrt import Usage
+from agentrt import Citation, Usage
 
 # Controls but tab and newline, line separators, marks that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A terminal makes a link of what looks like one, whatever its scheme.
+_SCHEME = re.compile(r":(?=/)|(?<=mailto):|(?<=news):|(?<=magnet):", re.IGNORECASE)
+_LONGEST_TITLE = 100
 
 
 def safe(text: str) -> str:
@@ -41,6 +45,16 @@ def call_text(name: str, arguments: object) -> str:
     return f"{one_line(name)} {safe_json(json.dumps(arguments, ensure_ascii=False, default=str))}"
 
 
+def sources(citations: Iterable[Citation]) -> list[str]:
+    """A line for each source, however often it is cited: its title, and its link if it has one."""
+    lines: dict[str, str] = {}
+    for citation in citations:
+        title = _SCHEME.sub("[:]", one_line(citation.title or "", _LONGEST_TITLE))
+        line = f"{title} {citation.link or ''}".strip() or "(untitled)"
+        lines.setdefault(citation.link or line, line)
+    return list(lines.values())
+
+
 def tokens(usage: Usage) -> str:
     """Such as `1,200 in, 35 out`."""
     return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
@@ -51,6 +65,15 @@ def cached(usage: Usage) -> str:
     return f", {usage.cached_tokens:,} cached" if usage.cached_tokens else ""
 
 
+def searches(usage: Usage) -> str:
+    """What follows `tokens` if the host searched, such as `, 2 searches`."""
+    text = ""
+    for count, name in ((usage.searches, "search"), (usage.file_searches, "file search")):
+        if count:
+            text += f", 1 {name}" if count == 1 else f", {count:,} {name}es"
+    return text
+
+
 def money(cost_usd: float) -> str:
     """Dollars to four places, or to six for less than a cent."""
     return f"${cost_usd:,.6f}" if 0 < cost_usd < 0.01 else f"${cost_usd:,.4f}"
@@ -59,7 +82,7 @@ def money(cost_usd: float) -> str:
 def totals(usage: Usage, cost_usd: float | None, seconds: float) -> str:
     """Tokens, cost and time on one line."""
     cost = "no price" if cost_usd is None else money(cost_usd)
-    return f"{tokens(usage)}{cached(usage)}, {cost}, {seconds:,.1f} s"
+    return f"{tokens(usage)}{cached(usage)}{searches(usage)}, {cost}, {seconds:,.1f} s"
 
 
 def when(seconds: float) -> str:

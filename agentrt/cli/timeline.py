@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from agentrt import Note, Response, ToolResult, Usage, UserMessage
-from agentrt.cli.text import cached, call_text, money, one_line, safe, tokens, totals, when
+from agentrt.cli.text import cached, call_text, money, one_line, safe, searches, sources, tokens, totals, when
 from agentrt.entries import (
     ApprovalDecision,
     ApprovalRequest,
@@ -127,11 +127,17 @@ def _rows(entry: Entry) -> Iterator[_Row]:
             yield _Row("user", _content(entry))
         case Spend():
             purpose = "" if entry.purpose == "turn" else f" ({entry.purpose})"
-            yield _Row("model", entry.model + purpose + cached(entry.usage))
+            yield _Row("model", entry.model + purpose + cached(entry.usage) + searches(entry.usage))
         case Response():
+            for hosted in entry.hosted_calls:
+                yield _Row("hosted", call_text(hosted.kind, hosted.input))
             cut = f"(incomplete: {entry.finish}) " if entry.is_incomplete else ""
             if cut or entry.text.strip():
                 yield _Row("assistant", cut + entry.text)
+            for source in sources(entry.citations):
+                yield _Row("source", source)
+            for media in entry.media:
+                yield _Row("image", f"{media.media_type}, {len(media.data or b''):,} bytes")
             for call in entry.tool_calls:
                 yield _Row("call", call_text(call.name, call.malformed or call.arguments))
         case ToolResult():

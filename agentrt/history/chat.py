@@ -10,7 +10,7 @@ from attrs import define, field, frozen
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, Decision
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, Fork, Refusal, RunEnd, RunStart, WrapUpStart
-from agentrt.core.hosted import Citation
+from agentrt.core.hosted import Citation, HostedCall, HostedKind
 from agentrt.core.media import Media
 from agentrt.core.messages import Outcome, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
@@ -64,6 +64,18 @@ class ChatCall(_Item):
     """The arguments as JSON values."""
     malformed: str | None = field(default=None, repr=False)
     """What the model wrote, if that was not a JSON object."""
+
+
+@frozen
+class ChatHostedCall(_Item):
+    """The model's host ran a tool for a reply. It follows that reply's message, if any, and has no `ChatResult`."""
+
+    kind: ClassVar[Literal["hosted"]] = "hosted"
+    """Tells the kinds of `ChatItem` apart."""
+    name: HostedKind
+    """What the call did, such as `"web_search"`."""
+    arguments: dict[str, Any] = field(repr=False, hash=False)
+    """What the host says of its input."""
 
 
 @frozen
@@ -138,7 +150,7 @@ class ChatStop(_Item):
     """When it stopped, in seconds since the epoch."""
 
 
-ChatItem: TypeAlias = ChatMessage | ChatCall | ChatResult | ChatApproval | ChatDecision | ChatStop
+ChatItem: TypeAlias = ChatMessage | ChatCall | ChatHostedCall | ChatResult | ChatApproval | ChatDecision | ChatStop
 """Anything that `messages(activity=True)` gives."""
 
 
@@ -188,18 +200,18 @@ class Activity:
             items.append(_part(f"{position}.{number}", part, run_id))
         return items
 
-    def _parts(self, entry: Entry) -> list[ToolCall | ToolResult]:
+    def _parts(self, entry: Entry) -> list[HostedCall | ToolCall | ToolResult]:
         """The entry's calls, and the results that stand in for the calls which it closes."""
         if isinstance(entry, Fork):
             self._calls.close_calls()
         elif not isinstance(entry, Compacted):  # That needs the whole prompt, and changes no call.
             self._calls.add(entry)
-        parts: list[ToolCall | ToolResult] = [*self._take_stand_ins()]
+        parts: list[HostedCall | ToolCall | ToolResult] = [*self._take_stand_ins()]
         if isinstance(entry, Response):
             is_last = self._is_wrapping_up or entry.finish == "content_filter"
             if is_last and entry.stopped_by is not StopCause.CANCELLED:
                 self._calls.close_calls()
-            parts += [*entry.tool_calls, *self._take_stand_ins()]
+            parts += [*entry.hosted_calls, *entry.tool_calls, *self._take_stand_ins()]
         # Only the whole run tells whether a resumption lifts a wrap-up, so the next prompt closes its calls.
         if isinstance(entry, Response | RunStart | WrapUpStart):
             self._is_wrapping_up = isinstance(entry, WrapUpStart)
@@ -211,7 +223,9 @@ class Activity:
         return stand_ins
 
 
-def _part(item_id: str, part: ToolCall | ToolResult, run_id: str | None) -> ChatItem:
+def _part(item_id: str, part: HostedCall | ToolCall | ToolResult, run_id: str | None) -> ChatItem:
+    if isinstance(part, HostedCall):
+        return ChatHostedCall(item_id, part.kind, copy.deepcopy(part.input), run_id=run_id)
     if isinstance(part, ToolResult):
         return ChatResult(item_id, part.call_id, part.name, part.outcome, part.text, part.media, run_id=run_id)
     return ChatCall(item_id, part.id, part.name, part.detached().arguments, part.malformed, run_id=run_id)

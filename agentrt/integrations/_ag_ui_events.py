@@ -2,6 +2,7 @@
 
 - AG-UI withdraws text only by a snapshot of the whole history, so this keeps a copy of what the client holds.
 - A message's id is `<run id>:<seq>`. It is the same in every replay, which first removes what it will send again.
+- AG-UI has no event for sources or images. They go in their message's `metadata`, by a snapshot.
 - A log may hold several resumptions. They make one AG-UI run, and only the last ending is sent.
 """
 
@@ -11,11 +12,12 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from agentrt import StopCause, events
+from agentrt.integrations._ag_ui_history import file_part, hosted_name
 from agentrt.integrations._ag_ui_input import AGUIInput
-from agentrt.integrations._chat_history import is_of_sub_agent
+from agentrt.integrations._chat_history import HOSTED_RESULT, is_of_sub_agent
 from agentrt.integrations._chat_input import Json
 from agentrt.integrations._chat_response import Translator, plain
 
@@ -57,6 +59,8 @@ class AGUITranslator(Translator):
         """The message that this turn's calls belong to."""
         self._calls: set[str] = set()
         """The ids of the calls that the client has."""
+        self._has_new_metadata = False
+        """A message has sources or images that the client lacks. One snapshot sends all those of a reply."""
         self._started = False
         self._catching_up = False
         """Events from before the client's decision are being replayed, and only change `_messages`."""
@@ -112,7 +116,7 @@ class AGUITranslator(Translator):
         """What must come before a terminal event: the start, and the end of every open message."""
         if not self._started:
             yield {"type": "RUN_STARTED", **self._ids}
-        closed = list(self._close(*self._open))
+        closed = [*self._close(*self._open), *self._send_metadata()]
         if self._catching_up:
             yield self._snapshot()
         else:
@@ -144,9 +148,17 @@ class AGUITranslator(Translator):
             yield self._snapshot()
 
     def _translate(self, event: events.Event) -> Iterator[Json]:
+        if not isinstance(event, events.Cited | events.MediaMade):
+            yield from self._send_metadata()
         match event:
             case events.TextDelta():
                 yield from self._text(event)
+            case events.Cited():
+                self._metadata(event)["citations"] = [asdict(citation) for citation in event.citations]
+            case events.MediaMade():
+                self._metadata(event).setdefault("media", []).append(file_part(event.media))
+            case events.HostedToolUsed() if event.attempt not in self.side_attempts:
+                yield from self._hosted_call(event)
             case events.ModelCompleted():
                 yield from self._close(event.attempt)
             case events.ModelStarted(purpose="turn"):
@@ -158,7 +170,7 @@ class AGUITranslator(Translator):
             case events.ToolCompleted():
                 yield from self._call(event)
                 if event.outcome != "paused" and not self._has_own_result(event):
-                    yield self._result(event)
+                    yield self._result(event, event.call_id, event.outcome if event.result is None else event.result)
             case events.ApprovalRequested():
                 yield from self._call(event)
             case events.ApprovalAnswered() if event.arguments is not None and not is_of_sub_agent(event.approval_id):
@@ -189,6 +201,35 @@ class AGUITranslator(Translator):
                 text.bring_up_to_date()
                 yield {"type": "TEXT_MESSAGE_END", "messageId": text.message["id"]}
 
+    def _message_of(self, event: events.Cited | events.MediaMade | events.HostedToolUsed) -> Json:
+        """The attempt's newest message from the assistant, which is made now if it has had no text."""
+        made = self._texts.setdefault(event.attempt, [])
+        for message in reversed(made):
+            if message["role"] == "assistant":
+                return message
+        self._parent = self._add(event, role="assistant")
+        made.append(self._parent)
+        return self._parent
+
+    def _metadata(self, event: events.Cited | events.MediaMade) -> Json:
+        self._has_new_metadata = True
+        metadata: Json = self._message_of(event).setdefault("metadata", {})
+        return metadata
+
+    def _send_metadata(self) -> Iterator[Json]:
+        if self._has_new_metadata:
+            self._has_new_metadata = False
+            yield from self._close(*self._open)
+            yield self._snapshot()
+
+    def _hosted_call(self, event: events.HostedToolUsed) -> Iterator[Json]:
+        """A call with its result at once. Unlike other calls, it is withdrawn with its attempt."""
+        call_id = f"{event.run_id}:{event.seq}:call"
+        yield from self._close(event.attempt)
+        yield from _add_call(self._message_of(event), call_id, hosted_name(event.kind), event.input)
+        yield self._result(event, call_id, HOSTED_RESULT)
+        self._texts[event.attempt].append(self._messages[-1])
+
     def _discard(self, attempt: int) -> Iterator[Json]:
         yield from self._close(attempt)
         for message in self._texts.pop(attempt):
@@ -204,15 +245,7 @@ class AGUITranslator(Translator):
         yield from self._close(*self._open)
         if self._parent is None:
             self._parent = self._add(event, role="assistant")
-        parent = self._parent
-        name = event.name or "unknown"
-        arguments = json.dumps(event.arguments or {}, ensure_ascii=False)
-        call = {"id": event.call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-        parent.setdefault("toolCalls", []).append(call)
-        ids = {"toolCallId": event.call_id}
-        yield {"type": "TOOL_CALL_START", **ids, "toolCallName": name, "parentMessageId": parent["id"]}
-        yield {"type": "TOOL_CALL_ARGS", **ids, "delta": arguments}
-        yield {"type": "TOOL_CALL_END", **ids}
+        yield from _add_call(self._parent, event.call_id, event.name or "unknown", event.arguments)
 
     def _edit(self, event: events.ApprovalAnswered) -> Iterator[Json]:
         """Show the call with the arguments that it runs with."""
@@ -229,9 +262,8 @@ class AGUITranslator(Translator):
             return False
         return any(message.get("toolCallId") == event.call_id for message in self._messages)
 
-    def _result(self, event: events.ToolCompleted) -> Json:
-        content = event.outcome if event.result is None else event.result
-        fields = {"role": "tool", "toolCallId": event.call_id, "content": content}
+    def _result(self, event: events.Event, call_id: str, content: str) -> Json:
+        fields = {"role": "tool", "toolCallId": call_id, "content": content}
         message = self._add(event, ":result", **fields)
         return {"type": "TOOL_CALL_RESULT", "messageId": message["id"], **fields}
 
@@ -243,6 +275,16 @@ class AGUITranslator(Translator):
         for text in self._open.values():
             text.bring_up_to_date()
         return {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+
+
+def _add_call(parent: Json, call_id: str, name: str, arguments: Json | None) -> Iterator[Json]:
+    text = json.dumps(arguments or {}, ensure_ascii=False)
+    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+    parent.setdefault("toolCalls", []).append(call)
+    ids = {"toolCallId": call_id}
+    yield {"type": "TOOL_CALL_START", **ids, "toolCallName": name, "parentMessageId": parent["id"]}
+    yield {"type": "TOOL_CALL_ARGS", **ids, "delta": text}
+    yield {"type": "TOOL_CALL_END", **ids}
 
 
 def _own_copy(message: Mapping[str, Any]) -> Json:

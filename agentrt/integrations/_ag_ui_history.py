@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import json
 
-from agentrt import Image
+from attrs import asdict, evolve
+
 from agentrt.core.media import Media
 from agentrt.entries import ChatMessage
-from agentrt.integrations._chat_history import History, ShownCall, ShownReply, client_id, in_base64, is_of_sub_agent
+from agentrt.integrations._chat_history import (
+    UNKNOWN_TYPE,
+    History,
+    ShownCall,
+    ShownReply,
+    client_id,
+    in_base64,
+    is_of_sub_agent,
+)
 from agentrt.integrations._chat_input import Json
+from agentrt.integrations._modality import modality
 
 
 def ag_ui_messages(history: History) -> list[Json]:
@@ -22,19 +32,25 @@ def ag_ui_messages(history: History) -> list[Json]:
     return messages
 
 
+def hosted_name(kind: str) -> str:
+    """A hosted call's name. No tool's name has a colon, so a client cannot take it for a tool of its own."""
+    return f"hosted:{kind}"
+
+
 def _prompt(message: ChatMessage) -> Json:
     content: str | list[Json] = message.text
     if message.media:
         texts = [{"type": "text", "text": message.text}] if message.text else []
-        content = [*texts, *map(_file, message.media)]
+        content = [*texts, *map(file_part, message.media)]
     return {"id": client_id(message), "role": "user", "content": content}
 
 
-def _file(file: Media) -> Json:
+def file_part(file: Media) -> Json:
+    """A file as a part of a message's content."""
     source = {"type": "url", "value": file.url}
     if file.url is None:
-        source = {"type": "data", "value": in_base64(file), "mimeType": file.media_type}
-    return {"type": "image" if isinstance(file, Image) else "document", "source": source}
+        source = {"type": "data", "value": in_base64(file), "mimeType": file.media_type or UNKNOWN_TYPE}
+    return {"type": modality(file), "source": source}
 
 
 def _reply(reply: ShownReply) -> list[Json]:
@@ -45,7 +61,12 @@ def _reply(reply: ShownReply) -> list[Json]:
         message["content"] = reply.text
     if reply.agent:
         message["name"] = reply.agent
-    calls = [call for call in reply.calls if not is_of_sub_agent(call.id)]
+    if reply.citations:
+        message["metadata"] = {"citations": [asdict(citation) for citation in reply.citations]}
+    if reply.images:
+        message.setdefault("metadata", {})["media"] = [file_part(image) for image in reply.images]
+    calls = [evolve(call, name=hosted_name(call.name)) for call in reply.hosted_calls]
+    calls += [call for call in reply.calls if not is_of_sub_agent(call.id)]
     if calls:
         message["toolCalls"] = [_call(call) for call in calls]
     results = [

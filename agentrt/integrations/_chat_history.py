@@ -10,12 +10,17 @@ from typing import Any
 
 from attrs import define, field
 
-from agentrt.core.media import Media
+from agentrt.core.hosted import Citation
+from agentrt.core.media import Image, Media
 from agentrt.core.messages import Outcome
-from agentrt.entries import ChatApproval, ChatCall, ChatDecision, ChatItem, ChatMessage, ChatResult
+from agentrt.entries import ChatApproval, ChatCall, ChatDecision, ChatHostedCall, ChatItem, ChatMessage, ChatResult
+from agentrt.integrations._untrusted import raster_images, with_safe_links
 
 _STORED_ID = re.compile(r"stored-([0-9]{1,18})")
 SUCCESSES = ("ok", "finished")
+HOSTED_RESULT = "done"
+"""What stands for a hosted call's result, which only the model sees. With none, a client would take it to be open."""
+UNKNOWN_TYPE = "application/octet-stream"
 
 
 @define
@@ -44,6 +49,9 @@ class ShownReply:
     run_id: str | None
     agent: str | None = None
     text: str = ""
+    citations: tuple[Citation, ...] = ()
+    images: tuple[Image, ...] = ()
+    hosted_calls: list[ShownCall] = field(factory=list)
     calls: list[ShownCall] = field(factory=list)
 
 
@@ -59,7 +67,7 @@ def stored_position(message_id: str) -> int | None:
 
 
 def in_base64(file: Media) -> str:
-    """The bytes of a file that has them."""
+    """The file's bytes. One that is given by a provider's file id has none, and that id is never sent."""
     return base64.b64encode(file.data or b"").decode()
 
 
@@ -95,7 +103,15 @@ class History:
             case ChatMessage(role="user"):
                 self.messages.append(item)
             case ChatMessage():
-                self.messages.append(ShownReply(f"stored-{item.id}", item.run_id, item.agent, item.text))
+                citations = with_safe_links(item.citations)
+                images = raster_images(item.media)
+                self.messages.append(
+                    ShownReply(f"stored-{item.id}", item.run_id, item.agent, item.text, citations, images)
+                )
+            case ChatHostedCall():
+                arguments = item.arguments if "arguments" in self._show else {}
+                call = ShownCall(f"stored-{item.id}", item.name, arguments, "ok", HOSTED_RESULT)
+                self._reply(item).hosted_calls.append(call)
             case ChatCall():
                 arguments = item.arguments if "arguments" in self._show else {}
                 self._add_call(ShownCall(item.call_id, item.name, arguments), self._reply(item))
@@ -110,7 +126,7 @@ class History:
     def _shows_approval(self, tool: str) -> bool:
         return tool in self._browser_tools or "arguments" in self._show or "approvals" in self._show
 
-    def _reply(self, call: ChatCall) -> ShownReply:
+    def _reply(self, call: ChatCall | ChatHostedCall) -> ShownReply:
         reply_id = f"stored-{call.id.partition('.')[0]}"
         last = self.messages[-1] if self.messages else None
         if not isinstance(last, ShownReply) or last.id != reply_id:

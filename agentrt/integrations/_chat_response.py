@@ -32,6 +32,8 @@ class Translator:
         """The name of the agent that speaks."""
         self.has_own_reply = False
         """Whether the newest text is the application's and not a model's, as that of `Refuse` is."""
+        self.side_attempts: set[int] = set()
+        """The attempts that are not for a turn, such as a summary's. Their hosted calls are in no message."""
         self._model_attempts: set[int] = set()
 
     def note(self, event: events.Event) -> None:
@@ -50,6 +52,8 @@ class Translator:
                 self.waiting.pop(event.approval_id, None)
             case events.ModelStarted():
                 self._model_attempts.add(event.attempt)
+                if event.purpose != "turn":
+                    self.side_attempts.add(event.attempt)
             case events.TextDelta():
                 self.has_own_reply = event.attempt not in self._model_attempts
             case events.ToolCompleted():

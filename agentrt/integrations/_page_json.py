@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from attrs import asdict
+
 from agentrt.core.media import Media
-from agentrt.entries import ChatApproval, ChatCall, ChatDecision, ChatItem, ChatMessage, ChatResult, ChatStop
+from agentrt.entries import (
+    ChatApproval,
+    ChatCall,
+    ChatDecision,
+    ChatHostedCall,
+    ChatItem,
+    ChatMessage,
+    ChatResult,
+    ChatStop,
+)
 from agentrt.integrations._shown import Screen, Show
+from agentrt.integrations._untrusted import raster_images, with_safe_links
 from agentrt.stores import ConversationInfo, QueuedMessage
 from agentrt.stores.overview import Overview
 
@@ -16,6 +28,7 @@ Json: TypeAlias = dict[str, Any]
 _PUBLIC: dict[type, tuple[str, ...]] = {
     ChatMessage: ("role", "agent", "text", "incomplete"),
     ChatCall: ("call_id", "name"),
+    ChatHostedCall: ("name",),
     ChatResult: ("call_id", "name", "outcome"),
     ChatApproval: ("approval_id", "call_id", "name", "time"),
     ChatDecision: ("approval_id", "call_id", "decision", "time"),
@@ -24,6 +37,7 @@ _PUBLIC: dict[type, tuple[str, ...]] = {
 """The fields that go to any client, beside `kind`, `id` and `run_id`."""
 _ON_REQUEST: dict[type, dict[str, Show]] = {
     ChatCall: {"arguments": "arguments", "malformed": "arguments"},
+    ChatHostedCall: {"arguments": "arguments"},
     ChatApproval: {"arguments": "approvals"},
     ChatDecision: {"arguments": "approvals", "reason": "approvals", "by": "identity"},
 }
@@ -59,7 +73,8 @@ def _item_json(item: ChatItem, screen: Screen) -> Json:
     for name, needs in _ON_REQUEST.get(type(item), {}).items():
         data[name] = getattr(item, name) if screen.shows(needs) else None
     if isinstance(item, ChatMessage):
-        data["media"] = _media_json(item.media)
+        data["media"] = _media_json(item.media if item.role == "user" else raster_images(item.media))
+        data["citations"] = [asdict(citation) for citation in with_safe_links(item.citations)]
     elif isinstance(item, ChatStop) and item.cause is not None:
         data["cause"] = item.cause.value
     elif isinstance(item, ChatResult):

@@ -14,6 +14,7 @@ import attrs
 
 from agentrt import ConfigError, ContextOverflow, ModelError, events
 from agentrt._util.jsonio import dumps_exact
+from agentrt.integrations._untrusted import raster_images, with_safe_links
 
 Show: TypeAlias = Literal[
     "approvals", "arguments", "results", "errors", "reasoning", "plans", "custom", "usage", "cost", "models", "identity"
@@ -21,7 +22,7 @@ Show: TypeAlias = Literal[
 """Something that a response may send to its client. These are payloads, which the run must capture too:
 
 - `"approvals"`: the arguments of calls that await approval
-- `"arguments"`: the arguments of every call, and `ToolCallDelta`
+- `"arguments"`: the arguments of every call, the input of hosted calls, and `ToolCallDelta`
 - `"results"`: the results of calls that succeeded
 - `"errors"`: the text of exceptions, and the results of calls that did not succeed
 - `"reasoning"`: `ReasoningDelta`
@@ -127,6 +128,11 @@ class Screen:
             return None
         if kind in _DELTAS:
             return event if _DELTAS[kind] in self._show else None
+        if isinstance(event, events.Cited):
+            return attrs.evolve(event, citations=with_safe_links(event.citations))
+        if isinstance(event, events.MediaMade):
+            images = raster_images([event.media])
+            return attrs.evolve(event, media=images[0]) if images else None
         self._note_models(event)
         hidden = _hidden_payloads(kind, self._show)
         if isinstance(event, events.ToolCompleted) and event.outcome not in ("ok", "finished"):

@@ -2,7 +2,7 @@
 
 - A run is one assistant's message, under the run's id, and a replay replaces it. A reply and its calls are a step.
 - `reset-step` withdraws a whole step, so this keeps the step's chunks, and sends again those that still stand.
-- `providerExecuted` marks each call that the browser must not run: the server's, and those that have a result.
+- `providerExecuted` marks each call that the browser must not run: the server's, hosted ones, and those with a result.
 """
 
 from __future__ import annotations
@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from agentrt import StopCause, events
-from agentrt.integrations._chat_history import SUCCESSES, is_of_sub_agent
+from agentrt.integrations._chat_history import HOSTED_RESULT, SUCCESSES, is_of_sub_agent
 from agentrt.integrations._chat_input import Json
 from agentrt.integrations._chat_response import Translator, plain
+from agentrt.integrations._vercel_history import file_part, source_part
 from agentrt.integrations._vercel_input import VercelInput
 
 _FINISH_REASONS = {
@@ -113,6 +114,13 @@ class VercelTranslator(Translator):
                 yield from self._delta("text", event)
             case events.ReasoningDelta():
                 yield from self._delta("reasoning", event)
+            case events.HostedToolUsed() if event.attempt not in self.side_attempts:
+                yield from self._hosted_call(event)
+            case events.Cited():
+                for index, citation in enumerate(event.citations):
+                    yield from self._part(event.attempt, source_part(f"{event.seq}:{index}", citation))
+            case events.MediaMade():
+                yield from self._part(event.attempt, file_part(event.media))
             case events.PartialOutput():
                 chunk = {"type": "data-output", "id": str(event.attempt), "data": plain(event, "value")}
                 yield from self._part(event.attempt, chunk)
@@ -198,6 +206,13 @@ class VercelTranslator(Translator):
             "input": arguments or {},
             "providerExecuted": not is_for_browser,
         }
+
+    def _hosted_call(self, event: events.HostedToolUsed) -> Iterator[Json]:
+        """Unlike other calls, it is withdrawn with its attempt."""
+        call = {"toolCallId": f"{event.run_id}:{event.seq}", "providerExecuted": True}
+        named = {"toolName": event.kind, "input": event.input or {}}
+        yield from self._part(event.attempt, {"type": "tool-input-available", **call, **named})
+        yield from self._part(event.attempt, {"type": "tool-output-available", **call, "output": HOSTED_RESULT})
 
     def _decision(self, event: events.ApprovalAnswered) -> Iterator[Json]:
         call_id = _part_id(event)

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from agentrt.core.hosted import Citation
 from agentrt.core.media import Media
 from agentrt.entries import ChatMessage
-from agentrt.integrations._chat_history import SUCCESSES, History, ShownCall, ShownReply, client_id, in_base64
+from agentrt.integrations._chat_history import (
+    SUCCESSES,
+    UNKNOWN_TYPE,
+    History,
+    ShownCall,
+    ShownReply,
+    client_id,
+    in_base64,
+)
 from agentrt.integrations._chat_input import Json
 
 
@@ -29,23 +38,40 @@ def ui_messages(history: History, browser_tools: Collection[str]) -> list[Json]:
 
 
 def _prompt(message: ChatMessage) -> Json:
-    parts = [_file(file) for file in message.media]
+    parts = [file_part(file) for file in message.media]
     if message.text:
         parts.append({"type": "text", "text": message.text})
     return {"id": client_id(message), "role": "user", "parts": parts}
 
 
-def _file(file: Media) -> Json:
-    url = file.url or f"data:{file.media_type};base64,{in_base64(file)}"
-    return {"type": "file", "mediaType": file.media_type or "application/octet-stream", "url": url}
+def file_part(file: Media) -> Json:
+    """A file as a part, which is also its chunk in a stream."""
+    media_type = file.media_type or UNKNOWN_TYPE
+    url = file.url or f"data:{media_type};base64,{in_base64(file)}"
+    return {"type": "file", "mediaType": media_type, "url": url}
+
+
+def source_part(source_id: str, citation: Citation) -> Json:
+    """A citation as a part, which is also its chunk in a stream. One with no link is a document."""
+    part: Json = {"sourceId": source_id}
+    if citation.start is not None:
+        part["providerMetadata"] = {"agentrt": {"start": citation.start, "end": citation.end}}
+    if citation.link is None:
+        return {"type": "source-document", **part, "mediaType": UNKNOWN_TYPE, "title": citation.title or "Untitled"}
+    if citation.title:
+        part["title"] = citation.title
+    return {"type": "source-url", **part, "url": citation.link}
 
 
 def _step(reply: ShownReply, browser_tools: Collection[str]) -> list[Json]:
     parts: list[Json] = [{"type": "step-start"}]
     if reply.text:
         parts.append({"type": "text", "text": reply.text, "state": "done"})
+    parts += [{**_tool_part(call), "providerExecuted": True, **_state(call)} for call in reply.hosted_calls]
+    parts += [source_part(f"{reply.id}:{index}", citation) for index, citation in enumerate(reply.citations)]
+    parts += map(file_part, reply.images)
     for call in reply.calls:
-        part = {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call.arguments}
+        part = _tool_part(call)
         if call.name in browser_tools and call.outcome is None:
             parts.append({**part, "state": "input-available"})
         elif call.name in browser_tools or call.approval_id is None:
@@ -53,6 +79,10 @@ def _step(reply: ShownReply, browser_tools: Collection[str]) -> list[Json]:
         else:
             parts.append({**part, "providerExecuted": True, **_state_with_approval(call)})
     return parts
+
+
+def _tool_part(call: ShownCall) -> Json:
+    return {"type": f"tool-{call.name}", "toolCallId": call.id, "input": call.arguments}
 
 
 def _state(call: ShownCall) -> Json:

@@ -87,10 +87,14 @@ class Wire:
     async def send_json(self, status: int, body: object) -> None:
         """Send a whole response with a JSON body, in place of a stream that has not started."""
         encoded = json.dumps(body).encode()  # If this fails, the status can still say so.
+        await self.send_whole(status, encoded, {b"content-type": b"application/json"})
+
+    async def send_whole(self, status: int, body: bytes, headers: dict[bytes, bytes]) -> None:
+        """The same for any body."""
         async with self._lock:
             self._ended = True
-            await self._start(status, {b"content-type": b"application/json", b"cache-control": b"no-store"})
-            await self._put({"type": "http.response.body", "body": encoded})
+            await self._start(status, {**headers, b"cache-control": b"no-store"})
+            await self._put({"type": "http.response.body", "body": body})
 
     async def _start(self, status: int, defaults: dict[bytes, bytes]) -> None:
         self.started = True

@@ -1,24 +1,27 @@
-"""A stored conversation for a chat page: its view as JSON, a stream that keeps that up to date, and a list."""
+"""A stored conversation for a chat page: its view as JSON, a stream of its changes, its images, and a list."""
 
 from __future__ import annotations
 
 import asyncio
 import math
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing, suppress
 
-from agentrt import ConfigError, StoreError
+from agentrt import ConfigError, Image, StoreError
 from agentrt._util.jsonio import dumps_exact
 from agentrt.core.fields import checked, instance, integer
 from agentrt.events import AttemptDiscarded, Event, HandedOff, RunStarted, TextDelta
+from agentrt.history.paging import message_at
 from agentrt.integrations._page_json import Json, info_json, view_json
 from agentrt.integrations._response import BaseResponse
 from agentrt.integrations._shown import Screen, Show
+from agentrt.integrations._untrusted import raster_images
 from agentrt.integrations._wire import Disconnected, Wire, frame
 from agentrt.stores import ConversationInfo, StoredConversation
 from agentrt.stores.overview import Overview
 
-__all__ = ["ConversationListResponse", "ConversationResponse", "ConversationStream"]
+__all__ = ["ConversationImageResponse", "ConversationListResponse", "ConversationResponse", "ConversationStream"]
 
 _STORED = instance(StoredConversation, "what store.conversation(...) gives")
 
@@ -62,6 +65,53 @@ class ConversationResponse(BaseResponse):
     async def _answer(self, wire: Wire, last_id: str) -> None:
         overview = await self._conversation._overview(self._limit, self._before)
         await wire.send_json(200, view_json(self._conversation.id, overview, self._screen))
+
+
+class ConversationImageResponse(BaseResponse):
+    """An image that the model made, for an `<img>`. A view has only its type, since views are sent again and again.
+
+    ```python
+    @app.get("/conversations/{name}/images/{item_id}/{index}")
+    async def image(name: str, item_id: str, index: int) -> ConversationImageResponse:
+        return ConversationImageResponse(store.conversation(name, user="ann"), item_id, index)
+    ```
+
+    The status is 404 if there is no such image, or if its message was withdrawn.
+
+    Args:
+        conversation: A handle from `store.conversation`.
+        item_id: The `id` of an assistant's message in a view.
+        index: The image's place in that item's `media`, from 0.
+        headers: Headers to add to the response.
+    """
+
+    media_type = "image/*"
+    """The content type, which FastAPI reads for its OpenAPI document."""
+
+    def __init__(
+        self, conversation: StoredConversation, item_id: str, index: int, *, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(show=(), keep_alive_s=None, headers=headers)
+        self._conversation: StoredConversation = checked("conversation", _STORED, conversation)
+        self._item_id: str = checked("item_id", instance(str, "text"), item_id)
+        self._index: int = checked("index", instance(int, "an int"), index)
+
+    async def _answer(self, wire: Wire, last_id: str) -> None:
+        images = await self._images()
+        if self._index not in range(len(images)):
+            await wire.send_json(404, {"error": "NotFound", "message": None})
+            return
+        image = images[self._index]
+        headers = {b"content-type": str(image.media_type).encode(), b"x-content-type-options": b"nosniff"}
+        await wire.send_whole(200, image.data or b"", headers)
+
+    async def _images(self) -> tuple[Image, ...]:
+        if not re.fullmatch("[0-9]{1,18}", self._item_id):
+            return ()
+        message = await message_at(await self._conversation._source(), int(self._item_id))
+        if message is None or message.role != "assistant":
+            return ()
+        return raster_images(message.media)
 
 
 class ConversationListResponse(BaseResponse):

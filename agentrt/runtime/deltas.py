@@ -6,11 +6,21 @@ from collections.abc import Callable
 from time import time
 
 from agentrt._util.jsonio import dumps
-from agentrt.core.events import AttemptDiscarded, Cited, Event, MediaMade, ReasoningDelta, TextDelta, ToolCallDelta
+from agentrt.core.events import (
+    AttemptDiscarded,
+    Cited,
+    Event,
+    HostedToolUsed,
+    MediaMade,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+)
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
 from agentrt.history.estimate import text_tokens
 from agentrt.runtime.emitter import Emitter
+from agentrt.schema.values import to_plain
 
 
 class AttemptSink:
@@ -98,6 +108,16 @@ class AttemptSink:
         """Whether the reader was sent any delta under the present number."""
         return self.wanted and bool(self._text or self._showed_other)
 
+    @property
+    def needs_withdrawing(self) -> bool:
+        """Whether the reader has anything of it: deltas, or hosted calls, which are never held back."""
+        return self.shown or bool(self.response and self.response.hosted_calls)
+
+    def repeat_hosted_calls(self, reply: Response, *, with_input: bool) -> None:
+        """Give the reader alone the hosted calls of a reply that is replayed under a new number."""
+        for call in reply.hosted_calls:
+            self._send(HostedToolUsed, call.kind, to_plain(call.input) if with_input else None)
+
     def shown_text(self) -> str:
         """The text that the reader was sent under the present number."""
         return "".join(self._text) if self.wanted else ""
@@ -139,14 +159,14 @@ class Deltas:
 
     def shown(self) -> list[int]:
         """The numbers of the attempts whose deltas the reader has, and may yet have to drop."""
-        return [sink.attempt for sink in self._sinks if sink.shown]
+        return [sink.attempt for sink in self._sinks if sink.needs_withdrawing]
 
     def discard(self, sink: AttemptSink) -> None:
         """Withdraw an attempt. `AttemptDiscarded` is emitted only if the reader was sent any of it."""
         if sink in self._sinks:
             self._sinks.remove(sink)
             sink.closed = True
-            if sink.shown:
+            if sink.needs_withdrawing:
                 self._emitter.emit(AttemptDiscarded, sink.attempt)
 
     def discard_all(self, keep: AttemptSink | None = None) -> None:
@@ -165,12 +185,13 @@ class Deltas:
             self.discard_all(keep=source)
             source.conclude(reply)
             return
-        self.discard_all()
         if source is None or source.shown:
-            number = emitter.next_attempt()
+            self.discard_all()
+            replay = self._new_sink(emitter.next_attempt(), wanted=True)
+            replay.repeat_hosted_calls(reply, with_input=emitter.reader.capture.tool_io)
         else:
-            number = source.attempt
-        replay = self._new_sink(number, wanted=True)
+            self.discard_all(keep=source)
+            replay = self._new_sink(source.attempt, wanted=True)
         replay.reasoning(reply.reasoning)
         replay.text(reply.text)
         if emitter.reader.capture.tool_io:

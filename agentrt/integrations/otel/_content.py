@@ -1,9 +1,11 @@
-"""Captured payloads in the conventions' JSON shapes. The bytes of an image or PDF never enter a span."""
+"""Captured payloads in the conventions' JSON shapes. The bytes of a file never enter a span."""
 
 import json
 from typing import Any
 
-from agentrt import PDF, Image, Note, Request, Response, ToolResult, UserMessage
+from agentrt import Note, Request, Response, ToolResult, UserMessage
+from agentrt.core.media import Media
+from agentrt.integrations._modality import modality
 
 Json = dict[str, Any]
 
@@ -28,13 +30,14 @@ def of_request(request: Request) -> dict[str, str]:
     content = {"gen_ai.input.messages": dumps([_message(message) for message in request.messages])}
     if request.system:
         content["gen_ai.system_instructions"] = dumps([_part(request.system)])
-    if request.tools:
-        content["gen_ai.tool.definitions"] = dumps(
-            [
-                {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.schema}
-                for tool in request.tools
-            ]
-        )
+    definitions: list[Json] = [
+        {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.schema}
+        for tool in request.tools
+    ]
+    # A hosted tool's options are left out, since they may hold a credential.
+    definitions += [{"type": tool.kind, "name": tool.kind} for tool in request.hosted_tools]
+    if definitions:
+        content["gen_ai.tool.definitions"] = dumps(definitions)
     return content
 
 
@@ -48,6 +51,11 @@ def _message(message: UserMessage | Note | Response | ToolResult) -> Json:
         texts = ("reasoning", message.reasoning), ("text", message.text)
         parts: list[Json] = [{"type": kind, "content": text} for kind, text in texts if text]
         parts += [
+            {"type": "server_tool_call", "name": call.kind, "server_tool_call": {**call.input, "type": call.kind}}
+            for call in message.hosted_calls
+        ]
+        parts += map(_part, message.media)
+        parts += [
             {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.malformed or call.arguments}
             for call in message.tool_calls
         ]
@@ -58,10 +66,9 @@ def _message(message: UserMessage | Note | Response | ToolResult) -> Json:
     return {"role": "user", "parts": [_part(part) for part in message.parts()]}
 
 
-def _part(part: str | Image | PDF) -> Json:
+def _part(part: str | Media) -> Json:
     if isinstance(part, str):
         return {"type": "text", "content": part}
-    modality = "image" if isinstance(part, Image) else "document"
     if part.url is None:
-        return {"type": modality, "mime_type": part.media_type}
-    return {"type": "uri", "modality": modality, "mime_type": part.media_type, "uri": part.url}
+        return {"type": modality(part), "mime_type": part.media_type}
+    return {"type": "uri", "modality": modality(part), "mime_type": part.media_type, "uri": part.url}

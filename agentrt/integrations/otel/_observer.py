@@ -223,7 +223,8 @@ class _Run:
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.conversation.id": self._conversation,
             "gen_ai.tool.name": event.kind,
-            "gen_ai.tool.type": "extension",
+            "gen_ai.tool.type": "datastore" if event.kind == "file_search" else "extension",
+            **self._agent,
         }
         if event.input is not None:
             attributes["gen_ai.tool.call.arguments"] = _content.dumps(event.input)
@@ -293,6 +294,8 @@ def _spend(usage: Usage, cost_usd: float | None) -> Attributes:
         attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
     if usage.searches:
         attributes["agentrt.usage.searches"] = usage.searches
+    if usage.file_searches:
+        attributes["agentrt.usage.file_searches"] = usage.file_searches
     if cost_usd is not None:
         attributes["agentrt.cost_usd"] = cost_usd
     return attributes

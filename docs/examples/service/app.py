@@ -12,7 +12,12 @@ from fastapi.staticfiles import StaticFiles
 
 from agentrt import Agent, AgentError, Approve, Deny
 from agentrt.integrations.asgi import ShutdownMiddleware, status_of
-from agentrt.integrations.page import ConversationListResponse, ConversationResponse, ConversationStream
+from agentrt.integrations.page import (
+    ConversationImageResponse,
+    ConversationListResponse,
+    ConversationResponse,
+    ConversationStream,
+)
 from agentrt.stores import ConversationInfo, SQLiteStore, StoredConversation, Worker
 
 LONGEST_MESSAGE = 4000
@@ -53,6 +58,11 @@ async def read(chat: Chat, before: str | None = None) -> ConversationResponse:
 @api.get("/conversations/{name}/stream")
 async def watch(chat: Chat) -> ConversationStream:
     return ConversationStream(chat, show=SHOW)
+
+
+@api.get("/conversations/{name}/images/{item_id}/{index}")
+async def image(chat: Chat, item_id: str, index: int) -> ConversationImageResponse:
+    return ConversationImageResponse(chat, item_id, index)
 
 
 @api.post("/conversations/{name}/messages")

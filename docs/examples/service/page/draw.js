@@ -33,6 +33,23 @@ export function message({ role, agent, text, incomplete }) {
   return div(`message ${role}`, div("speaker", speaker), div("text", text), note);
 }
 
+// The server sends only http and https URLs. A source that is cited twice is listed once.
+function sources(citations) {
+  const distinct = new Map(citations.map((source) => [source.url ?? source.title, source]));
+  const entries = [...distinct.values()].map(({ url, title }) =>
+    element("li", {}, url ? element("a", { href: url, target: "_blank", rel: "noreferrer" }, title || url) : title || "Untitled"),
+  );
+  return element("ol", { className: "sources", ariaLabel: "Sources" }, ...entries);
+}
+
+function answer(item, view) {
+  const row = message(item);
+  const address = `api/conversations/${encodeURIComponent(view.id)}/images/${item.id}`;
+  row.append(...item.media.map((_, index) => element("img", { src: `${address}/${index}`, alt: "An image made by the assistant" })));
+  if (item.citations.length) row.append(sources(item.citations));
+  return row;
+}
+
 export function queued(sent, view) {
   const why = { idle: "Sending…", waiting: "Queued until you approve or deny" }[view.state] ?? "Queued";
   const row = message({ role: "user", text: sent.text });
@@ -46,7 +63,8 @@ export function rows(view, mayDecide) {
   const byCall = Map.groupBy(view.items, (item) => item.call_id);
   return view.items.flatMap((item) => {
     let row;
-    if (item.kind === "message") row = message(item);
+    if (item.kind === "message") row = item.role === "user" ? message(item) : answer(item, view);
+    else if (item.kind === "hosted") row = div("call", div("name", describe(item)));
     else if (item.kind === "stop") row = stop(item, view);
     else if (item === byCall.get(item.call_id)[0]) row = call(byCall.get(item.call_id), view, mayDecide);
     else return [];
