@@ -24,7 +24,7 @@ from agentrt.core.errors import (
     UnknownTool,
 )
 from agentrt.core.hosted import Citation
-from agentrt.core.media import PDF, Image
+from agentrt.core.media import PDF, Audio, Document, Image, Video
 from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.prices import Prices
 from agentrt.core.request import Effort, Request
@@ -56,6 +56,7 @@ __all__ = [
     "AgentFile",
     "Answer",
     "Approve",
+    "Audio",
     "CachePolicy",
     "Citation",
     "ConfigError",
@@ -63,6 +64,7 @@ __all__ = [
     "Conversation",
     "ConversationBusy",
     "Deny",
+    "Document",
     "Effort",
     "EmptyResponse",
     "FallbackPolicy",
@@ -105,6 +107,7 @@ __all__ = [
     "UnknownToolPolicy",
     "Usage",
     "UserMessage",
+    "Video",
     "WrapUp",
     "tool",
 ]

@@ -15,6 +15,8 @@ from agentrt.context.layers import Guard, Layer
 from agentrt.context.run import RunContext
 from agentrt.core.caching import ResponseCache
 from agentrt.core.errors import ConfigError
+from agentrt.core.media import needs_whole_chain
+from agentrt.core.messages import UserMessage
 from agentrt.core.request import Model, Request
 from agentrt.guards.boredom import boredom
 from agentrt.guards.budget_cut import budget_cut
@@ -131,6 +133,15 @@ def _check_models(blueprint: Blueprint) -> None:
     for model in _models_of(blueprint):
         if config.max_cost_usd is not None and model.prices is None:
             raise unpriced(model.name)
+
+
+def check_media(blueprint: Blueprint, prompt: UserMessage) -> None:
+    """Raise `ConfigError` for media in a run's prompt that every model of the chain must take, and one cannot."""
+    for media in filter(needs_whole_chain, prompt.media):
+        for model in _chain(blueprint):
+            # A model need not inherit from `Model`, and then it may lack the method.
+            if hasattr(model, "lack_of_media") and (what := model.lack_of_media(media)):
+                raise ConfigError(f"{model.name} cannot be sent {what}; nothing was sent to any model")
 
 
 def _chain(blueprint: Blueprint) -> Iterator[Model]:

@@ -9,7 +9,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from agentrt._util import imports
-from agentrt.agent import overrides
+from agentrt.agent import assembly, overrides
 from agentrt.context.calling import Caller
 from agentrt.core.capture import PayloadCapture
 from agentrt.core.entries import Entry, RunStart
@@ -121,6 +121,8 @@ class Start:
             if (note := date_note(today, writer.transcript)) is not None:
                 opening.append(note)
         if self.prompt is not None:
+            if not isinstance(self.prompt.content, str):
+                assembly.check_media(blueprint, self.prompt)
             opening.append(self.prompt)
         start = self._start(blueprint, own, writer.next_run_id or new_id(), first_date, resumed=False)
         return Life(self._run(blueprint, writer, start), self.conversation, start, opening)

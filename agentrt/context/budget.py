@@ -45,8 +45,11 @@ def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
     tokens = claim.input_tokens + more_input
     if model.prices is None:
         raise unpriced(model.name)
-    uncached = cost_of(model.prices, Usage(tokens, output_tokens=output))
-    written = cost_of(model.prices, Usage(tokens, cache_write_tokens=tokens, output_tokens=output))
+    audio = claim.audio_tokens
+    uncached = cost_of(model.prices, Usage(tokens, output_tokens=output, audio_tokens=audio))
+    written = cost_of(
+        model.prices, Usage(tokens, cache_write_tokens=tokens - audio, output_tokens=output, audio_tokens=audio)
+    )
     return max(uncached or 0, written or 0)
 
 

@@ -12,7 +12,7 @@ from agentrt.context.run import RunContext
 from agentrt.core.entries import Spend
 from agentrt.core.request import Request
 from agentrt.core.verdicts import StopCause
-from agentrt.history.estimate import prompt_tokens
+from agentrt.history.estimate import generous_audio_tokens, prompt_tokens
 
 
 @define(eq=False)
@@ -38,6 +38,11 @@ class Claim:
     def input_tokens(self) -> int:
         """An estimate of the prompt's size that is meant never to be too low."""
         return prompt_tokens(self.request, self.ctx.transcript, generous=True)
+
+    @cached_property
+    def audio_tokens(self) -> int:
+        """How many of `input_tokens` may be audio, which can cost many times as much."""
+        return min(self.input_tokens, generous_audio_tokens(self.request))
 
 
 @runtime_checkable

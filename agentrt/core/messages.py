@@ -16,7 +16,7 @@ from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
 
 Prompt: TypeAlias = str | Sequence[str | Media]
-"""What a user sends: text, or a list of text, `Image` and `PDF` in the order in which the model reads them."""
+"""What a user sends: text, or a list of text and media in the order in which the model reads them."""
 Finish: TypeAlias = Literal["stop", "tool_calls", "length", "content_filter", "other"]
 """Why a reply ended: it was done, it calls tools, it reached its cap, it was refused, or for an unknown reason."""
 Outcome: TypeAlias = Literal["ok", "finished", "error", "rejected", "unknown", "paused"]
@@ -138,7 +138,9 @@ class _Content(_Message):
         if isinstance(content, str):
             return
         if not isinstance(content, list | tuple) or not all(isinstance(part, str | Media) for part in content):
-            raise ConfigError(f"the content of a {type(self).__name__} is text, or a list of text, Image and PDF")
+            raise ConfigError(
+                f"the content of a {type(self).__name__} is text, or a list of text and media such as Image"
+            )
         object.__setattr__(self, "content", tuple(content))
 
     def parts(self) -> tuple[str | Media, ...]:
@@ -194,7 +196,9 @@ class UserMessage(_Content):
         parts = tuple(prompt) if isinstance(prompt, list | tuple) else (prompt,)
         for part in parts:
             if not isinstance(part, str | Media):
-                raise ConfigError(f"a prompt is text, or a list of text, Image and PDF, not {type(part).__name__}")
+                raise ConfigError(
+                    f"a prompt is text, or a list of text and media such as Image, not {type(part).__name__}"
+                )
         kept = tuple(part for part in parts if not isinstance(part, str) or part.strip())
         if not kept:
             raise ConfigError("the prompt is empty")

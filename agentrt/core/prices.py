@@ -35,6 +35,8 @@ class Prices(Checked):
     """For a thousand web searches by the host. By default the `search_price` of the model's profile, or else 10."""
     file_search: float = setting(number(0), 2.5)
     """For a thousand searches of files. By default 2.50."""
+    audio: float | None = setting(number(0), None)
+    """For a million tokens of audio in the prompt that are not read from the cache. By default the same as `input`."""
 
     def __attrs_post_init__(self) -> None:
         if self.cache_read is None:
@@ -48,6 +50,9 @@ class Prices(Checked):
         for_writes = usage.cache_write_tokens * (self.cache_write or 0)
         for_cache = for_reads + for_writes
         for_tokens = (uncached_tokens * self.input + for_cache + usage.output_tokens * self.output) / 1e6
+        if self.audio is not None:
+            uncached_audio = min(uncached_tokens, max(0, usage.audio_tokens - usage.cached_audio_tokens))
+            for_tokens += uncached_audio * (self.audio - self.input) / 1e6
         search = USUAL_SEARCH_PRICE if self.search is None else self.search
         return for_tokens + (usage.searches * search + usage.file_searches * self.file_search) / 1e3
 

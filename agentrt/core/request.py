@@ -12,6 +12,7 @@ from attrs import field, frozen
 from agentrt.core.caching import CachePolicy
 from agentrt.core.errors import Adaptation
 from agentrt.core.hosted import Hosted
+from agentrt.core.media import Media
 from agentrt.core.messages import KeptOutput, Message, Response, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
@@ -156,6 +157,10 @@ class Model(Protocol):
     def lack_of(self, tool: Hosted, request: Request) -> str | None:
         """Why the model cannot have this hosted tool, with all of its options, in this request. `None` if it can."""
         return "it has no hosted tools"
+
+    def lack_of_media(self, media: Media) -> str | None:
+        """What about this the model cannot be sent, such as `"audio"`. By default `None`, which means that it can."""
+        return None
 
     async def complete(self, request: Request, sink: Sink) -> Response:
         """Make one attempt. Return a whole reply or raise `ModelError`."""

@@ -26,10 +26,14 @@ class Usage:
     """The web searches that the host bills for."""
     file_searches: int = 0
     """The same for searches of files."""
+    audio_tokens: int = 0
+    """The part of `input_tokens` that is audio, where the host says so."""
+    cached_audio_tokens: int = 0
+    """The part of `audio_tokens` that is among `cached_tokens` too."""
 
     def __attrs_post_init__(self) -> None:
         tokens = self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
-        for count in (*tokens, self.searches, self.file_searches):
+        for count in (*tokens, self.searches, self.file_searches, self.audio_tokens, self.cached_audio_tokens):
             if type(count) is not int or count < 0:
                 raise ConfigError(f"a count in Usage must be an int, 0 or more, not {count!r}")
 
@@ -41,6 +45,8 @@ class Usage:
             self.output_tokens + other.output_tokens,
             self.searches + other.searches,
             self.file_searches + other.file_searches,
+            self.audio_tokens + other.audio_tokens,
+            self.cached_audio_tokens + other.cached_audio_tokens,
         )
 
 

@@ -21,7 +21,7 @@ from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.errors import ConfigError
 from agentrt.core.hosted import Hosted
-from agentrt.core.media import PDF, Image, Media
+from agentrt.core.media import PDF, Audio, Document, Image, Media, Video, recording_kind
 from agentrt.core.plan import Plan
 from agentrt.core.request import AnswerFormat, Model, Request, Sink, model_name
 from agentrt.core.tool import Tool
@@ -58,7 +58,7 @@ _ENTRIES: dict[str, type] = {
     "approval_request": ApprovalRequest,
     "approval_decision": ApprovalDecision,
 }
-_MEDIA: dict[str, type] = {"image": Image, "pdf": PDF}
+_MEDIA: dict[str, type] = {"image": Image, "pdf": PDF, "audio": Audio, "video": Video, "document": Document}
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}
 _TAGS = {kind: tag for table in (_ENTRIES, _MEDIA, _EVENTS) for tag, kind in table.items()}
 _WHEN_LEFT_OUT: dict[str, Any] = {
@@ -115,10 +115,20 @@ def _exactly(value: Any, kind: type) -> Any:
     return value
 
 
+def _media(data: Any) -> Any:
+    """Format 1 has audio and video only as an image or a PDF. They are read as what they are."""
+    if data["type"] in ("image", "pdf"):
+        start = base64.b64decode((data.get("data") or "")[:32])
+        if (kind := recording_kind(start, data.get("media_type"))) is not None:
+            is_named = recording_kind(None, data.get("media_type")) is not None
+            return converter.structure(data if is_named else {**data, "media_type": None}, kind)
+    return _untagged(_MEDIA, data)
+
+
 def _content(data: Any, _: object) -> Any:
     if isinstance(data, str | None):
         return data
-    return tuple(part if isinstance(part, str) else _untagged(_MEDIA, part) for part in data)
+    return tuple(part if isinstance(part, str) else _media(part) for part in data)
 
 
 def _plain_content(content: Any) -> Any:
@@ -164,12 +174,12 @@ converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).d
 converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
 
 # A member of a union carries its tag in the field "type".
-_CONTENT = str | tuple[str | Image | PDF, ...]
+_CONTENT = str | tuple[str | Media, ...]
 for _kind in (_CONTENT, _CONTENT | None):
     converter.register_unstructure_hook(_kind, _plain_content)
     converter.register_structure_hook(_kind, _content)
 converter.register_unstructure_hook(Media, _tagged)
-converter.register_structure_hook(Media, lambda data, _: _untagged(_MEDIA, data))
+converter.register_structure_hook(Media, lambda data, _: _media(data))
 converter.register_unstructure_hook(entries.Entry, _tagged)
 converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
 converter.register_unstructure_hook(messages.Message, _tagged)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from agentrt._util.jsonio import dumps
-from agentrt.core.media import PDF
+from agentrt.core.media import Media, Recording
 from agentrt.core.messages import Message, Response
 from agentrt.core.request import Request
 from agentrt.core.tool import Tool
@@ -15,7 +15,6 @@ _TOKENS_PER_ITEM = 8
 _TEMPLATE_TOKENS = 100
 _TOOL_PREAMBLE_TOKENS = 600  # The most that hosts add to a prompt to explain tools.
 _MARGIN = 1.5
-_MARGIN_PER_PAGE = 4000  # Some hosts charge for a page's text, and for its picture too.
 
 
 def text_tokens(text: str) -> int:
@@ -73,9 +72,22 @@ def _from_report(request: Request, reported: Usage | None, generous: bool) -> in
 
 
 def _with_margin(tokens: int, messages: Iterable[Message]) -> int:
-    media = (part for message in messages if not isinstance(message, Response) for part in message.parts())
-    pages = sum(part.pages for part in media if isinstance(part, PDF))
-    return math.ceil(tokens * _MARGIN) + pages * _MARGIN_PER_PAGE
+    return math.ceil(tokens * _MARGIN) + sum(media.margin_tokens for media in _media_in(messages))
+
+
+def audio_tokens(request: Request) -> int:
+    """The most tokens of a prompt that may be billed as audio."""
+    return sum(media.most_audio_tokens for media in _media_in(request.messages) if isinstance(media, Recording))
+
+
+def generous_audio_tokens(request: Request) -> int:
+    """The same with a margin, for money."""
+    return math.ceil(audio_tokens(request) * _MARGIN)
+
+
+def _media_in(messages: Iterable[Message]) -> list[Media]:
+    with_parts = [message for message in messages if type(getattr(message, "content", None)) is tuple]
+    return [media for message in with_parts for media in message.media]
 
 
 def message_tokens(message: Message) -> int:

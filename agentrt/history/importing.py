@@ -14,7 +14,7 @@ from typing import Any
 from attrs import define
 
 from agentrt.core.errors import ConfigError
-from agentrt.core.media import PDF, Image, Media
+from agentrt.core.media import Audio, Image, Media, Video, media_from
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage, new_call_id
 
 _NO_RESULT = "The history has no result for this call. Its outcome is unknown: it may or may not have taken effect."
@@ -171,17 +171,26 @@ def _part(given: object) -> str | Media:
     if kind in ("text", "refusal"):
         return _string(kind, part.get(kind))
     if kind == "image_url":
-        image = part.get("image_url")
-        if not isinstance(image, str):
-            image = _fields("image_url", image).get("url")
-        url = _string("an image's url", image)
-        return Image(_decoded(url)) if url.startswith("data:") else Image.from_url(url)
+        return _at_url(Image, "an image's url", kind, part.get(kind))
+    if kind == "video_url":
+        return _at_url(Video, "a video's url", kind, part.get(kind))
+    if kind == "input_audio":
+        return Audio(_decoded(_string("the data of input_audio", _fields(kind, part.get(kind)).get("data"))))
     if kind == "file":
         file = _fields("file", part.get("file"))
         if not file.get("file_data"):
             raise ConfigError("a file needs its file_data, since only the host that gave a file_id can read it")
-        return PDF(_decoded(_string("file_data", file["file_data"])))
-    raise ConfigError(f"a part of type {str(kind)[:40]!r} cannot be imported; text, image_url and file can")
+        return media_from(_decoded(_string("file_data", file["file_data"])), name=file.get("filename"))
+    raise ConfigError(
+        f"a part of type {str(kind)[:40]!r} cannot be imported; text, image_url, input_audio, video_url and file can"
+    )
+
+
+def _at_url(kind: type[Image | Video], what: str, field: str, given: object) -> Media:
+    if not isinstance(given, str):
+        given = _fields(field, given).get("url")
+    url = _string(what, given)
+    return kind(_decoded(url)) if url.startswith("data:") else kind.from_url(url)
 
 
 def _string(what: str, value: object) -> str:

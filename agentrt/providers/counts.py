@@ -49,7 +49,14 @@ def openai_usage(usage: Json, prompt: int, details: Any, output: int) -> Usage:
             written = written or max(count(fields, key) for key in _WRITES)
     if prompt < max(read, written):  # The gateway left cached tokens out of the prompt's count, as Anthropic does.
         prompt += read + written
-    return Usage(prompt, read, written, output)
+    return Usage(prompt, read, written, output, audio_tokens=count(details, "audio_tokens"))
+
+
+def gemini_audio(details: Any) -> int:
+    """The audio tokens in one of Gemini's lists of counts by modality."""
+    if not isinstance(details, list):
+        return 0
+    return sum(count(each, "tokenCount") for each in details if type(each) is dict and each.get("modality") == "AUDIO")
 
 
 def reported_cost(usage: Json) -> float | None:

@@ -18,6 +18,7 @@ from agentrt.core.errors import ModelError
 from agentrt.core.media import Media
 from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.request import Request
+from agentrt.providers import media
 from agentrt.providers.body import Body
 from agentrt.providers.names import digest, legal_name, with_stand_ins
 from agentrt.providers.profile import Profile
@@ -30,6 +31,7 @@ Render = Callable[[Message, Response | None, "Target"], Iterable[Json]]
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _CONTINUE = "Continue from exactly where you stopped."
+_FROM_TOOL = "from_tool"
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 """The field which asks Anthropic to cache the prompt up to the end of its block."""
 RENAMED = "renamed_properties"
@@ -160,13 +162,23 @@ def rendered(
             reply = message
         try:
             if key not in message.memo:
-                message.memo[key] = b"".join([b"," + dumps_written(item) for item in render(message, reply, target)])
+                items = render(_fitted(message, target), reply, target)
+                message.memo[key] = b"".join([b"," + dumps_written(item) for item in items])
         except ModelError as error:
             if any(isinstance(later, Response) for later in messages[len(forms) :]):
                 raise ModelError(f"{error}. It is in an earlier turn: use another model, or fork before it") from None
             raise
         forms.append(message.memo[key])
     return messages, forms
+
+
+def _fitted(message: Message, target: Target) -> Message:
+    """The message, with a note in place of each attachment from a tool that the model cannot take."""
+    if isinstance(message, Response) or isinstance(message.content, str):
+        return message
+    if isinstance(message, ToolResult) or _FROM_TOOL in message.memo:
+        return evolve(message, content=tuple(media.or_note(part, target.profile) for part in message.content))
+    return message
 
 
 def _has_attachments(message: Message) -> TypeGuard[ToolResult]:
@@ -207,7 +219,9 @@ def _split(result: ToolResult) -> tuple[ToolResult, UserMessage]:
             lines.append(label)
             attached += (label, part)
     heading = f"Attached to the result of the tool {legal_name(result.name)}:"
-    return evolve(result, content="\n".join(lines)), UserMessage((heading, *attached))
+    attachments = UserMessage((heading, *attached))
+    attachments.memo[_FROM_TOOL] = True
+    return evolve(result, content="\n".join(lines)), attachments
 
 
 def without_first_comma(items: Body) -> Body:

@@ -16,6 +16,7 @@ from agentrt._util.jsonio import dumps, loads
 from agentrt.core import fields
 from agentrt.core.errors import Adaptation, ConfigError, ContextOverflow, ModelError
 from agentrt.core.fields import checked, instance
+from agentrt.core.media import Media
 from agentrt.core.messages import Response
 from agentrt.core.prices import USUAL_SEARCH_PRICE, Prices, Pricing, pricing
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink
@@ -30,6 +31,7 @@ from agentrt.providers.headers import Credential, Headers
 from agentrt.providers.history import Target
 from agentrt.providers.hosts import HOSTS
 from agentrt.providers.listed_prices import ListedPrices, listed_prices
+from agentrt.providers.media import lack as lack_of_media
 from agentrt.providers.profile import Dialect, Profile
 from agentrt.providers.profiles import profile_for
 from agentrt.providers.reasoning import reasoning_for, takes_temperature
@@ -224,6 +226,10 @@ class HttpModel(Model):
     def account(self) -> Hashable:
         """The endpoint, model and credential. Models with one account share a breaker, a rate limit and adaptations."""
         return self._target.origin, self._headers.fingerprint
+
+    def lack_of_media(self, media: Media) -> str | None:
+        """What about this the model cannot be sent, by its profile. `None` if it can be."""
+        return lack_of_media(media, self.profile)
 
     async def aclose(self) -> None:
         """Close the connections that no other model uses. The model may be used again afterwards."""

@@ -66,6 +66,14 @@ class ListedPrices:
             "cache_write_tokens": usage.cache_write_tokens,
             "output_tokens": usage.output_tokens,
         }
+        if usage.audio_tokens:  # The list refuses counts that contradict each other, as a host's may.
+            cached_audio = min(usage.cached_audio_tokens, usage.cached_tokens, usage.audio_tokens)
+            uncached = counts["input_tokens"] - usage.cached_tokens
+            uncached_audio = min(uncached, usage.audio_tokens - cached_audio)
+            counts["cache_audio_read_tokens"] = min(usage.cached_tokens, usage.audio_tokens - uncached_audio)
+            counts["input_audio_tokens"] = counts["cache_audio_read_tokens"] + uncached_audio
+            counts["cache_write_tokens"] = min(usage.cache_write_tokens, uncached - uncached_audio)
+            counts["cache_audio_write_tokens"] = 0
         return self._listed(counts, tier)
 
     def _listed(self, counts: dict[str, Any], tier: str = "default") -> float:

@@ -33,6 +33,8 @@ ForcedCalls: TypeAlias = Literal["honoured", "unreliable", "refused"]
 """What a host does when it is told that the model must call a tool."""
 PdfForm: TypeAlias = Literal["file", "file_or_url", "document_url", "never"]
 """The content parts in which a Chat Completions host may take a PDF."""
+Documents: TypeAlias = Literal["as_text", "text_files", "office"]
+"""How a model takes a `Document`."""
 
 LEVELS = ("minimal", "low", "default", "medium", "high", "xhigh", "max")
 """Every effort level that some host has, lowest first. `default` is Groq's word for "on"."""
@@ -76,6 +78,7 @@ class Profile(Checked):
       `strict_tools`, `strict_formats`.
     - The form of a request: `pdf`, `images`, `cache_marks`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
       `asks_for_usage`, `keeps_alive`, `vertex_version`.
+    - Other media: `audio`, `video`, `documents`, `file_ids`.
     - Money: `search_price`, `priority_price`, `flex_price`.
     """
 
@@ -161,6 +164,16 @@ class Profile(Checked):
     """A connection can be used again after a reply."""
     vertex_version: str | None = setting(text, None)
     """For Claude on Vertex AI: the version that the body names. The model's name then goes in the URL."""
+
+    # Other media
+    audio: bool = setting(flag, False)
+    """Whether it takes `Audio`."""
+    video: bool = setting(flag, False)
+    """Whether it takes `Video`."""
+    documents: Documents = _choice(Documents, "as_text")
+    """A text document goes `as_text` in the message, or as one of its `text_files`. `office` adds Office files."""
+    file_ids: str | None = setting(text, None)
+    """The host whose file ids it takes, if it takes any."""
 
     # Money
     search_price: float = setting(number(0), USUAL_SEARCH_PRICE)

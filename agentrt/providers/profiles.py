@@ -127,6 +127,7 @@ def _gemini(models: str, **facts: Any) -> Row:
 
 
 _GPT_5_6 = "gpt-5.5 gpt-5.6 gpt-6-sol gpt-6-luna gpt-6.1-terra"
+_GPT_AUDIO = "gpt-audio* gpt-4o-audio* gpt-4o-mini-audio*"
 _GPT_5_1 = "gpt-5.1 gpt-5.2 gpt-5.3 gpt-5.4"
 _GPT_4 = "gpt-3* gpt-4* chatgpt-* gpt-5-chat"
 _CLAUDE_4_7 = "claude-opus-4-7 claude-opus-4-8"
@@ -261,6 +262,18 @@ ROWS = (
     Row(_CEREBRAS, models="qwen-3.8* zai-glm-4*", hosts=("cerebras",), thinks="by_default"),
     Row("their chat templates", models="deepseek-r1* qwq* qwen3* qwen-3* glm-* minimax-m* kimi-k*", think_tags="lone"),
     Row(_OPENROUTER, models=_ALWAYS_THINK_ON_OPENROUTER, hosts=("openrouter",), thinks="always"),
+    # Media. A server that is known only by its URL is taken for a gateway to the vendor of the model that it names.
+    Row(_RECORDED, hosts=("openai",), file_ids="openai"),
+    Row(_RECORDED, models=_GPT, hosts=("openai", None), file_ids="openai", documents="office"),
+    Row("openai 3.77", hosts=("azure",), file_ids="azure"),
+    Row(_RECORDED, models=_GPT_AUDIO, hosts=_GPT_HOSTS, dialect="chat"),
+    Row(_RECORDED, models=_GPT_AUDIO, hosts=_GPT_HOSTS, in_dialect="chat", audio=True),
+    Row(_RECORDED, models="claude-*", hosts=_CLAUDE_HOSTS, in_dialect="anthropic", documents="text_files"),
+    Row(_RECORDED, models="claude-*", hosts=("anthropic", None), in_dialect="anthropic", file_ids="anthropic"),
+    Row(_RECORDED, hosts=("google", None), in_dialect="gemini", file_ids="google"),
+    Row(_RECORDED, models="gemini-*", in_dialect="gemini", audio=True, video=True, documents="text_files"),
+    Row(_RECORDED, models="gemini-*", hosts=_GEMINI_HOSTS, in_dialect="chat", audio=True),
+    Row(_RECORDED, models="gemini-*", hosts=("openrouter",), in_dialect="chat", video=True),
     # Gateways translate or drop what their model lacks, and none is known to pass strict tools on.
     Row(_RECORDED, hosts=("openrouter", None), temperature="always", chat_tools="always", strict_tools=False),
     Row(_RECORDED, hosts=("openrouter", None), in_dialect="chat", max_tokens_field="max_tokens", disables_tools=False),

@@ -20,7 +20,7 @@ from agentrt.core.messages import Response
 from agentrt.core.prices import cost_of
 from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE, Usage
-from agentrt.history.estimate import message_tokens, prompt_tokens, reply_tokens, request_tokens
+from agentrt.history.estimate import audio_tokens, message_tokens, prompt_tokens, reply_tokens, request_tokens
 from agentrt.runtime.deltas import AttemptSink
 from agentrt.runtime.hosting import for_its_model
 from agentrt.runtime.run import Run
@@ -63,7 +63,7 @@ async def attempt(run: Run, request: Request) -> Response:
 def charge_lost_attempt(run: Run, request: Request) -> None:
     """Record the estimated input of a request that was probably in flight when the run's process died."""
     model = request.model
-    usage = Usage(input_tokens=prompt_tokens(request, run.transcript))
+    usage = Usage(input_tokens=prompt_tokens(request, run.transcript), audio_tokens=audio_tokens(request))
     emitter = run.emitter
     number = max(emitter.attempts, run.transcript.run.totals.last_attempt + 1)
     emitter.attempts = number
@@ -241,6 +241,7 @@ class _Sending:
         return evolve(
             reported,
             input_tokens=reported.input_tokens or request_tokens(self._request),
+            audio_tokens=reported.audio_tokens if reported.input_tokens else audio_tokens(self._request),
             output_tokens=min(output_tokens, self._request.max_tokens or output_tokens),
         )
 

@@ -23,6 +23,7 @@ def test_the_exported_names():
         """COMPACT_FRACTION Prices Answer Approve Deny PendingCall StoreError AgentFile MCPServerSettings
         CachePolicy ResponseCache FallbackPolicy InvalidArgsPolicy RetryPolicy Rewrite RunLimits UnknownToolPolicy
         EmptyResponse InvalidToolArgs LimitExceeded StructuredOutputError UnknownTool Effort Image PDF ResponseFormat
+        Audio Video Document
         Agent AgentConfig AgentError ConfigError ContextOverflow Conversation ConversationBusy FinishRun
         IncompleteRun ModelError Note PayloadCapture Record Request Response RunContext RunHandle RunPolicy RunResult
         Stop StopCause Tool ToolCall ToolContext ToolError ToolResult Toolset Usage UserMessage WrapUp tool

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 
 import mcp_types as types
 
-from agentrt import PDF, ConfigError, Image, ToolError
+from agentrt import ConfigError, Document, ToolError
+from agentrt.core.media import Media, media_from
 
 _SHORTEST_MEDIA = 8
 """In characters of base64. Anything shorter could equal an ordinary value by chance."""
 
 
-def returned(result: types.CallToolResult) -> str | list[str | Image | PDF]:
-    """Text, or a list of parts if there is an image or PDF. Raises `ToolError` for an error result."""
+def returned(result: types.CallToolResult) -> str | list[str | Media]:
+    """Text, or a list of parts if there are media. Raises `ToolError` for an error result."""
     parts = [_part(block) for block in result.content]
     structured = result.structured_content
     if structured is not None and not _repeated(structured, parts) and not _is_copy(structured, result.content):
@@ -28,12 +29,12 @@ def returned(result: types.CallToolResult) -> str | list[str | Image | PDF]:
     return _joined(parts)
 
 
-def resource_returned(result: types.ReadResourceResult) -> str | list[str | Image | PDF]:
+def resource_returned(result: types.ReadResourceResult) -> str | list[str | Media]:
     """The contents of a resource, in the form that they would have inside a tool's result."""
     return _joined([_part(types.EmbeddedResource(resource=contents)) for contents in result.contents])
 
 
-def _joined(parts: list[str | Image | PDF]) -> str | list[str | Image | PDF]:
+def _joined(parts: list[str | Media]) -> str | list[str | Media]:
     texts = [part for part in parts if isinstance(part, str)]
     if len(texts) == len(parts):
         return "\n".join(texts)
@@ -49,7 +50,7 @@ def _encoded_media(block: types.ContentBlock) -> str:
     return ""
 
 
-def _without_media(part: str | Image | PDF, encoded: str) -> str | Image | PDF:
+def _without_media(part: str | Media, encoded: str) -> str | Media:
     """Put a note in place of each JSON string or data URL that repeats a block's base64."""
     if not isinstance(part, str):
         return part
@@ -72,7 +73,7 @@ def _forms(structured: object) -> list[object]:
     return forms
 
 
-def _repeated(structured: object, parts: list[str | Image | PDF]) -> bool:
+def _repeated(structured: object, parts: list[str | Media]) -> bool:
     """Whether the text holds the structured value too, as the protocol asks. Some servers give only a summary."""
     texts = [part for part in parts if isinstance(part, str)]
     forms = _forms(structured)
@@ -93,7 +94,7 @@ def _parsed(text: str) -> object:
         return text
 
 
-def _part(block: types.ContentBlock) -> str | Image | PDF:
+def _part(block: types.ContentBlock) -> str | Media:
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ImageContent | types.AudioContent):
@@ -106,12 +107,16 @@ def _part(block: types.ContentBlock) -> str | Image | PDF:
     return _binary(resource.blob, resource.mime_type or "binary")
 
 
-def _binary(encoded: str, media_type: str) -> str | Image | PDF:
+def _binary(encoded: str, media_type: str) -> str | Media:
     """The type is taken from the bytes: a wrong one would make a provider refuse every later turn."""
     try:
         data = base64.b64decode(encoded)
         if media_type.startswith("text/"):
             return data.decode(errors="replace")
-        return PDF(data) if data.startswith(b"%PDF") else Image(data)
+        media = media_from(data, media_type)
+        # Any short run of bytes may pass for text, so a text document must also be called one.
+        if not isinstance(media, Document) or media.is_office or media_type.endswith(("json", "xml", "yaml")):
+            return media
     except (ValueError, ConfigError):
-        return f"[{media_type} content that cannot be shown]"
+        pass
+    return f"[{media_type} content that cannot be shown]"

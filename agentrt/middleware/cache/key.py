@@ -70,6 +70,8 @@ def _message_digest(message: Message) -> bytes:
                 content.append(part)
             else:
                 content.append([type(part).__name__, part.url, part.media_type, sha256(part.data or b"").hexdigest()])
+                if any(further := [part.file_id, part.host, getattr(part, "name", None)]):
+                    content.append(further)
     is_error = isinstance(message, ToolResult) and message.is_error
     digest = _digest([message.role, is_error, content])
     message.memo["digest"] = digest

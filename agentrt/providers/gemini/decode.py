@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agentrt.core.usage import Usage
-from agentrt.providers.counts import count
+from agentrt.providers.counts import count, gemini_audio
 from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import BAD_CALL, ReportedError
 from agentrt.providers.finishes import finish_of
@@ -83,4 +83,7 @@ class GeminiDecoder(Decoder):
     def usage_from(self, usage: Json) -> Usage:
         prompt = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
         output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-        return Usage(prompt, count(usage, "cachedContentTokenCount"), 0, output)
+        cached = count(usage, "cachedContentTokenCount")
+        audio = gemini_audio(usage.get("promptTokensDetails"))
+        cached_audio = gemini_audio(usage.get("cacheTokensDetails"))
+        return Usage(prompt, cached, 0, output, audio_tokens=audio, cached_audio_tokens=cached_audio)

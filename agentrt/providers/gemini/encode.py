@@ -9,7 +9,7 @@ from agentrt.core.request import Request
 from agentrt.providers import history
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, format_schema
-from agentrt.providers.gemini.parts import encode_part
+from agentrt.providers.gemini.parts import encode_part, encode_parts
 from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
@@ -88,9 +88,7 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
     if isinstance(message, Response):
         return _reply(message, target)
     if not isinstance(message, ToolResult):
-        return [encode_part(part, target) for part in message.parts() if part] or [
-            encode_part(history.NO_OUTPUT, target)
-        ]
+        return encode_parts(message.parts(), target) or [encode_part(history.NO_OUTPUT, target)]
     field = "error" if message.is_error else "output"
     response = {field: history.result_text(message)}
     result: Json = {"name": legal_name(message.name), "response": response}

@@ -47,6 +47,7 @@ _BY_HOST = {
 
 MODELS = [
     *(f"{host}:{name}" for host, names in _BY_HOST.items() for name in names.split()),
+    "openai:gpt-4o-audio-preview",
     "openai:gpt-5.5 via chat",
     "openai:gpt-4o via chat",
     "google:gemini-2.5-pro via chat",
