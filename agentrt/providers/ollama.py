@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ContextOverflow
+from agentrt.core.media import Document
 from agentrt.core.messages import Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.request import Request
 
@@ -199,7 +200,8 @@ def _least_tokens(message: Message) -> int:
             arguments = _values([call.arguments for call in message.tool_calls])
             message.memo[_LEAST_KEY] = _LEAST_MARKUP_TOKENS + _pieces(answer) + sum(map(_pieces, arguments))
         else:
-            message.memo[_LEAST_KEY] = _pieces(message.text)
+            documents = [media.text or "" for media in message.media if isinstance(media, Document)]
+            message.memo[_LEAST_KEY] = _pieces(message.text) + sum(map(_pieces, documents))
     return int(message.memo[_LEAST_KEY])
 
 

@@ -267,7 +267,7 @@ ROWS = (
     Row(_RECORDED, models=_GPT, hosts=("openai", None), file_ids="openai", documents="office"),
     Row("openai 3.77", hosts=("azure",), file_ids="azure"),
     Row(_RECORDED, models=_GPT_AUDIO, hosts=_GPT_HOSTS, dialect="chat"),
-    Row(_RECORDED, models=_GPT_AUDIO, hosts=_GPT_HOSTS, in_dialect="chat", audio=True),
+    Row(_RECORDED, models=_GPT_AUDIO, hosts=_GPT_HOSTS, in_dialect="chat", audio=True, images=False),
     Row(_RECORDED, models="claude-*", hosts=_CLAUDE_HOSTS, in_dialect="anthropic", documents="text_files"),
     Row(_RECORDED, models="claude-*", hosts=("anthropic", None), in_dialect="anthropic", file_ids="anthropic"),
     Row(_RECORDED, hosts=("google", None), in_dialect="gemini", file_ids="google"),

@@ -119,15 +119,15 @@ async def test_a_prompt_is_accepted_or_not_sent_and_a_tools_result_always_goes_o
 
     def answer(asked):
         if server.attempts == 1:
-            return asked.reply(calls=[("files", {})])
+            return asked.reply(calls=[(asked.call_id("files", 1), "files", {})])
         return asked.reply("ok")
 
     async with StrictServer(spec, answer) as server, Agent(server.model(), tools=[files]) as agent:
         assert (await agent.run("Fetch them.")).output == "ok"
-        assert len(server.requests) == 2
+        assert server.attempts == 2
         taken = [media for media in EVERY if agent.model.lack_of_media(media) is None]
         assert TABLE in taken
-        assert json.dumps(server.bodies[1]).count("was left out") == len(EVERY) - len(taken)
+        assert sum(seen.body.count(b"was left out") for seen in server.requests) == len(EVERY) - len(taken)
         assert (await agent.run(["See:", *taken])).output == "ok"
 
 
@@ -224,7 +224,7 @@ async def test_audio_cannot_break_a_cap(prices, cap):
         model = providers.model("openai:gpt-audio", base_url=server.url, api_key="key", prices=prices, stream=False)
         async with Agent(model, config={"max_cost_usd": cap}) as agent:
             try:
-                cost = (await agent.run(["Hear:", Audio(wav(100))])).cost_usd
+                cost = (await agent.run(["Hear:", Audio(wav(100))])).cost_usd or 0
             except AgentError:
                 cost = 0
     assert cost == pytest.approx(len(server.requests) * each)

@@ -83,6 +83,10 @@ CHAT = {
     "azure_version_knows_effort": at(
         f"{DEPLOYMENT}?api-version=2024-10-21", chat("azure:prod", reasoning_effort="low")
     ),
+    "audio_needs_an_audio_model": chat(
+        "openai:gpt-4o", user_says({"type": "input_audio", "input_audio": {"data": "", "format": "wav"}})
+    ),
+    "audio_models_take_no_images": chat("openai:gpt-audio", user_says({"type": "image_url", "image_url": {"url": ""}})),
     "no_files": chat("azure:gpt-4o", user_says({"type": "file", "file": {"file_data": "data:"}})),
     "azure_mistral_cap_field": chat("azure:mistral-medium", max_completion_tokens=100),
     "mistral_fields": chat("mistral:mistral-small-latest", stream_options={"include_usage": True}),

@@ -69,6 +69,8 @@ def _message(message: UserMessage | Note | Response | ToolResult) -> Json:
 def _part(part: str | Media) -> Json:
     if isinstance(part, str):
         return {"type": "text", "content": part}
+    if part.file_id is not None:
+        return {"type": "file", "modality": modality(part), "mime_type": part.media_type, "file_id": part.file_id}
     if part.url is None:
         return {"type": modality(part), "mime_type": part.media_type}
     return {"type": "uri", "modality": modality(part), "mime_type": part.media_type, "uri": part.url}

@@ -223,6 +223,20 @@ def azure_version_knows_effort(request):
     return None
 
 
+@rule("openai/openai-python#2454", hosts=("openai",))
+def audio_needs_an_audio_model(request):
+    if "audio" not in request.model and any(part["type"] == "input_audio" for part in parts(request)):
+        return "Content blocks are expected to be either text or image_url type."
+    return None
+
+
+@rule("pollinations/pollinations#2588", hosts=OPENAI)
+def audio_models_take_no_images(request):
+    if "audio" in request.model and any(part["type"] == "image_url" for part in parts(request)):
+        return "This model does not support image_url content."
+    return None
+
+
 @rule("pydantic_ai/providers/azure.py, groq/types/chat/chat_completion_content_part_param.py", hosts=("azure", "groq"))
 def no_files(request):
     if any(part["type"] == "file" for part in parts(request)):
