@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, Literal
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps, well_formed
+from agentrt.core.hosted import HostedCall
+from agentrt.core.media import Image
 from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
 from agentrt.core.request import Request, Sink
 from agentrt.core.tool import Tool
@@ -20,6 +23,7 @@ from agentrt.providers.declarations import tool_schema
 from agentrt.providers.history import RENAMED, Json, Target
 from agentrt.providers.schemas import RULES
 from agentrt.providers.think import Split, Tags, ThinkSplitter
+from agentrt.providers.traces import Mark, Span, WrittenText
 
 _PART_SIZE = 256  # What a part counts against the reply's size limit, however empty.
 
@@ -42,6 +46,8 @@ class Part:
     """A call's arguments so far, as pieces of JSON text."""
     is_call: bool = False
     """True also for a call of the final-answer tool, whose kind is text."""
+    first_written: int = 0
+    """For text, the index of its first piece among those that the host wrote."""
 
 
 class Decoder(ABC):
@@ -49,7 +55,16 @@ class Decoder(ABC):
 
     A dialect's subclass reads the host's events in `read_event` and `read_unstreamed`, and reports what they hold by
     calling `text`, `reasoning`, `open_call`, `arguments` and `open_opaque`. Then `response` gives the reply.
+    A subclass that sets `has_traces` is also asked for its `hosted_calls`, `searches`, `marks` and `take_images`.
     """
+
+    # Past 30 attributes in its dict, CPython reads each of an object's more slowly, which every delta would pay for.
+    __slots__ = (
+        "_answer_tool", "_half_pair", "_opaque_size", "_reasoning", "_request", "_sink", "_splitter", "_target",
+        "_text", "_withheld", "_written", "answer", "awaits_host", "calls", "content_size", "ended", "finish",
+        "has_traces", "inline_reasoning", "parts", "paused", "raw_usage", "refused", "reply_id", "service_tier",
+        "tags", "undecoded",
+    )  # fmt: skip
 
     def __init__(self, request: Request, target: Target, sink: Sink, answer_tool: Tool | None) -> None:
         self._request = request
@@ -64,6 +79,8 @@ class Decoder(ABC):
         self.undecoded = 0
         """How many bytes of an unstreamed reply have come and are not yet decoded."""
         self._text: list[str] = []
+        self._written: list[str] = []
+        """The pieces of text as they came, before anything was split off or withheld."""
         self._reasoning: list[str] = []
         think_tags = target.profile.think_tags
         self._splitter = None if think_tags == "never" else ThinkSplitter(lone=think_tags == "lone")
@@ -92,6 +109,10 @@ class Decoder(ABC):
         """The host's id for the reply, used if no header gives a request id."""
         self.service_tier: object = None
         """The host's word for the tier that served the request."""
+        self.has_traces = False
+        """The reply may have hosted calls, citations or images. No other reply pays for looking."""
+        self.awaits_host = False
+        """The host is running a call, so the model has reason to be silent."""
         self.setup()
 
     @abstractmethod
@@ -101,6 +122,33 @@ class Decoder(ABC):
     @abstractmethod
     def usage_from(self, usage: Json) -> Usage:
         """Convert the dialect's token counts."""
+
+    @abstractmethod
+    def hosted_calls(self) -> Iterable[HostedCall]:
+        """The calls that the host ran, in order."""
+
+    @abstractmethod
+    def searches(self) -> tuple[int, int]:
+        """The billed searches so far, of the web and of files."""
+
+    @abstractmethod
+    def marks(self, written: WrittenText) -> Iterable[Mark]:
+        """The citations, in order."""
+
+    def take_images(self) -> list[Image]:
+        """The images that the model made, taken out of the blocks that hold them."""
+        return []
+
+    def text_spans(self, written: WrittenText) -> dict[Part, Span]:
+        """Where each block of plain text lies in the written text."""
+        spans = {}
+        end = len(written.text)
+        for part in reversed(self.parts):
+            if part.kind == "text" and not part.is_call:
+                start = written.starts[min(part.first_written, len(self._written))]
+                spans[part] = start, end
+                end = start
+        return spans
 
     def read_usage(self, usage: object) -> None:
         """Take the counts so far."""
@@ -112,8 +160,11 @@ class Decoder(ABC):
 
     @property
     def usage(self) -> Usage:
-        """The tokens that the host has reported so far."""
-        return self.usage_from(self.raw_usage) if self.raw_usage is not None else NO_USAGE
+        """The tokens that the host has reported so far, and the searches."""
+        usage = self.usage_from(self.raw_usage) if self.raw_usage is not None else NO_USAGE
+        if self.has_traces and any(searches := self.searches()):
+            return evolve(usage, searches=searches[0], file_searches=searches[1])
+        return usage
 
     def usage_so_far(self) -> Usage:
         """For a reply that failed: what was reported, or else a guess from a body that was never decoded."""
@@ -144,6 +195,7 @@ class Decoder(ABC):
     def text(self, piece: str) -> None:
         """Take a piece of text. Reasoning between tags is split off, and the rest goes to the sink."""
         self.content_size += len(piece)
+        self._written.append(piece)
         if self._splitter is not None:
             self._split(self._splitter, self._splitter.feed(piece))
         elif self._withheld is not None:
@@ -204,6 +256,7 @@ class Decoder(ABC):
     def open_text(self, extra: Json) -> Part:
         """Text from here on belongs to a new block, which goes back with `extra`."""
         part = Part("text", extra, len(self._text))
+        part.first_written = len(self._written)
         self.parts.append(part)
         return part
 
@@ -211,6 +264,7 @@ class Decoder(ABC):
         """Text from here on belongs to a block that was opened as opaque."""
         part.kind = "text"
         part.position = len(self._text)
+        part.first_written = len(self._written)
 
     def take_back_block(self, part: Part) -> str:
         """Make the newest text block opaque, and give its text. If that has streamed, the runtime discards it."""
@@ -218,6 +272,7 @@ class Decoder(ABC):
             self._split(self._splitter, self._splitter.flush())
         text = "".join(self._text[part.position :])
         del self._text[part.position :]
+        del self._written[part.first_written :]
         if not self._text:
             self._take_back_text()
         part.kind = "opaque"
@@ -243,6 +298,8 @@ class Decoder(ABC):
             self.calls.remove(part)
         elif part.kind == "text":
             del self._text[part.position :]
+            if not part.is_call:
+                del self._written[part.first_written :]
 
     def open_call(self, call_id: str | None, name: str | None, extra: Json) -> Part:
         """Begin a call, which goes back with `extra`. Its name may come later, through `name_call`."""
@@ -302,9 +359,19 @@ class Decoder(ABC):
         if self.raw_usage is not None and (billed := counts.reported_cost(self.raw_usage)) is not None:
             cost_usd = billed
         model = self._target.name
+        images = self.take_images() if self.has_traces else ()
         echo = self._echo()
-        return Response(
+        response = Response(
             text, reasoning, calls, finish, self.usage, model, request_id, echo, self.paused, cost_usd=cost_usd
+        )
+        if not self.has_traces:
+            return response
+        written = WrittenText(self._written)
+        marks = self.marks(written)
+        if self.answer is not None:  # The text is the call's arguments, and the cited text was withheld.
+            marks = (mark._replace(span=None) for mark in marks)
+        return evolve(
+            response, citations=written.citations(marks, text), hosted_calls=self.hosted_calls(), media=images
         )
 
     def _end_tags(self, splitter: ThinkSplitter) -> None:
@@ -318,6 +385,7 @@ class Decoder(ABC):
             self._reasoning.clear()
             self._sink.discard()
             self.text(text)
+            self._written.pop()  # The host wrote it only once.
 
     def _end_text(self) -> None:
         if self.answer is not None and self.finish in ("stop", "tool_calls", None):

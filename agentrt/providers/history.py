@@ -20,6 +20,7 @@ from agentrt.core.messages import Block, Message, Note, Response, ToolCall, Tool
 from agentrt.core.request import Request
 from agentrt.providers import media
 from agentrt.providers.body import Body
+from agentrt.providers.made_images import TAKEN_IMAGES, with_images
 from agentrt.providers.names import digest, legal_name, with_stand_ins
 from agentrt.providers.profile import Profile
 
@@ -112,7 +113,8 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
     unchanged = sum(block.length for block in kept) == len(text)
     if text and not any(block.kind == "text" for block in kept):
         leading = next((position for position, block in enumerate(kept) if block.kind != "opaque"), len(kept))
-        yield from ((block.data, None) for block in kept[:leading])
+        for block in kept[:leading]:
+            yield from _opaque(block, reply)
         yield {}, text
         kept = kept[leading:]
     for block in kept:
@@ -121,10 +123,16 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
             yield block.data, text[:length]
             text = text[length:]
         elif block.kind == "opaque":
-            yield block.data, None
+            yield from _opaque(block, reply)
         elif (call := next(calls, None)) is not None:
             yield _as_written(block.data, call)
     yield from (({}, call) for call in calls)
+
+
+def _opaque(block: Block, reply: Response) -> list[tuple[Json, None]]:
+    """The block with its images put back, or nothing if they are gone."""
+    data = with_images(block.data, reply.media) if TAKEN_IMAGES in block.data else block.data
+    return [] if data is None else [(data, None)]
 
 
 def _as_written(data: Json, call: ToolCall) -> tuple[Json, ToolCall]:

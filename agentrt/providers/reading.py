@@ -6,6 +6,7 @@ A reply that is not whole raises `ModelError`.
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from typing import Any, cast
 
@@ -26,6 +27,7 @@ MAX_REPLY_BYTES = 32 * 2**20
 """A larger reply, streamed or not, is a `ModelError`."""
 _MAX_ERROR_BYTES = 2**20
 _LINGER_S = 0.25  # After the end marker: long enough for the body's end to come, so that the connection is reused.
+_LONGEST_HOSTED_CALL_S = 1800  # For so long, pings show that a hosted call is still running.
 _TOO_LARGE = f"the reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB"
 _BLANKS = b" \t\r\n\xef\xbb\xbf"  # The last three are a byte order mark.
 _EVENT_STARTS = (b"d", b"e", b":")
@@ -102,6 +104,7 @@ class Reading:
         parser = SSEParser()
         decoder = self._decoder
         watchdog = self._watchdog
+        pings_count_until = 0.0
         chunk: bytes | None = first
         while chunk is not None and not decoder.ended:
             before = decoder.content_size
@@ -114,6 +117,10 @@ class Reading:
                 self.began = True
                 watchdog.paused = True  # Waiting for a slow reader is not the model's delay.
                 await self._sink.drain()
+                watchdog.allow(self._idle_s)
+                if decoder.awaits_host:
+                    pings_count_until = time.monotonic() + _LONGEST_HOSTED_CALL_S
+            elif decoder.awaits_host and time.monotonic() < pings_count_until:
                 watchdog.allow(self._idle_s)
             chunk = await anext(chunks, None)
         async for _ in chunks:  # A connection can be used again only once its body has been read.

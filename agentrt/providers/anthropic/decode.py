@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from agentrt.core.hosted import HostedCall
 from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
+from agentrt.providers.anthropic import traces
 from agentrt.providers.counts import count
 from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import ReportedError
 from agentrt.providers.finishes import finish_of
 from agentrt.providers.history import Json
+from agentrt.providers.traces import Mark, WrittenText, reported_searches
 
 
 class AnthropicDecoder(Decoder):
@@ -20,6 +24,9 @@ class AnthropicDecoder(Decoder):
         self._open: dict[Any, Part] = {}
         self._growing: dict[Any, dict[str, list[str]]] = {}
         """The pieces of each opaque block's text fields."""
+        self._hosted: list[Json] = []
+        """The blocks of hosted calls and of their results."""
+        self._running: set[str] = set()
 
     def read_unstreamed(self, body: Json) -> None:
         if body.get("error"):
@@ -66,6 +73,8 @@ class AnthropicDecoder(Decoder):
     def _begin(self, block: Json) -> Part:
         kind = block.get("type")
         if kind == "text":
+            if block.get("citations"):
+                self.has_traces = True
             part = self.open_text({key: value for key, value in block.items() if key not in ("type", "text") and value})
             self.text(text_of(block.get("text")))
         elif kind == "tool_use":
@@ -78,7 +87,19 @@ class AnthropicDecoder(Decoder):
             self.fill_opaque(part, block, progress=False)
             if kind == "thinking":
                 self.reasoning(text_of(block.get("thinking")))
+            elif isinstance(kind, str) and kind.endswith(("_tool_use", "_tool_result")):
+                self._begin_hosted(block)
         return part
+
+    def _begin_hosted(self, block: Json) -> None:
+        self.has_traces = True
+        self.content_size += 1
+        self._hosted.append(block)
+        if block["type"].endswith("_tool_use"):
+            self._running.add(str(block.get("id")))
+        else:
+            self._running.discard(str(block.get("tool_use_id")))
+        self.awaits_host = bool(self._running)
 
     def _read_delta(self, index: Any, delta: Json) -> None:
         kind = delta.get("type")
@@ -92,7 +113,10 @@ class AnthropicDecoder(Decoder):
                 self.arguments(part, delta["partial_json"])
         elif kind == "citations_delta":
             self.content_size += len(str(delta))
-            part.data.setdefault("citations", []).append(delta["citation"])
+            self.has_traces = True
+            citations = part.data.setdefault("citations", [])
+            if isinstance(citations, list) and isinstance(delta.get("citation"), dict):
+                citations.append(delta["citation"])
         elif part.kind == "opaque":
             if kind == "thinking_delta":
                 self.reasoning(text_of(delta["thinking"]))
@@ -115,6 +139,8 @@ class AnthropicDecoder(Decoder):
     def conclude(self) -> None:
         for index in list(self._open):
             self._close(index)
+        if self.raw_usage and "server_tool_use" in self.raw_usage and reported_searches(self.raw_usage):
+            self.has_traces = True
         if self.finish in ("length", "content_filter", "other") and not self.paused:
             # Hosts refuse what a cut leaves unfinished: thinking with no signature, a server's call with no result.
             with_result = {part.data.get("tool_use_id") for part in self.parts}
@@ -124,6 +150,22 @@ class AnthropicDecoder(Decoder):
                 lacks_result = kind.endswith("tool_use") and part.data.get("id") not in with_result
                 if unsigned or lacks_result:
                     part.data = {}
+
+    def hosted_calls(self) -> Iterable[HostedCall]:
+        return traces.hosted_calls(self._hosted)
+
+    def searches(self) -> tuple[int, int]:
+        is_whole = self.finish is not None or self.ended
+        reported = reported_searches(self.raw_usage)
+        if is_whole and reported is not None:
+            return reported, 0
+        return max(reported or 0, traces.searches_seen(self._hosted, is_whole=is_whole)), 0
+
+    def marks(self, written: WrittenText) -> Iterator[Mark]:
+        spans = self.text_spans(written)
+        for part in self.parts:
+            if part in spans:
+                yield from traces.marks(part.data, spans[part])
 
     def usage_from(self, usage: Json) -> Usage:
         cached = count(usage, "cache_read_input_tokens")

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from attrs import evolve
 
+from agentrt.core.hosted import HostedCall
+from agentrt.core.media import Image
 from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
+from agentrt.providers.chat import traces
 from agentrt.providers.counts import count, openai_usage
 from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import ReportedError
 from agentrt.providers.finishes import finish_of
 from agentrt.providers.history import Json
+from agentrt.providers.made_images import image_from
+from agentrt.providers.traces import Mark, WrittenText, annotation_mark, object_at, objects_in, reported_searches
 
 INLINE_REASONING = "inline_reasoning"
 """In a reply's echo: the reasoning that stood before its text, with its tags."""
@@ -31,6 +37,13 @@ class ChatDecoder(Decoder):
         self._indexes: dict[Part, Any] = {}
         self._by_id: dict[str, Part] = {}
         self._by_index: dict[Any, Part] = {}
+        self._annotations: list[Json] = []
+        self._executed: dict[int, Json] = {}
+        """The calls that the host says it ran, by index."""
+        self._images: list[Image] = []
+        self._always_searches = traces.always_searches(self._target.name)
+        self.has_traces = self._always_searches
+        self.awaits_host = bool(self._request.hosted_tools)  # This dialect does not say when a hosted call runs.
 
     def read_unstreamed(self, body: Json) -> None:
         if not body.get("choices"):
@@ -72,6 +85,8 @@ class ChatDecoder(Decoder):
         self.reply_id = body.get("id") or None
         groq = body.get("x_groq") or {}
         self.read_usage(body.get("usage") or groq.get("usage"))
+        if self.raw_usage and ("server_tool_use_details" in self.raw_usage or "server_tool_use" in self.raw_usage):
+            self.has_traces = True
         self.service_tier = body.get("service_tier") or self.service_tier
         if body.get("error"):
             raise ReportedError(body)
@@ -108,6 +123,43 @@ class ChatDecoder(Decoder):
         elif content is not None:
             self._read_typed_parts(content)
         self._read_rest(delta)
+        if delta.get("annotations") or "executed_tools" in delta or "images" in delta:
+            self._read_traces(delta)
+
+    def _read_traces(self, delta: Json) -> None:
+        self.has_traces = True
+        for annotation in objects_in(delta.get("annotations")):
+            if annotation.get("type") != "file":  # That is OpenRouter's reading of a PDF.
+                self.content_size += len(str(annotation))
+                self._annotations.append(annotation)
+        for tool in objects_in(delta.get("executed_tools")):
+            self.content_size += len(str(tool))
+            index = tool.get("index")
+            if self._is_unstreamed or type(index) is not int:
+                index = len(self._executed)
+            self._executed.setdefault(index, {}).update(tool)  # A stream repeats a call when it has the output.
+        for entry in objects_in(delta.get("images")):
+            source = object_at(entry, "image_url").get("url")
+            if image := image_from(source):
+                self.content_size += len(str(source))
+                self._images.append(image)
+
+    def hosted_calls(self) -> list[HostedCall]:
+        return [traces.executed_call(tool) for tool in self._executed.values()] or traces.implied_calls(self.raw_usage)
+
+    def searches(self) -> tuple[int, int]:
+        if (reported := reported_searches(self.raw_usage)) is not None:
+            return reported, 0
+        if self._always_searches and (self.content_size or self.raw_usage):
+            return 1, 0
+        return sum(call.kind == "web_search" for call in self.hosted_calls()), 0
+
+    def marks(self, written: WrittenText) -> Iterable[Mark]:
+        whole = 0, len(written.text)
+        return filter(None, (annotation_mark(annotation, whole) for annotation in self._annotations))
+
+    def take_images(self) -> list[Image]:
+        return self._images
 
     def _read_reasoning(self, delta: Json) -> None:
         name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"

@@ -6,14 +6,19 @@ other dialects. In a reply with no call it is reasoning. So it is held back unti
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from agentrt.core.hosted import HostedCall
+from agentrt.core.media import Image
 from agentrt.core.messages import Finish
 from agentrt.core.usage import Usage
 from agentrt.providers.counts import count, openai_usage
 from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import ReportedError
 from agentrt.providers.history import Json
+from agentrt.providers.responses import traces
+from agentrt.providers.traces import Mark, WrittenText, object_at, objects_in, reported_searches
 
 _INCOMPLETE: dict[str | None, Finish] = {"max_output_tokens": "length", "content_filter": "content_filter"}
 _CALL_FIELDS = ("type", "call_id", "name", "arguments")
@@ -32,6 +37,14 @@ class ResponsesDecoder(Decoder):
         self._commentary: dict[Part, list[str]] = {}
         """The messages that are held back, and their text so far."""
         self._has_answer = False
+        self._hosted: dict[Part, Json] = {}
+        """The latest item of each hosted call."""
+        self._running: set[Part] = set()
+        self._billed_searches: int | None = None
+        self._contents: dict[Part, list[Json]] = {}
+        """The content of each finished message."""
+        self._annotations: dict[Part, dict[int, list[Json]]] = {}
+        """Those that came as events, by message and content index."""
 
     def read_unstreamed(self, body: Json) -> None:
         if "output" not in body and not body.get("error"):
@@ -64,13 +77,51 @@ class ResponsesDecoder(Decoder):
             self._read_response({"status": kind.removeprefix("response."), **event["response"]})
         elif kind == "error" or (kind is None and event.get("error")):
             raise ReportedError(event)
+        elif kind == "response.output_text.annotation.added":
+            self._read_annotation(event)
+        elif self._running and ("output_index" in event or "item_id" in event):
+            self.content_size += 1  # A hosted call's progress, such as a piece of its code or a partial image.
+
+    def _read_annotation(self, event: Json) -> None:
+        if (part := self._open.get(_key(event))) is not None:
+            self.has_traces = True
+            self.content_size += len(str(event))
+            annotations = self._annotations.setdefault(part, {})
+            annotations.setdefault(count(event, "content_index"), []).append(object_at(event, "annotation"))
+
+    def _track_hosted(self, part: Part, item: Json, *, is_running: bool) -> None:
+        if traces.hosted_call(item) is not None:
+            self.has_traces = True
+            self.content_size += 1
+            self._hosted[part] = item
+        else:
+            self._hosted.pop(part, None)
+        if is_running and part in self._hosted:
+            self._running.add(part)
+        else:
+            self._running.discard(part)
+        self.awaits_host = bool(self._running)
+
+    def _read_billed_searches(self, response: Json) -> None:
+        of_web = object_at(response, "tool_usage", "web_search")
+        if of_web.get("num_requests") is not None:
+            self._billed_searches = count(of_web, "num_requests")
+        else:
+            self._billed_searches = reported_searches(self.raw_usage)
+        if self._billed_searches:
+            self.has_traces = True
 
     def _read_response(self, response: Json) -> None:
         status = response.get("status")
         self.reply_id = response.get("id")
         self.service_tier = response.get("service_tier")
         self.read_usage(response.get("usage"))
+        if "tool_usage" in response or self._request.hosted_tools or self.has_traces:
+            self._read_billed_searches(response)
         if response.get("error") or status in ("failed", "cancelled"):
+            if not self._hosted:  # It was not streamed, and its searches are billed all the same.
+                for item in objects_in(response.get("output")):
+                    self._track_hosted(self.open_opaque({}), item, is_running=False)
             raise ReportedError(response.get("error") or f"the response's status is {status}")
         for position, item in enumerate(response.get("output") or ()):
             names = [name for name in (item.get("id"), item.get("call_id")) if name]
@@ -91,7 +142,9 @@ class ResponsesDecoder(Decoder):
             self._release_commentary()
             return self.open_call(item.get("call_id"), item.get("name"), {})
         if item.get("type") != "message":
-            return self.open_opaque({})
+            part = self.open_opaque({})
+            self._track_hosted(part, item, is_running=True)
+            return part
         if item.get("phase") == "commentary" and not self.calls:
             part = self.open_opaque({})
             self._commentary[part] = []
@@ -125,7 +178,11 @@ class ResponsesDecoder(Decoder):
         part.data = {name: item[name] for name in ("id", "status", "phase") if item.get(name)}
         if part not in self._commentary:
             self._has_answer = True
-        for content in item.get("content") or ():
+        self._contents[part] = item.get("content") or []
+        for content in self._contents[part]:
+            if content.get("annotations"):
+                self.has_traces = True
+                self._opaque_size += len(str(content["annotations"]))
             if content.get("type") == "refusal":
                 self.refused = True
                 self.text(text_of(content.get("refusal")))
@@ -158,6 +215,7 @@ class ResponsesDecoder(Decoder):
             self._end_message(part, item, streamed)
         else:
             self.fill_opaque(part, {name: value for name, value in item.items() if value is not None})
+            self._track_hosted(part, item, is_running=False)
             if item.get("type") == "reasoning" and not streamed:
                 readable = item.get("summary") or item.get("content") or ()
                 self.reasoning("\n\n".join(text_of(piece.get("text")) for piece in readable))
@@ -181,6 +239,26 @@ class ResponsesDecoder(Decoder):
                     part.data.pop("status", None)
         for part in hollow:
             part.data = {}
+
+    def hosted_calls(self) -> Iterable[HostedCall]:
+        return filter(None, map(traces.hosted_call, self._hosted.values()))
+
+    def searches(self) -> tuple[int, int]:
+        of_web, of_files = traces.searches_seen(self._hosted.values())
+        if self.ended and self._billed_searches is not None:
+            return self._billed_searches, of_files
+        return max(of_web, self._billed_searches or 0), of_files
+
+    def marks(self, written: WrittenText) -> Iterator[Mark]:
+        spans = self.text_spans(written)  # Commentary that was set aside has none.
+        for part in self.parts:
+            yield from traces.marks(self._contents.get(part, []), self._annotations.get(part, {}), spans.get(part))
+
+    def take_images(self) -> list[Image]:
+        images: list[Image] = []
+        for part in self._hosted:
+            traces.take_images(part.data, images)
+        return images
 
     def usage_from(self, usage: Json) -> Usage:
         details = usage.get("input_tokens_details")
