@@ -93,7 +93,7 @@ class ChatResult(_Item):
     text: str = field(repr=False)
     """What the model was told."""
     media: tuple[Media, ...] = ()
-    """The images and PDFs that it was given."""
+    """The files that it was given."""
 
 
 @frozen

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from agentrt.core.media import Media
-
-_MODALITIES = {"Image": "image", "Audio": "audio", "Video": "video"}
+from agentrt.core.media import Audio, Image, Media, Video
 
 
 def modality(file: Media) -> str:
     """`"image"`, `"audio"`, `"video"` or `"document"`."""
-    return _MODALITIES.get(type(file).__name__, "document")
+    if isinstance(file, Image):
+        return "image"
+    if isinstance(file, Audio):
+        return "audio"
+    if isinstance(file, Video):
+        return "video"
+    return "document"

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agentrt import Agent, Citation, Image, Usage
+from agentrt import Agent, Citation, Document, Image, Usage
 from agentrt.cli import images, modules, run
 from agentrt.cli.display import Display
 from agentrt.extend import HostedCall
@@ -74,8 +74,11 @@ def test_an_image_never_overwrites_a_file(folder, monkeypatch):
 
 async def test_show_draws_them():
     async with SQLiteStore("a.db") as store:
-        await Agent(ScriptedModel([FOUND])).run("Tea?", conversation=store.conversation("c"))
+        await Agent(ScriptedModel([FOUND])).run(
+            [Document(b"Tea?"), Image.from_file_id("file-a")], conversation=store.conversation("c")
+        )
     out = (await cli("show", "a.db", "c")).out
+    assert "(Document) (Image)" in out
     for row in ("hosted +web_search", "source +Tea.* https://example.com/tea", "image .*14 bytes", "total.*2 searches"):
         assert re.search(row, out)
     assert "javascript" not in out

@@ -3,6 +3,7 @@
 import base64
 import json
 from contextlib import asynccontextmanager
+from itertools import product
 
 import httpx
 import pytest
@@ -12,16 +13,22 @@ from playwright.async_api import expect
 
 from agentrt import (
     Agent,
+    Audio,
     Citation,
+    ConfigError,
+    Document,
     Image,
     PayloadCapture,
     RunPolicy,
     Usage,
+    Video,
     events,
     tool,
 )
 from agentrt.extend import HostedCall
+from agentrt.integrations.ag_ui import AGUIInput
 from agentrt.integrations.asgi import SSEResponse
+from agentrt.integrations.vercel import VercelInput
 from agentrt.stores import SQLiteStore
 from agentrt.testing import Reply, ScriptedModel, call
 from agentrt.tools import WebSearch
@@ -195,3 +202,49 @@ async def test_a_hosted_call_has_a_span_under_its_attempt(otel, captures):  # no
     if captures:
         [message] = json.loads(attempt.attributes["gen_ai.output.messages"])
         assert [part["type"] for part in message["parts"]] == ["text", "server_tool_call", "image", "image"]
+
+
+def files():
+    return [
+        Audio.from_url("https://example.com/a.mp3", media_type="audio/mpeg"),
+        Video.from_url("https://example.com/a.mp4", media_type="video/mp4"),
+        Document.from_bytes(b"a,b\n1,2\n", name="a.csv"),
+        Image.from_file_id("file-secret"),
+    ]
+
+
+async def test_every_kind_of_file_loads_and_no_file_id_is_sent(chat):
+    agent = Agent(ScriptedModel(["Seen.", "Again."]))
+    async with chat(agent) as page:
+        await agent.run(["Look.", *files()], conversation=page.conversation)
+        await page.load()
+        assert "file-secret" not in json.dumps(page.state)
+        prompt = page.state["messages"][0]
+        kinds = [part["type"] for part in prompt.get("parts") or prompt["content"]]
+        assert kinds in (["file"] * 4 + ["text"], ["text", "audio", "video", "document", "image"])
+        await page.do("regenerate", fails=True)
+        await page.load()
+        assert (await page.say("More."))[-1] == "assistant: Again."
+
+
+@pytest.mark.parametrize("value", ["file-abc", "https://example.com/a.png", "gs://bucket/a.png"])
+def test_a_client_cannot_name_a_file_id_or_a_url(value):
+    def prompt(protocol, **content):
+        ids = {"id": "t", "threadId": "t", "runId": "r"}
+        return protocol.parse({**ids, "messages": [{"id": "m", "role": "user", **content}]}).prompt()
+
+    for kind, source in product(("image", "audio", "video", "document"), ("url", "file", "data")):
+        with pytest.raises(ConfigError):
+            prompt(AGUIInput, content=[{"type": kind, "source": {"type": source, "value": value}}])
+    with pytest.raises(ConfigError):
+        prompt(VercelInput, parts=[{"type": "file", "url": value}])
+    part = {"type": "file", "url": f"data:image/png;base64,{PIXEL}", "providerReference": {"openai": value}}
+    assert prompt(VercelInput, parts=[part]) == [Image(PNG)]
+
+
+async def test_a_span_names_every_kind_of_file(otel):  # noqa: F811
+    await otel.agent(["Seen."], policy=RunPolicy(capture=PayloadCapture(model_io=True))).run(files())
+    [attempt] = otel.spans("chat")
+    parts = json.loads(attempt.attributes["gen_ai.input.messages"])[0]["parts"]
+    kinds = [(part["type"], part.get("modality")) for part in parts]
+    assert kinds == [("uri", "audio"), ("uri", "video"), ("document", None), ("file", "image")]
