@@ -77,6 +77,8 @@ def _earlier_reasoning(refusal: Refusal) -> Iterator[Adaptation]:
             yield _change("thinking.block_binding", stale_thinking="dropped")
         # Only this conversation holds the bad reasoning, so the change is not remembered for others.
         yield Adaptation("reasoning", {"takes_reasoning_back": False}, lasting=False)
+    elif refusal.says(r"container is expired"):  # The calls that name it go with the reasoning.
+        yield Adaptation("reasoning", {"takes_reasoning_back": False}, lasting=False)
     elif stale == "dropped" and refusal.says(r"block_binding|anthropic.beta|beta (flag|header)|thinking-binding"):
         yield _change("thinking.block_binding", stale_thinking="refused")
     elif refusal.says("reasoning_content", r"missing|required|must be passed"):

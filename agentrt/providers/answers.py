@@ -30,9 +30,12 @@ def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
         return evolve(request, tools=tools, response_format=None), None
     usable = request.tools if request.tool_choice != "none" else ()
     is_object = form.schema is None or form.schema.get("type") == "object"
-    host_takes_it = profile.formats == "with_tools" or (profile.formats == "alone" and not usable)
-    native = is_object and host_takes_it and _has_native_form(form, profile)
-    if form.schema is not None and is_object and not native:
+    hosts_tools = bool(request.hosted_tools) and request.tool_choice != "none"
+    host_takes_it = profile.formats == "with_tools" or (profile.formats == "alone" and not (usable or hosts_tools))
+    # OpenAI refuses its JSON mode beside a search.
+    only_in_words = bool(request.hosted_tools) and (form.schema is None or not profile.hosted_with_functions)
+    native = is_object and host_takes_it and not only_in_words and _has_native_form(form, profile)
+    if form.schema is not None and is_object and not (native or only_in_words):
         return _with_answer_tool(request, form, usable, profile)
     system = request.system
     if form.schema is None:
@@ -45,6 +48,11 @@ def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
     if profile.formats != "with_tools":
         tools = ()
     return evolve(request, system=system, tools=tools), None
+
+
+def is_typed(request: Request) -> bool:
+    """Whether a request that `for_host` gave has a native response format or a final-answer tool."""
+    return request.response_format is not None or any(tool.fn is _never_called for tool in request.tools)
 
 
 def _has_native_form(form: AnswerFormat, profile: Profile) -> bool:
@@ -67,10 +75,14 @@ def _with_answer_tool(
         description = "Give the final answer. Call this alone, once you have all you need."
         form.memo[name] = Tool(name, description, form.schema or {}, _never_called)
     answer: Tool = form.memo[name]
-    forced = request.tool_choice == "required" or (profile.forced_calls == "honoured" and not request.reasons)
+    hosted_tools = request.hosted_tools if request.tool_choice != "none" else ()
+    # A model that must call a function at once could not search first.
+    can_force = profile.forced_calls == "honoured" and not request.reasons and not hosted_tools
+    forced = request.tool_choice == "required" or can_force
     system = _with_line(request, f"Give your final answer by calling the {name} tool, and in no other way.")
     choice: Literal["required", "auto"] = "required" if forced else "auto"
-    return evolve(request, system=system, tools=(*tools, answer), tool_choice=choice, response_format=None), answer
+    offering = evolve(request, tools=(*tools, answer), hosted_tools=hosted_tools, tool_choice=choice)
+    return evolve(offering, system=system, response_format=None), answer
 
 
 def _never_called() -> None:

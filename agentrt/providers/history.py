@@ -28,11 +28,14 @@ Json = dict[str, Any]
 """A JSON object."""
 Render = Callable[[Message, Response | None, "Target"], Iterable[Json]]
 """A message as JSON items. With a result, it also gets the reply that made the call."""
+Revise = Callable[[Sequence[Message], "Target"], Sequence[Message]]
+"""Replaces the messages whose form depends on their neighbours. It gets all from the first that has no bytes yet."""
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
-_CONTINUE = "Continue from exactly where you stopped."
 _FROM_TOOL = "from_tool"
+CONTINUE = "Continue from exactly where you stopped."
+"""Follows a history that ends with the model's own words."""
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 """The field which asks Anthropic to cache the prompt up to the end of its block."""
 RENAMED = "renamed_properties"
@@ -143,14 +146,19 @@ def _as_written(data: Json, call: ToolCall) -> tuple[Json, ToolCall]:
 
 
 def rendered(
-    messages: Sequence[Message], target: Target, render: Render, *, text_results: bool = False
+    messages: Sequence[Message],
+    target: Target,
+    render: Render,
+    *,
+    text_results: bool = False,
+    revise: Revise | None = None,
 ) -> tuple[Sequence[Message], Body]:
     """The messages that are sent, and for each the JSON items that `render` gives, every item after a comma.
 
     With `text_results`, a result's media follow the turn's results as a message of the user's.
     """
     if messages and isinstance(last := messages[-1], Response) and not (last.paused and is_own(last, target)):
-        messages = (*messages, Note(_CONTINUE))  # Some models refuse a prompt that ends with their own words.
+        messages = (*messages, Note(CONTINUE))  # Some models refuse a prompt that ends with their own words.
     key = target.key
     forms: list[Any] = [message.memo.get(key) for message in messages]
     forms.append(None)  # So that `index` finds one even if every message has been rendered.
@@ -158,6 +166,17 @@ def rendered(
     # A result with attachments is rendered as two other messages and keeps no bytes, so it is never among those.
     if text_results and any(map(_has_attachments, messages[known:])):
         messages = (*messages[:known], *_attachments_last(messages[known:]))
+    # The same holds for a reply that is retold or revised.
+    for message in messages[known:]:
+        if isinstance(message, Response) and (message.citations or message.media):
+            from agentrt.providers.foreign import retold
+
+            messages = (*messages[:known], *retold(messages[known:], target.origin, target.name, target.profile))
+            break
+    if revise is not None:
+        tail = messages[known:]
+        if (revised := revise(tail, target)) is not tail:
+            messages = (*messages[:known], *revised)
     del forms[known:]
     reply = None
     for position in range(known - 1, -1, -1):
@@ -296,7 +315,9 @@ def marks_newest(request: Request) -> bool:
     """
     if not request.messages or isinstance(request.messages[-1], Response):
         return False
-    return bool(request.tools) or any(isinstance(message, Response) for message in reversed(request.messages))
+    return bool(request.tools or request.hosted_tools) or any(
+        isinstance(message, Response) for message in reversed(request.messages)
+    )
 
 
 def keep(value: object) -> bytes:

@@ -16,6 +16,7 @@ from agentrt._util.jsonio import dumps, loads
 from agentrt.core import fields
 from agentrt.core.errors import Adaptation, ConfigError, ContextOverflow, ModelError
 from agentrt.core.fields import checked, instance
+from agentrt.core.hosted import Hosted
 from agentrt.core.media import Media
 from agentrt.core.messages import Response
 from agentrt.core.prices import USUAL_SEARCH_PRICE, Prices, Pricing, pricing
@@ -251,6 +252,16 @@ class HttpModel(Model):
         if request.tools and reasoning.happens and profile.dialect == "chat" and profile.chat_tools != "always":
             raise ConfigError(f"{self.name} takes tools with reasoning only in Responses: use OpenAIResponses")
 
+    def lack_of(self, tool: Hosted, request: Request) -> str | None:
+        """Why the model cannot have this hosted tool, with all of its options, in this request. `None` if it can."""
+        from agentrt.providers.hosted_lacks import lack_of
+
+        lack = lack_of(tool, request, self.profile)
+        if lack and self._dialect == "chat" and tool.kind not in self.profile.hosted_tools:
+            if tool.kind in profile_for(self.host, self.name, "responses", {}).hosted_tools:
+                return "it has that tool only in Responses, which OpenAIResponses speaks"
+        return lack
+
     async def complete(self, request: Request, sink: Sink) -> Response:
         """Make one attempt, push its deltas to `sink`, and return the whole reply.
 
@@ -284,8 +295,8 @@ class HttpModel(Model):
     def _path(self, streamed: bool) -> str:
         """What follows `base_url` in the URL of a request."""
 
-    def _beta(self, profile: Profile) -> str | None:
-        """The feature that a request must name in `anthropic-beta`."""
+    def _beta(self, request: Request, profile: Profile) -> str | None:
+        """The features that a request must name in `anthropic-beta`."""
         return None
 
     def _streams(self, request: Request, profile: Profile, sink: Sink) -> bool:
@@ -315,7 +326,7 @@ class HttpModel(Model):
         request, answer_tool = answers.for_host(request, profile)
         body = self._encode(request, target, streamed)
         url = self._url(streamed, request.thinking is not None or request.effort is not None)
-        return _Encoded(request, target, answer_tool, url, self._beta(profile), body)
+        return _Encoded(request, target, answer_tool, url, self._beta(request, profile), body)
 
     def _url(self, streamed: bool, sets_reasoning: bool) -> httpx.URL:
         key = streamed, sets_reasoning

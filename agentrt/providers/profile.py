@@ -35,6 +35,24 @@ PdfForm: TypeAlias = Literal["file", "file_or_url", "document_url", "never"]
 """The content parts in which a Chat Completions host may take a PDF."""
 Documents: TypeAlias = Literal["as_text", "text_files", "office"]
 """How a model takes a `Document`."""
+HostedForm: TypeAlias = Literal["usual", "openrouter", "groq", "xai"]
+"""How hosted tools are declared: as the dialect's own vendor does it, or in one host's way."""
+
+_WEB_OPTIONS = ("allowed_domains", "blocked_domains", "max_uses")
+_HOSTED_OPTIONS = {
+    "web_search": (*_WEB_OPTIONS, "user_location"),
+    "web_fetch": _WEB_OPTIONS,
+    "code_execution": (),
+    "file_search": ("max_results",),
+    "image_generation": ("aspect_ratio",),
+}
+
+
+def with_options(*kinds: str, but: str = "") -> tuple[str, ...]:
+    """For `Profile.hosted_tools`: these kinds of tool, each with every option but the one that is named."""
+    options = [f"{kind}.{option}" for kind in kinds for option in _HOSTED_OPTIONS[kind] if option != but]
+    return (*kinds, *options)
+
 
 LEVELS = ("minimal", "low", "default", "medium", "high", "xhigh", "max")
 """Every effort level that some host has, lowest first. `default` is Groq's word for "on"."""
@@ -76,6 +94,8 @@ class Profile(Checked):
     - Caps and sampling: `max_tokens_field`, `most_output_tokens`, `temperature`.
     - Tools and schemas: `chat_tools`, `forced_calls`, `disables_tools`, `formats`, `reads_schema`, `schema_rules`,
       `strict_tools`, `strict_formats`.
+    - Hosted tools: `hosted_tools`, `hosted_form`, `hosted_with_functions`, `most_domains`,
+      `reports_hosted_calls`, `code_tool_version`, `sees_made_images`.
     - The form of a request: `pdf`, `images`, `cache_marks`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
       `asks_for_usage`, `keeps_alive`, `vertex_version`.
     - Other media: `audio`, `video`, `documents`, `file_ids`.
@@ -142,6 +162,22 @@ class Profile(Checked):
     """It can hold a call's arguments to the tool's schema."""
     strict_formats: bool = setting(flag, True)
     """It can hold an answer to its schema."""
+
+    # Hosted tools
+    hosted_tools: tuple[str, ...] = setting(_list_of(one_of(*with_options(*_HOSTED_OPTIONS))), ())
+    """The kinds that it has, such as `web_search`, and their options, such as `web_search.max_uses`."""
+    hosted_form: HostedForm = _choice(HostedForm, "usual")
+    """How they are declared."""
+    hosted_with_functions: bool = setting(flag, True)
+    """It takes them beside functions or a response schema. If not, a schema goes in the system prompt."""
+    most_domains: int | None = setting(integer(1), None)
+    """The longest list of allowed or blocked domains."""
+    reports_hosted_calls: bool = setting(flag, False)
+    """On Gemini, it takes `includeServerSideToolInvocations`."""
+    code_tool_version: str = setting(text, "20260120")
+    """On Claude, the date in the type of the code execution tool."""
+    sees_made_images: bool = setting(flag, False)
+    """It is sent the images that another model made. If not, it is told that there were some."""
 
     # The form of a request
     pdf: PdfForm = _choice(PdfForm, "file")

@@ -10,13 +10,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agentrt.providers.profile import Dialect, Profile
+from agentrt.providers.profile import Dialect, Profile, with_options
 
 
 class Row:
     """Facts, and the models that they hold for. An empty `models`, `hosts` or `in_dialect` matches any.
 
     In `models`, `gpt-5` matches `gpt-5-mini` but not the later version `gpt-5.6`, while `gpt-5*` matches both.
+    `*-image` matches a name that has `-image` anywhere.
     Among `hosts`, `None` stands for a server that was given only by its URL.
     """
 
@@ -50,6 +51,8 @@ class Row:
 
 
 def _is_named(name: str, pattern: str) -> bool:
+    if pattern.startswith("*"):
+        return pattern[1:] in name
     if not name.startswith(pattern.rstrip("*")):
         return False
     if pattern.endswith("*") or name == pattern:
@@ -99,6 +102,10 @@ _SIGNATURES = "the OpenRouter providers of Roo Code and Cline"
 _PRICES = "genai-prices 0.4.2"
 _RECORDED = "requests and replies recorded by the contributors to Pydantic AI"
 _LIVE = "llama-server 9222 and Ollama 0.24"
+_GROQ_TOOLS = "groq 1.7; pydantic-ai-slim 2.85 models/groq.py"
+_GROK_TOOLS = "litellm 1.116 llms/xai/responses; pydantic-ai-slim 2.85 profiles/grok.py"
+_OPENROUTER_TOOLS = "OpenRouter's SDK reference, WebSearchServerToolConfig and WebFetchServerToolConfig"
+_GEMINI_TOOLS = "google-genai 3.12; pydantic-ai-slim 2.85 models/google.py"
 
 # Effort levels
 _TO_HIGH = ("low", "medium", "high")
@@ -141,6 +148,25 @@ _ALWAYS_THINK_ON_OPENROUTER = """
     qwen3.8-max qwen3-235b-a22b-thinking qwen3-next-80b-a3b-thinking muse-* step-3* step-5* sonar-reasoning-pro
 """
 _GEMINI_2 = "gemini-1* gemini-2*"
+_GEMINI_IMAGE = "*-image *nano-banana"
+_SEARCH_MODELS = "*-search-preview *-search-api"
+_GOOGLE = ("google", "vertex", None)
+
+# Hosted tools
+_WEB = ("web_search", "web_fetch")
+_OPENAI_TOOLS = with_options(*_WEB, "code_execution", "file_search", "image_generation", but="blocked_domains")
+_CLAUDE_TOOLS = with_options(*_WEB, "code_execution")
+_GOOGLE_TOOLS = (*_WEB, *with_options("code_execution", "file_search"))
+_VERTEX_TOOLS = (*_WEB, "web_search.blocked_domains", "code_execution")
+_IMAGES = with_options("image_generation")
+_DOMAIN_SEARCH = (*_WEB, "code_execution", "web_search.allowed_domains", "web_search.blocked_domains")
+_XAI_TOOLS = (*_DOMAIN_SEARCH, "web_fetch.allowed_domains", "web_fetch.blocked_domains")
+_CHAT_SEARCH = ("web_search", "web_search.user_location")
+
+
+def _on_gemini(models: str, hosts: tuple[str | None, ...] = _GOOGLE, **facts: Any) -> Row:
+    return Row(_GEMINI_TOOLS, models=models, hosts=hosts, in_dialect="gemini", **facts)
+
 
 ROWS = (
     # Dialects, on any server
@@ -274,6 +300,32 @@ ROWS = (
     Row(_RECORDED, models="gemini-*", in_dialect="gemini", audio=True, video=True, documents="text_files"),
     Row(_RECORDED, models="gemini-*", hosts=_GEMINI_HOSTS, in_dialect="chat", audio=True),
     Row(_RECORDED, models="gemini-*", hosts=("openrouter",), in_dialect="chat", video=True),
+    # Hosted tools. Bedrock has none.
+    Row("openai 3.77", hosts=("openai", "azure"), in_dialect="responses", hosted_tools=_OPENAI_TOOLS),
+    Row("openai 3.77", models=_GPT, hosts=(None,), in_dialect="responses", hosted_tools=_OPENAI_TOOLS),
+    _gpt("gpt-3* gpt-4", hosted_tools=()),
+    Row(_OPENAI, models=_SEARCH_MODELS, hosts=("openai", "azure", None), dialect="chat", hosted_with_functions=False),
+    Row(_OPENAI, models=_SEARCH_MODELS, hosts=("openai", "azure", None), in_dialect="chat", hosted_tools=_CHAT_SEARCH),
+    Row("anthropic 2.25", hosts=("anthropic",), in_dialect="anthropic", hosted_tools=_CLAUDE_TOOLS),
+    Row("anthropic 2.25", models="claude-*", hosts=(None,), in_dialect="anthropic", hosted_tools=_CLAUDE_TOOLS),
+    Row(_CLAUDE, hosts=("vertex",), in_dialect="anthropic", hosted_tools=with_options("web_search")),
+    _claude(_CLAUDE_4, code_tool_version="20250825"),
+    _on_gemini("gemini-*", ("google", None), hosted_tools=_GOOGLE_TOOLS, reports_hosted_calls=True),
+    _on_gemini("gemini-*", ("vertex",), hosted_tools=_VERTEX_TOOLS),
+    _on_gemini(_GEMINI_2, hosted_with_functions=False, reports_hosted_calls=False),
+    _on_gemini(_GEMINI_IMAGE, hosted_tools=("web_search", *_IMAGES)),
+    _on_gemini(_GEMINI_IMAGE, hosted_with_functions=False, reports_hosted_calls=False),
+    _on_gemini("gemini-2.5-flash-image", hosted_tools=_IMAGES),
+    Row(_OPENROUTER_TOOLS, hosts=("openrouter",), in_dialect="chat", hosted_tools=with_options(*_WEB)),
+    Row(_OPENROUTER_TOOLS, hosts=("openrouter",), in_dialect="responses", hosted_tools=with_options(*_WEB)),
+    Row(_OPENROUTER_TOOLS, hosts=("openrouter",), hosted_form="openrouter"),
+    Row(_GROQ_TOOLS, models="compound*", hosts=("groq",), in_dialect="chat", hosted_tools=_DOMAIN_SEARCH),
+    Row(_GROQ_TOOLS, models="compound*", hosts=("groq",), hosted_form="groq", hosted_with_functions=False),
+    Row(_GROK_TOOLS, hosts=("xai",), in_dialect="responses", hosted_tools=_XAI_TOOLS),
+    Row(_GROK_TOOLS, hosts=("xai",), hosted_form="xai", most_domains=5),
+    Row(_GROK_TOOLS, models="grok-2* grok-3*", hosts=("xai",), hosted_tools=()),
+    Row("litellm 1.116", models=f"{_GPT} claude-* gemini-*", sees_made_images=True),
+    Row("litellm 1.116", models=f"gpt-3* gpt-4 o1-mini o3-mini *-audio {_SEARCH_MODELS}", sees_made_images=False),
     # Gateways translate or drop what their model lacks, and none is known to pass strict tools on.
     Row(_RECORDED, hosts=("openrouter", None), temperature="always", chat_tools="always", strict_tools=False),
     Row(_RECORDED, hosts=("openrouter", None), in_dialect="chat", max_tokens_field="max_tokens", disables_tools=False),

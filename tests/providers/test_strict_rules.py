@@ -290,6 +290,31 @@ GEMINI = {
     "signatures_are_this_hosts": gemini("3.8-flash", gemini_call(sign("vertex", "gemini")), RESULT),
 }
 
+# Hosted tools
+
+SEARCH = [{"type": "web_search"}]
+FETCH = {"type": "web_fetch_20250910", "name": "web_fetch", "citations": {"enabled": True}}
+OPEN_CALL = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+RESPONSES |= {
+    "search_needs_more_than_minimal_effort": responses("openai:gpt-5", tools=SEARCH, reasoning={"effort": "minimal"}),
+    "search_beside_json_mode": responses(
+        GPT, {"role": "user", "content": "In JSON."}, tools=SEARCH, text={"format": {"type": "json_object"}}
+    ),
+    "unstored_image_needs_its_result": responses(GPT, {"type": "image_generation_call", "id": "ig_1"}, store=False),
+}
+ANTHROPIC |= {
+    "hosted_tools_on_clouds": replace(
+        claude("sonnet-5-6", tools=[FETCH]), host="bedrock", path="/anthropic/v1/messages"
+    ),
+    "citations_beside_a_format": claude("sonnet-5-6", tools=[FETCH], output_config=output(PLAIN)),
+    "hosted_calls_have_results": claude("sonnet-5-6", {"role": "assistant", "content": [OPEN_CALL]}, USER),
+}
+GEMINI |= {
+    "hosted_tools_beside_functions": gemini("3.8-flash", tools=[*declarations(), {"googleSearch": {}}]),
+    "who_reports_hosted_calls": gemini("2.5-pro", toolConfig={"includeServerSideToolInvocations": True}),
+    "only_vertex_excludes_domains": gemini("3.8-flash", tools=[{"googleSearch": {"excludeDomains": ["a.org"]}}]),
+}
+
 CASES = {"chat": CHAT, "responses": RESPONSES, "anthropic": ANTHROPIC, "gemini": GEMINI}
 
 

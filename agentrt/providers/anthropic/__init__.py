@@ -60,8 +60,13 @@ class Anthropic(HttpModel):
         method = "streamRawPredict" if streamed else "rawPredict"
         return f"/models/{name}:{method}"
 
-    def _beta(self, profile: Profile) -> str | None:
-        return _BINDING_CONTROLS if profile.stale_thinking == "dropped" else None
+    def _beta(self, request: Request, profile: Profile) -> str | None:
+        beta = _BINDING_CONTROLS if profile.stale_thinking == "dropped" else None
+        if not request.hosted_tools:
+            return beta
+        from agentrt.providers.hosted_forms import anthropic_betas
+
+        return ",".join(filter(None, [beta, *anthropic_betas(request, profile)])) or None
 
     def _streams(self, request: Request, profile: Profile, sink: Sink) -> bool:
         """Anthropic wants a stream when a reply may take minutes, as one with room to think may."""

@@ -51,6 +51,7 @@ class AnthropicDecoder(Decoder):
         elif kind == "message_delta":
             self.read_usage(event.get("usage"))
             self._read_stop((event.get("delta") or {}).get("stop_reason"))
+            self._keep_container(event.get("delta") or {})
         elif kind == "message_stop":
             self.ended = True
         elif kind == "error" or (kind is None and event.get("error")):
@@ -62,6 +63,12 @@ class AnthropicDecoder(Decoder):
         for block in message.get("content") or ():
             self._begin(block)
         self._read_stop(message.get("stop_reason"))
+        self._keep_container(message)
+
+    def _keep_container(self, message: Json) -> None:
+        """A paused turn goes on in the sandbox where its code began."""
+        if self.paused and isinstance(container := message.get("container"), dict):
+            self.open_opaque({"type": "container", "id": container.get("id")})
 
     def _read_stop(self, reason: str | None) -> None:
         if reason:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 from agentrt.core.media import Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Request
@@ -45,20 +48,46 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
     marks = request.cache_prompt and profile.cache_marks
     if request.system and request.system.strip():
         settings["system"] = history.system_blocks(request) if marks else request.system
-    arrays = {}
+    arrays: dict[str, Body] = {}
     if request.tools:
         tools = declared_tools(request, profile, _tool).json
         arrays["tools"] = [tools[:-1], _MARK] if marks else [tools]
         if request.tool_choice != "auto":
             choice = "none" if request.tool_choice == "none" else "any"
             settings["tool_choice"] = {"type": choice}
+    if request.hosted_tools:
+        from agentrt.providers.hosted_forms import add_hosted_tools
+
+        add_hosted_tools(request, profile, settings, arrays)
+        if container := _container(request, target):
+            settings["container"] = container
     if profile.stale_thinking == "dropped" and "block_binding" not in (thinking or ()):
         target = target.without_reasoning  # Only adaptive thinking can ask the host to drop what is stale.
-    messages, forms = history.rendered(request.messages, target, _message)
+    messages, forms = history.rendered(request.messages, target, _message, revise=partial(_paired, request))
     if marks and history.marks_newest(request):
         forms[-1] = forms[-1][:-1] + _MARK
     arrays["messages"] = _TURNS.join(messages, forms)
     return json_object(settings, target.extra_body, arrays)
+
+
+def _container(request: Request, target: Target) -> str | None:
+    """The sandbox of the paused turn that this request continues. It is refused unless code can run."""
+    last = request.messages[-1] if request.messages else None
+    runs_code = any(tool.kind == "code_execution" for tool in request.hosted_tools)
+    if not (runs_code and isinstance(last, Response) and last.paused):
+        return None
+    ids = [block.data["id"] for block in history.echoed(last, target) if block.data.get("type") == "container"]
+    return ids[-1] if ids else None
+
+
+def _paired(request: Request, messages: Sequence[Message], target: Target) -> Sequence[Message]:
+    for message in messages:
+        if isinstance(message, Response) and message.echo is not None:
+            if message.hosted_calls or message.paused or any("tool_use_id" in b.data for b in message.echo.blocks):
+                from agentrt.providers.anthropic.pairing import paired
+
+                return paired(messages, request, target)
+    return messages
 
 
 def _effort(reasoning: Reasoning, profile: Profile) -> str | None:
@@ -141,6 +170,8 @@ def _reply(reply: Response, target: Target) -> list[Json]:
     blocks: list[Json] = []
     for extra, piece in history.blocks(reply, target):
         if piece is None:
+            if extra.get("type") == "container":
+                continue
             if target.profile.takes_reasoning_back or not _is_thinking(extra):
                 blocks.append(extra)
         elif isinstance(piece, ToolCall):

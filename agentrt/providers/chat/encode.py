@@ -39,11 +39,15 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
             settings["response_format"] = {"type": "json_schema", "json_schema": schema}
         else:
             settings["response_format"] = {"type": "json_object"}
-    arrays = {}
+    arrays: dict[str, Body] = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]
         if request.tool_choice != "auto":
             settings["tool_choice"] = request.tool_choice
+    if request.hosted_tools:
+        from agentrt.providers.hosted_forms import add_hosted_tools
+
+        add_hosted_tools(request, profile, settings, arrays)
     arrays["messages"] = _messages(request, target)
     return json_object(settings, target.extra_body, arrays)
 

@@ -39,12 +39,18 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
     settings: Json = {"generationConfig": config} if config else {}
     if request.system:
         settings["systemInstruction"] = {"parts": [{"text": request.system}]}
-    arrays = {}
+    arrays: dict[str, Body] = {}
     if request.tools:
         tools = declared_tools(request, profile, _tool)
         arrays["tools"] = [b'{"functionDeclarations":[', tools.json, b"]}"]
         if request.tool_choice != "auto" or tools.all_strict:  # Gemini's strict mode is for all tools or none.
             settings["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[request.tool_choice]}}
+    if request.hosted_tools:
+        from agentrt.providers.hosted_forms import add_hosted_tools
+
+        add_hosted_tools(request, profile, settings, arrays)
+        if profile.reports_hosted_calls and request.tool_choice != "none":
+            settings.setdefault("toolConfig", {})["includeServerSideToolInvocations"] = True
     messages: Sequence[Message] = request.messages
     # To continue a paused turn, Gemini wants the request that began it, with the newest continuation token.
     while messages and (token := _continuation(messages[-1], target)):

@@ -37,11 +37,15 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
             settings["text"] = {"format": {"type": "json_schema", **schema}}
         else:
             settings["text"] = {"format": {"type": "json_object"}}
-    arrays = {}
+    arrays: dict[str, Body] = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]
         if request.tool_choice != "auto":
             settings["tool_choice"] = request.tool_choice
+    if request.hosted_tools:
+        from agentrt.providers.hosted_forms import add_hosted_tools
+
+        add_hosted_tools(request, profile, settings, arrays)
     _, items = history.rendered(request.messages, target, _message)
     if request.system:  # Not `instructions`: the JSON mode looks for the word "json" only in the input.
         items.insert(0, b"," + dumps({"role": "system", "content": request.system}))
@@ -66,17 +70,28 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
     return [{"role": "user", "content": parts or message.text}]
 
 
+def _opaque(item: Json) -> list[Json]:
+    kind = item.get("type")
+    if kind == "image_generation_call" and not item.get("result"):
+        return []  # The host would look for the image by its id, and nothing is stored there.
+    if kind == "code_interpreter_call":
+        return [{"code": None, "outputs": None, **item}]  # These are required, though they may be null.
+    return [item]
+
+
 def _reply(reply: Response, target: Target) -> list[Json]:
     items: list[Json] = []
     for extra, piece in history.blocks(reply, target):
         if not target.profile.takes_reasoning_back:
+            if piece is None and extra.get("type") != "message" and "id" in extra:
+                continue  # A hosted call must have its id, so it goes with the reasoning.
             if extra.get("type") == "reasoning":
                 continue
             extra = {name: value for name, value in extra.items() if name != "id"}  # An id needs its reasoning item.
         if piece is None and extra.get("type") == "message":
             piece = extra["content"]  # Commentary, which is no part of the reply's text.
         if piece is None:
-            items.append(extra)
+            items += _opaque(extra)
         elif isinstance(piece, ToolCall):
             call_id = history.legal_id(piece.id, reply, target)
             name = legal_name(piece.name)

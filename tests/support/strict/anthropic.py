@@ -497,3 +497,39 @@ def thinking_is_bound_to_its_prefix(request):
                     '`thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
                 )
     return None
+
+
+# Hosted tools
+
+
+def hosted_tools(request):
+    return [tool for tool in request.body.get("tools", ()) if "input_schema" not in tool]
+
+
+@rule("pydantic_ai/models/anthropic/__init__.py", hosts=("bedrock", "vertex"))
+def hosted_tools_on_clouds(request):
+    for tool in hosted_tools(request):
+        is_basic_search = request.host == "vertex" and tool["type"] == "web_search_20250305"
+        if tool["type"].startswith(("web_", "code_execution")) and not is_basic_search:
+            return f"tools: Input tag '{tool['type']}' does not match any of the expected tags"
+    return None
+
+
+@rule("pydantic_ai/models/anthropic/_citations.py")
+def citations_beside_a_format(request):
+    cites = any((tool.get("citations") or {}).get("enabled") for tool in hosted_tools(request))
+    if cites and output_config(request).get("format"):
+        return "Citations cannot be enabled when output format is set."
+    return None
+
+
+@rule("recording anthropic-anthropic-01ea8545")
+def hosted_calls_have_results(request):
+    """A call may still be open if only results of the application's own tools follow it."""
+    answered = {block.get("tool_use_id") for block in blocks(request)}
+    for index, turn in enumerate(turns(request)):
+        later = [block for each in turns(request)[index + 1 :] for block in each["content"]]
+        for call in blocks_of_type(turn, "server_tool_use"):
+            if call["id"] not in answered and any(block["type"] != "tool_result" for block in later):
+                return f"messages.{index}: `tool_use` ids were found without `tool_result` blocks: {call['id']}."
+    return None

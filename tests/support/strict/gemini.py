@@ -327,3 +327,42 @@ def signatures_are_this_hosts(request):
     if any(signatures.is_foreign(part.get("thoughtSignature"), request.host) for part in all_parts(request)):
         return "Corrupted thought signature."
     return None
+
+
+# Hosted tools
+
+
+def hosted_tools(request):
+    tools = {name: options for tool in request.body.get("tools", ()) for name, options in in_camel_case(tool).items()}
+    return {
+        name: tools[name] for name in ("googleSearch", "urlContext", "codeExecution", "fileSearch") if name in tools
+    }
+
+
+def reports_hosted_calls(request):
+    return in_camel_case(request.body.get("toolConfig", {})).get("includeServerSideToolInvocations")
+
+
+@rule(MODELS_SOURCE + ", pydantic_ai/models/google.py")
+def hosted_tools_beside_functions(request):
+    if not (hosted_tools(request) and functions(request)):
+        return None
+    if is_before_gemini_3(request):
+        return "Built-in tools and function calling cannot be combined in the same request."
+    if request.host == "google" and not reports_hosted_calls(request):
+        return "Enable tool_config.include_server_side_tool_invocations to use built-in tools with function calling."
+    return None
+
+
+@rule("pydantic_ai/models/google.py")
+def who_reports_hosted_calls(request):
+    if reports_hosted_calls(request) and (request.host == "vertex" or is_before_gemini_3(request)):
+        return "include_server_side_tool_invocations is not supported."
+    return None
+
+
+@rule(TYPES_SOURCE, hosts=("google",))
+def only_vertex_excludes_domains(request):
+    if "excludeDomains" in in_camel_case(hosted_tools(request).get("googleSearch") or {}):
+        return "exclude_domains is not supported in the Gemini API."
+    return None

@@ -198,3 +198,29 @@ def json_mode_needs_the_word(request):
             "'json_object'."
         )
     return None
+
+
+def tool_types(request):
+    return [tool["type"] for tool in request.body.get("tools", ())]
+
+
+@rule("openai/codex#3559", hosts=OPENAI)
+def search_needs_more_than_minimal_effort(request):
+    if effort(request) == "minimal" and "web_search" in tool_types(request):
+        return "The following tools cannot be used with reasoning.effort 'minimal': web_search."
+    return None
+
+
+@rule("the error as public repositories quote it", hosts=OPENAI)
+def search_beside_json_mode(request):
+    if text_format(request).get("type") == "json_object" and "web_search" in tool_types(request):
+        return "Web Search cannot be used with JSON mode."
+    return None
+
+
+@rule("can1357/oh-my-pi#3226, rikkahub/rikkahub#1198", hosts=OPENAI, status=404)
+def unstored_image_needs_its_result(request):
+    for item in items_of_type(request, "image_generation_call"):
+        if request.body.get("store") is False and not item.get("result"):
+            return f"Item with id '{item['id']}' not found. Items are not persisted when `store` is set to false."
+    return None
