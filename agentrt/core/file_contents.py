@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import re
+import struct
 import zlib
 from collections.abc import Mapping
 
@@ -97,17 +98,32 @@ def seconds(data: bytes) -> float | None:
     """The duration of audio or video, or `None` if its header does not give one."""
     from tinytag import TinyTag, TinyTagException
 
+    media_type = type_among(SOUNDS | VIDEOS, data)
+    if media_type == "video/webm":
+        return _webm_seconds(data[:4096])
+    # Bare AAC has no header, and that of an MP4 in fragments covers only the first.
+    if media_type in (None, "audio/aac") or (data.startswith(b"ftyp", 4) and re.search(rb"(?s)mvex\0\0\0", data)):
+        return None
     try:
         header = TinyTag.get(file_obj=io.BytesIO(data), tags=False)
     except (TinyTagException, ValueError):
         return None
-    media_type = type_among(SOUNDS, data)
     by_size = len(data) * 8 / (header.bitrate * 1000) if header.bitrate else None
     if media_type == "audio/wav":  # One that was written to a pipe has a made-up length in its header.
         return by_size
     if media_type == "audio/mpeg" and by_size:  # Files that were joined keep the header of the first.
         return max(by_size, header.duration or 0)
     return header.duration or None
+
+
+def _webm_seconds(header: bytes) -> float | None:
+    """tinytag does not read WebM. Its `Duration` counts ticks, which are milliseconds in the usual `TimestampScale`."""
+    in_milliseconds = b"\x2a\xd7\xb1\x83\x0f\x42\x40" in header
+    duration = re.search(rb"(?s)\x44\x89(?:\x88(.{8})|\x84(.{4}))", header)
+    if duration is None or not in_milliseconds:
+        return None
+    ticks: float = struct.unpack(">d", duration[1])[0] if duration[1] else struct.unpack(">f", duration[2])[0]
+    return ticks / 1000 if 1 < ticks < 2**32 else None
 
 
 def plain_text(data: bytes) -> str:

@@ -16,7 +16,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from agentrt import PDF, Agent, Approve, ConfigError, Image, StopCause, ToolError, tool
+from agentrt import PDF, Agent, Approve, Audio, ConfigError, Document, Image, StopCause, ToolError, tool
 from agentrt.integrations.mcp import MCPClient, MCPServerError
 from agentrt.testing import ScriptedModel, call
 from tests.integrations.serving import serving
@@ -235,6 +235,9 @@ async def test_each_kind_of_result():
         ({"content": [text("cut HALF")]}, "cut ?"),
         ({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "hi"}}]}, "[resource a:b]\nhi"),
         ({"content": [blob(b"hi", "text/plain"), blob(b"%PDF", "application/pdf")]}, ["hi", PDF(b"%PDF")]),
+        ({"content": [{"type": "audio", "data": "ZkxhQw==", "mimeType": "audio/flac"}]}, [Audio(b"fLaC")]),
+        ({"content": [blob(b"[1]", "application/json")]}, [Document(b"[1]")]),
+        ({"content": [blob(b"abc", "application/zip")]}, "[application/zip content that cannot be shown]"),
         (
             {"content": [{"type": "image", "data": "x", "mimeType": "image/png"}]},
             "[image/png content that cannot be shown]",

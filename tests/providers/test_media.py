@@ -204,6 +204,13 @@ async def test_media_are_imported():
     assert message.media == (SOUND, FILM, TABLE, *EVERY)
 
 
+def test_a_header_is_believed_only_if_it_covers_the_whole_file():
+    webm = b"\x1a\x45\xdf\xa3\x2a\xd7\xb1\x83\x0f\x42\x40\x44\x89\x88" + struct.pack(">d", 20_000)
+    assert Video(webm).seconds == 20
+    assert Video(mp4(2) + b"\0\0\0\x10mvex\0\0\0\x08trex").seconds is None
+    assert Audio(b"\xff\xf1" + (b"\xff\xfb\x90\x00" + bytes(413)) * 20).seconds is None
+
+
 def test_each_kind_is_estimated_by_its_own_cost():
     piped = wav(10)[:40] + bytes(4) + wav(10)[44:]  # Its header says that it is empty.
     assert Audio(wav(10)).seconds == pytest.approx(10, abs=0.1)
