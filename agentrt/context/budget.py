@@ -22,7 +22,7 @@ _WRAP_UP_NOTE_TOKENS = 64  # The note that tells the model to wrap up.
 _ROOM_TO_ANSWER = 1.05  # A wrap-up needs a little more than the cost of its input, to write anything.
 _SEARCHING = ("web_search", "web_fetch", "file_search")
 _USUAL_SEARCHES = 5  # For each such tool that has no `max_uses`.
-_TOKENS_PER_SEARCH = 15_000  # What a search adds to the input. Half of the recorded ones added 9,000 or less.
+_TOKENS_PER_SEARCH = 15_000  # What a search adds to the input. Half of the recorded ones added under 9,500.
 BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
 """The stop causes that mean that a budget ran out."""
 

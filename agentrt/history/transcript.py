@@ -42,7 +42,6 @@ CHECKPOINTED: dict[str, tuple[Any, bool]] = {}
 """By name, each class that `checkpointed` has marked, and its `whole`."""
 _GOING_ON = Note("The run goes on, and tools can be used again. Finish the task.", "resumed")
 _NO_PLAN = Plan()
-_OF_A_CALL = (ToolStart, ToolResult)
 _TRANSIENT = {"transient": True}
 
 
@@ -240,13 +239,16 @@ class Transcript(Sequence[Entry]):
             self.run.totals.add(entry)
             return
         self._view.add(entry)
+        if type(entry) is ToolStart:  # The same goes for these, once the view has them.
+            self.run.totals.add(entry)
+            return
         if isinstance(entry, RunStart):
             self._add_start(entry)
         elif isinstance(entry, RunEnd):
             self.run.stop(entry, has_pending=any(call.pending for call in self.open_calls))
         else:
             self.run.add(entry)
-        if type(entry) in _OF_A_CALL:  # These are the most frequent, and change nothing below.
+        if type(entry) is ToolResult:  # These are frequent too, and change nothing below.
             return
         self._since_last_reply.add(entry)
         if isinstance(entry, Response):

@@ -61,9 +61,10 @@ async def _ask_guards(run: Run) -> None:
         returned: object = guard(run)
         if inspect.isawaitable(returned):
             returned = await returned
+        if returned is None:
+            continue
         if isinstance(returned, Verdict):
             raise returned
-        if isinstance(returned, Note):
-            await run.append(returned)
-        elif returned is not None:
+        if not isinstance(returned, Note):
             raise ConfigError(f"guard {guard!r} returned {type(returned).__name__}, not a Note, WrapUp, Stop or None")
+        await run.append(returned)

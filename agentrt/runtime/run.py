@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, get_args
 
 from agentrt.context.calling import Caller
 from agentrt.context.layers import CallNext
@@ -27,6 +27,7 @@ from agentrt.runtime.reader import Reader
 from agentrt.runtime.stopwatch import Stopwatch
 from agentrt.runtime.toolbox import Toolbox
 
+_ENTRY_TYPES = frozenset(get_args(Entry))
 _MAX_SIDE_CALL_DEPTH = 8
 _side_call_depth = ContextVar("side_call_depth", default=0)
 
@@ -158,7 +159,7 @@ class Run(RunContext):
         if self.emitter.closed:
             raise ConfigError("the run has ended, so nothing more can be appended")
         for entry in entries:
-            if not isinstance(entry, Entry):
+            if type(entry) not in _ENTRY_TYPES and not isinstance(entry, Entry):
                 raise ConfigError(f"append takes transcript entries such as Note or Record, not {type(entry).__name__}")
             if isinstance(entry, Record):
                 entry = entry.as_stored()
