@@ -112,23 +112,24 @@ def fit(claim: Claim, unit: Unit, total: float, spent: float, reserved: float, o
 
 
 def _fit_searches(claim: Claim, unit: Unit, left: float) -> float:
-    """Bound the claim's searches to what half of the rest can pay for, but to no fewer than one, and give their amount.
+    """Bound the claim's searches to what half of the rest can pay for, and give their amount.
 
-    A budget that cannot pay for that one ends the run, which must not answer as if it had searched.
+    Each tool keeps one use. A budget that cannot pay for those ends the run, which must not answer as if it had
+    searched.
     """
     searching = [tool for tool in claim.request.hosted_tools if tool.kind in _SEARCHING]
     if not searching:
         return 0
     plain = unit.at_most(claim, 0, 0)
     kinds = {tool.kind for tool in searching}
-    each = unit.at_most(claim, _TOKENS_PER_SEARCH, 0) - plain
+    each = unit.at_most(claim, _TOKENS_PER_SEARCH, 0)  # A host may bill the whole prompt again after each search.
     if unit is DOLLARS:
         fee = Usage(searches=1) if "web_search" in kinds else Usage(file_searches=int("file_search" in kinds))
         each += cost_of(claim.request.model.prices, fee) or 0
     if not each:
         return 0
     wanted = claim.most_searches or sum(tool.most_uses or _USUAL_SEARCHES for tool in searching)
-    claim.most_searches = max(1, int(min(wanted, (left - plain) / 2 / each)))
+    claim.most_searches = max(len(searching), int(min(wanted, (left - plain) / 2 / each)))
     return claim.most_searches * each
 
 

@@ -11,7 +11,7 @@ from attrs import evolve, field, frozen
 from agentrt._util.digits import loads_apart
 from agentrt.core.errors import ConfigError
 from agentrt.core.hosted import Citation, HostedCall
-from agentrt.core.media import Media
+from agentrt.core.media import Document, Media
 from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.core.verdicts import StopCause
 
@@ -36,6 +36,7 @@ NO_VALUE: Any = ...
 DATE = "date"
 """The `source` of a note that tells the model a new date."""
 
+_UNREADABLE_FIELDS = ("signature", "encrypted_content", "encrypted_index")
 _FINISHES = get_args(Finish)
 _OUTCOMES = get_args(Outcome)
 _ID_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -155,12 +156,12 @@ class _Content(_Message):
 
     @property
     def media(self) -> tuple[Media, ...]:
-        """The images and PDFs, in order."""
+        """The parts that are not text, in order."""
         return tuple(part for part in self.parts() if not isinstance(part, str))
 
     def map_text(self, change: Callable[[str], str]) -> Self:
-        """This message with `change` applied to its text; the same object if that changes nothing."""
-        parts = tuple(change(part) if isinstance(part, str) else part for part in self.parts())
+        """This message with `change` applied to its text and text documents; itself if that changes nothing."""
+        parts = tuple(_map_part(part, change) for part in self.parts())
         if parts == self.parts():
             return self
         content: str | tuple[str | Media, ...] = parts
@@ -342,12 +343,56 @@ class Response(_Message):
         return self.finish not in ("stop", "tool_calls") and not self.paused
 
     def map_text(self, change: Callable[[str], str]) -> Self:
-        """This message with `change` applied to its text and its calls' strings; itself if nothing changes."""
+        """This message with `change` applied to its text, its calls' strings and its sources; itself if none changes.
+
+        A host's blocks cannot be edited, so a reply loses its echo if a hosted tool left text there that would change.
+        """
         text = change(self.text)
         calls = tuple(evolve(call, arguments=_map_strings(call.arguments, change)) for call in self.tool_calls)
-        if text == self.text and calls == self.tool_calls:
+        hosted_calls = tuple(evolve(call, input=_map_strings(call.input, change)) for call in self.hosted_calls)
+        citations = tuple(
+            evolve(citation, url=_map_strings(citation.url, change), title=_map_strings(citation.title, change))
+            for citation in self.citations
+        )
+        echo = self.echo
+        if echo is not None and (self.citations or self.has_hosted_blocks):
+            if any(_would_change(block.data, change) for block in echo.blocks):
+                echo = None
+        before = self.text, self.tool_calls, self.hosted_calls, self.citations, self.echo
+        if (text, calls, hosted_calls, citations, echo) == before:
             return self
-        return evolve(self, text=text, tool_calls=calls)
+        return evolve(self, text=text, tool_calls=calls, hosted_calls=hosted_calls, citations=citations, echo=echo)
+
+    @property
+    def has_hosted_blocks(self) -> bool:
+        """Whether its echo holds a hosted call, or the result of one that an earlier reply made."""
+        if self.echo is None:
+            return False
+        return bool(self.hosted_calls) or any("tool_use_id" in block.data for block in self.echo.blocks)
+
+
+def _map_part(part: str | Media, change: Callable[[str], str]) -> str | Media:
+    if isinstance(part, str):
+        return change(part)
+    if not isinstance(part, Document):
+        return part
+    name = part.name and change(part.name)
+    text = part.text and change(part.text)
+    if text is None or text == part.text:
+        return part if name == part.name else evolve(part, name=name)
+    if not text.strip():
+        return "(an empty document)"  # A `Document` cannot be empty.
+    return evolve(part, data=text.encode(), name=name)
+
+
+def _would_change(value: Any, change: Callable[[str], str]) -> bool:
+    """Whether `change` alters any readable string in a block. A pattern could match ciphertext by chance."""
+    if isinstance(value, dict):
+        readable = [item for key, item in value.items() if not key.lower().endswith(_UNREADABLE_FIELDS)]
+        return _would_change(readable, change)
+    if isinstance(value, list):
+        return any(_would_change(item, change) for item in value)
+    return isinstance(value, str) and change(value) != value
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:

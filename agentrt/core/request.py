@@ -16,6 +16,7 @@ from agentrt.core.media import Media
 from agentrt.core.messages import KeptOutput, Message, Response, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
+from agentrt.core.usage import NO_USAGE, Usage
 
 TURN = "turn"
 """The `purpose` of a request for the conversation itself, as opposed to a side call."""
@@ -83,6 +84,8 @@ class Sink(Protocol):
 
     A request that was sent, was not refused, and has no usage on record is charged its estimated input.
     """
+    searched: Usage = NO_USAGE
+    """The searches that a cancelled attempt had made. A model sets it before the cancellation goes on."""
 
     def text(self, piece: str) -> None:
         """Add a piece to the reply's text."""

@@ -97,8 +97,8 @@ def message_tokens(message: Message) -> int:
     if isinstance(message, Response):
         tokens = reply_tokens(message) + _hosted_tokens(message)
     else:
-        tokens = text_tokens(message.text) + sum(media.estimated_tokens for media in message.media)
-    tokens += _TOKENS_PER_ITEM
+        tokens = text_tokens(message.text)
+    tokens += _TOKENS_PER_ITEM + sum(media.estimated_tokens for media in message.media)
     message.memo["tokens"] = tokens
     return tokens
 
@@ -111,7 +111,7 @@ def reply_tokens(reply: Response) -> int:
 
 def _hosted_tokens(reply: Response) -> int:
     """The results of hosted calls go back with the reply. They cannot be more than the host has counted."""
-    if not reply.hosted_calls or reply.echo is None:
+    if reply.echo is None or not reply.has_hosted_blocks:
         return 0
     return min(_json_tokens([block.data for block in reply.echo.blocks]), reply.usage.input_tokens)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
+from asyncio import CancelledError
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from hashlib import sha256
@@ -22,6 +23,7 @@ from agentrt.core.messages import Response
 from agentrt.core.prices import USUAL_SEARCH_PRICE, Prices, Pricing, pricing
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink
 from agentrt.core.tool import Tool
+from agentrt.core.usage import Usage
 from agentrt.providers import adaptations, answers
 from agentrt.providers.body import Body
 from agentrt.providers.connection import Connection
@@ -286,6 +288,11 @@ class HttpModel(Model):
             elif error.status in (400, 422) and not (error.prompt_refused or error.bad_call or error.retryable):
                 error.adaptation = self._adaptation(error, request, encoded, sink)
             error.args = (self._presentable(error, encoded.url),)
+            raise
+        except CancelledError:
+            if decoder.has_traces:
+                of_web, of_files = decoder.searches()
+                sink.searched = Usage(searches=of_web, file_searches=of_files)
             raise
         if request.adaptations:
             adaptations.remember(self.account, request.adaptations)

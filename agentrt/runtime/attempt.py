@@ -208,7 +208,7 @@ class _Sending:
         run = self._run
         sink = self._sink
         sink.close(None)
-        reported = NO_USAGE
+        reported = sink.searched
         status = None
         if isinstance(error, ModelError):
             reported = error.usage or NO_USAGE

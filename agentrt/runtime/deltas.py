@@ -18,6 +18,7 @@ from agentrt.core.events import (
 )
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
+from agentrt.core.usage import NO_USAGE
 from agentrt.history.estimate import text_tokens
 from agentrt.runtime.emitter import Emitter
 from agentrt.schema.values import to_plain
@@ -39,6 +40,8 @@ class AttemptSink:
         self._showed_other = False
         self.sent = True
         """Whether the request may have reached the host. The model clears it if it knows better."""
+        self.searched = NO_USAGE
+        """The searches that the model had seen when it was cancelled."""
         self.closed = False
         """The attempt has ended or was withdrawn, so no more deltas are shown."""
         self.response: Response | None = None

@@ -69,7 +69,9 @@ async def test_a_discarded_attempt_takes_its_citations_with_it_but_not_its_fees(
     assert (seen.of(events.Cited), result.citations, result.cost_usd) == ([], (), 0.02)
 
 
-@pytest.mark.parametrize("change", [lambda r: r.map_text(lambda t: f"So. {t}"), lambda r: evolve(r, text="In 1998.")])
+@pytest.mark.parametrize(
+    "change", [lambda r: r.map_text(lambda t: f"So. {t}" if t == r.text else t), lambda r: evolve(r, text="In 1998.")]
+)
 async def test_a_changed_text_keeps_its_sources_without_offsets(change):
     async def layer(request, ctx, call_next):
         return change(await call_next(request))

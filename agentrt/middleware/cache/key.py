@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from hashlib import sha256
+from typing import Any
 
 import attrs
 import orjson
@@ -49,6 +50,12 @@ def _hosted(tool: Hosted) -> object:
     return [type(tool).__name__, attrs.asdict(tool, filter=attrs.filters.exclude("fallback"))]
 
 
+def _media(media: Any) -> list[object]:
+    fields: list[object] = [type(media).__name__, media.url, media.media_type, sha256(media.data or b"").hexdigest()]
+    further = [media.file_id, media.host, getattr(media, "name", None)]
+    return [*fields, *further] if any(further) else fields  # Keys that are already stored must stay the same.
+
+
 def _tool_digest(tool: Tool) -> bytes:
     digest = _digest([tool.name, tool.description, tool.schema])
     tool.memo["digest"] = digest
@@ -63,15 +70,11 @@ def _message_digest(message: Message) -> bytes:
         if message.echo is not None:
             opaque = [block.data for block in message.echo.blocks if block.kind == "opaque"]
         content = [message.text, calls, opaque]
+        if message.media or message.citations:
+            content.append([_media(image) for image in message.media])
+            content.append([[citation.url, citation.title] for citation in message.citations])
     else:
-        content = []
-        for part in message.parts():
-            if isinstance(part, str):
-                content.append(part)
-            else:
-                content.append([type(part).__name__, part.url, part.media_type, sha256(part.data or b"").hexdigest()])
-                if any(further := [part.file_id, part.host, getattr(part, "name", None)]):
-                    content.append(further)
+        content = [part if isinstance(part, str) else _media(part) for part in message.parts()]
     is_error = isinstance(message, ToolResult) and message.is_error
     digest = _digest([message.role, is_error, content])
     message.memo["digest"] = digest

@@ -70,12 +70,12 @@ class Cache:
                     await asyncio.wait_for(first_ended.wait(), _LONGEST_WAIT_S)
             if not request.refresh_cache:
                 hit = await self._read(key, ctx)
-                if hit is not None and _may_be_cached(hit, policy):
+                if hit is not None and _may_be_cached(request, hit, policy):
                     ctx.check_deadline()
                     ctx.emit(CacheHit, request.model.name)
                     return hit
             response = await call_next(request)
-            if _may_be_cached(response, policy) and await _is_worth_keeping(request, response):
+            if _may_be_cached(request, response, policy) and await _is_worth_keeping(request, response):
                 await self._write(key, response, policy.ttl_s, ctx)
             return response
         finally:
@@ -121,12 +121,17 @@ def _failure_logged(ctx: RunContext) -> Iterator[None]:
         log_warning("cache_failed", error, run_id=ctx.run_id)
 
 
-def _may_be_cached(response: Response, policy: CachePolicy) -> bool:
-    """Some hosts show a search only by its citations or its fee."""
-    used_a_hosted_tool = (
-        response.hosted_calls or response.usage.searches or any(each.url for each in response.citations)
-    )
-    return policy.hosted_replies or not used_a_hosted_tool
+def _may_be_cached(request: Request, response: Response, policy: CachePolicy) -> bool:
+    return policy.hosted_replies or not _used_a_hosted_tool(request, response)
+
+
+def _used_a_hosted_tool(request: Request, response: Response) -> bool:
+    """Some hosts show a search only by its citations or its fee, and `ImageGeneration` only by the image."""
+    if response.hosted_calls or response.has_hosted_blocks or response.usage.searches:
+        return True
+    if response.media and any(tool.kind == "image_generation" for tool in request.hosted_tools):
+        return True
+    return any(citation.url for citation in response.citations)
 
 
 def _is_whole(response: Response) -> bool:

@@ -83,7 +83,7 @@ def _container(request: Request, target: Target) -> str | None:
 def _paired(request: Request, messages: Sequence[Message], target: Target) -> Sequence[Message]:
     for message in messages:
         if isinstance(message, Response) and message.echo is not None:
-            if message.hosted_calls or message.paused or any("tool_use_id" in b.data for b in message.echo.blocks):
+            if message.paused or message.has_hosted_blocks:
                 from agentrt.providers.anthropic.pairing import paired
 
                 return paired(messages, request, target)
