@@ -244,6 +244,7 @@ async def test_pings_are_a_sign_of_life_while_a_hosted_call_runs():
             OpenAIResponses,
             {
                 "type": "code_interpreter_call",
+                "code": "plot()",
                 "outputs": [{"type": "image", "url": f"data:image/png;base64,{ENCODED}"}],
             },
         ),
