@@ -25,7 +25,7 @@ from agentrt.core.errors import (
 )
 from agentrt.core.hosted import Citation
 from agentrt.core.media import PDF, Audio, Document, Image, Video
-from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
+from agentrt.core.messages import Note, Prompt, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.prices import Prices
 from agentrt.core.request import Effort, Request
 from agentrt.core.tool import FinishRun, Tool, ToolError
@@ -80,6 +80,7 @@ __all__ = [
     "PayloadCapture",
     "PendingCall",
     "Prices",
+    "Prompt",
     "Record",
     "Refuse",
     "Request",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agentrt.context.meters import Claim
 from agentrt.context.run import RunContext
@@ -46,10 +46,10 @@ def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
     if model.prices is None:
         raise unpriced(model.name)
     audio = claim.audio_tokens
-    uncached = cost_of(model.prices, Usage(tokens, output_tokens=output, audio_tokens=audio))
-    written = cost_of(
-        model.prices, Usage(tokens, cache_write_tokens=tokens - audio, output_tokens=output, audio_tokens=audio)
-    )
+    # All of the output may be an image, which costs more on a model that makes them.
+    usage = Usage(tokens, output_tokens=output, audio_tokens=audio, image_tokens=output)
+    uncached = cost_of(model.prices, usage)
+    written = cost_of(model.prices, evolve(usage, cache_write_tokens=tokens - audio))
     return max(uncached or 0, written or 0)
 
 

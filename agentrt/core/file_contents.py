@@ -141,7 +141,10 @@ def plain_text(data: bytes) -> str:
         if "\0" not in text:
             return text
         fault = "it has zero bytes, as a binary file or UTF-16 without a byte-order mark does"
-    raise ConfigError(f"Document: the content is neither text nor an Office file: {fault}. Save text as UTF-8")
+    raise ConfigError(
+        f"Document: the content is neither text nor an Office file: {fault}. "
+        "Save text as UTF-8, or recode it, as in data.decode('cp1252').encode()"
+    )
 
 
 def office_type(data: bytes) -> str:

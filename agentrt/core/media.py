@@ -79,7 +79,10 @@ class _Media:
         if media_type := type_among(self._SIGNATURES, data):
             return media_type
         known = ", ".join(self._SIGNATURES)
-        raise ConfigError(f"{type(self).__name__}: the content is not {known} (decode base64 first)")
+        raise ConfigError(
+            f"{type(self).__name__}: the content is not {known} "
+            "(decode base64 first; for text or an Office file, use Document)"
+        )
 
     @classmethod
     def _from_file(cls, path: str | os.PathLike[str], **fields: Any) -> Self:
@@ -121,6 +124,8 @@ def _host_of(file_id: object, host: object) -> str:
         raise ConfigError("a file id must be text, with no spaces")
     if host is None:
         host = next((owner for prefix, owner in _FILE_ID_PREFIXES.items() if file_id.startswith(prefix)), None)
+    if host == "gemini":
+        raise ConfigError('Gemini\'s host is called "google": pass host="google"')
     if not isinstance(host, str) or not host:
         raise ConfigError('say which provider has this file, as in from_file_id(..., host="azure")')
     return host

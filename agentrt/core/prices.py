@@ -37,6 +37,8 @@ class Prices(Checked):
     """For a thousand searches of files. By default 2.50."""
     audio: float | None = setting(number(0), None)
     """For a million tokens of audio in the prompt that are not read from the cache. By default the same as `input`."""
+    image: float | None = setting(number(0), None)
+    """For a million tokens of images that the model makes. By default the same as `output`."""
 
     def __attrs_post_init__(self) -> None:
         if self.cache_read is None:
@@ -53,6 +55,8 @@ class Prices(Checked):
         if self.audio is not None:
             uncached_audio = min(uncached_tokens, max(0, usage.audio_tokens - usage.cached_audio_tokens))
             for_tokens += uncached_audio * (self.audio - self.input) / 1e6
+        if self.image is not None:
+            for_tokens += min(usage.image_tokens, usage.output_tokens) * (self.image - self.output) / 1e6
         search = USUAL_SEARCH_PRICE if self.search is None else self.search
         return for_tokens + (usage.searches * search + usage.file_searches * self.file_search) / 1e3
 

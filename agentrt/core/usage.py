@@ -30,10 +30,13 @@ class Usage:
     """The part of `input_tokens` that is audio, where the host says so."""
     cached_audio_tokens: int = 0
     """The part of `audio_tokens` that is among `cached_tokens` too."""
+    image_tokens: int = 0
+    """The part of `output_tokens` that is images, where the host says so."""
 
     def __attrs_post_init__(self) -> None:
         tokens = self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
-        for count in (*tokens, self.searches, self.file_searches, self.audio_tokens, self.cached_audio_tokens):
+        of_media = self.audio_tokens, self.cached_audio_tokens, self.image_tokens
+        for count in (*tokens, *of_media, self.searches, self.file_searches):
             if type(count) is not int or count < 0:
                 raise ConfigError(f"a count in Usage must be an int, 0 or more, not {count!r}")
 
@@ -47,6 +50,7 @@ class Usage:
             self.file_searches + other.file_searches,
             self.audio_tokens + other.audio_tokens,
             self.cached_audio_tokens + other.cached_audio_tokens,
+            self.image_tokens + other.image_tokens,
         )
 
 

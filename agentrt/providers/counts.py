@@ -52,11 +52,11 @@ def openai_usage(usage: Json, prompt: int, details: Any, output: int) -> Usage:
     return Usage(prompt, read, written, output, audio_tokens=count(details, "audio_tokens"))
 
 
-def gemini_audio(details: Any) -> int:
-    """The audio tokens in one of Gemini's lists of counts by modality."""
+def of_modality(details: Any, modality: str) -> int:
+    """The tokens of one modality, such as `"AUDIO"`, in one of Gemini's lists of counts."""
     if not isinstance(details, list):
         return 0
-    return sum(count(each, "tokenCount") for each in details if type(each) is dict and each.get("modality") == "AUDIO")
+    return sum(count(each, "tokenCount") for each in details if type(each) is dict and each.get("modality") == modality)
 
 
 def reported_cost(usage: Json) -> float | None:

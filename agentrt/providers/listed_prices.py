@@ -66,6 +66,8 @@ class ListedPrices:
             "cache_write_tokens": usage.cache_write_tokens,
             "output_tokens": usage.output_tokens,
         }
+        if usage.image_tokens:
+            counts["output_image_tokens"] = min(usage.image_tokens, usage.output_tokens)
         if usage.audio_tokens:  # The list refuses counts that contradict each other, as a host's may.
             cached_audio = min(usage.cached_audio_tokens, usage.cached_tokens, usage.audio_tokens)
             uncached = counts["input_tokens"] - usage.cached_tokens

@@ -27,7 +27,7 @@ def test_the_exported_names():
         Agent AgentConfig AgentError ConfigError ContextOverflow Conversation ConversationBusy FinishRun
         IncompleteRun ModelError Note PayloadCapture Record Request Response RunContext RunHandle RunPolicy RunResult
         Stop StopCause Tool ToolCall ToolContext ToolError ToolResult Toolset Usage UserMessage WrapUp tool
-        Refuse Citation""".split()
+        Refuse Prompt Citation""".split()
     )
 
 

@@ -251,3 +251,15 @@ async def test_geminis_audio_tokens_are_counted_and_priced():
     assert result.usage == Usage(500, 200, 0, 1, audio_tokens=300, cached_audio_tokens=100)
     assert result.cost_usd > model.prices(Usage(500, 200, 0, 1))
     assert model.prices(Usage(10, 8, 5, 1, audio_tokens=99, cached_audio_tokens=50)) > 0
+
+
+async def test_the_images_that_gemini_makes_are_priced_and_reserved_as_images():
+    counts = {"promptTokenCount": 9, "candidatesTokenCount": 1290}
+    counts["candidatesTokensDetails"] = [{"modality": "IMAGE", "tokenCount": 1290}]
+    body = {"candidates": [{"content": {"parts": [{"text": "ok"}]}, "finishReason": "STOP"}], "usageMetadata": counts}
+    async with Server(as_json(body)) as server:
+        model = Gemini("gemini-2.5-flash-image", host="google", base_url=server.url, api_key="key", stream=False)
+        async with Agent(model, config={"max_cost_usd": 0.09}) as agent:
+            result = await agent.run("Draw.")
+    assert result.cost_usd == pytest.approx(1290 * 30 / 1e6, rel=0.01)
+    assert server.requests[0].json["generationConfig"]["maxOutputTokens"] * 30 / 1e6 <= 0.09

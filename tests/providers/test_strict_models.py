@@ -4,12 +4,14 @@ import random
 
 import pytest
 
-from agentrt import Agent, ConfigError, ModelError
+from agentrt import Agent, ConfigError, ModelError, Request
 from agentrt.providers import profiles
+from agentrt.tools import WebSearch
 from tests.support.strict import scenes
-from tests.support.strict.models import MODELS
-from tests.support.strict.serving import StrictServer, split
+from tests.support.strict.models import MODELS, SEARCHERS
+from tests.support.strict.serving import CLASSES, StrictServer, split
 
+BEHIND_A_PROXY = [(None, "gpt-6.1-sol", "responses"), (None, "claude-sonnet-5-6", "anthropic")]
 each_model = pytest.mark.parametrize("spec", MODELS)
 
 
@@ -29,10 +31,23 @@ async def check_answered_or_not_built(server, config, **model_options):
 
 def test_every_row_of_the_profile_table_is_matched_by_a_listed_model():
     unmatched = list(profiles.ROWS)
-    for host, name, dialect in map(split, MODELS):
+    for host, name, dialect in [*map(split, MODELS + SEARCHERS), *BEHIND_A_PROXY]:
         dialect = profiles.profile_for(host, name, dialect, {}).dialect
         unmatched = [row for row in unmatched if not row.matches(host, profiles.spellings(name), dialect)]
     assert [vars(row) for row in unmatched] == []
+
+
+@pytest.mark.parametrize("spec", SEARCHERS)
+async def test_a_search_alone(spec):
+    async with StrictServer(spec, says_ok) as server, Agent(server.model(), tools=[WebSearch()]) as agent:
+        assert (await agent.run("Hi")).output == "ok"
+
+
+@pytest.mark.parametrize(("host", "name", "dialect"), BEHIND_A_PROXY)
+def test_a_model_behind_a_proxy_keeps_its_search(host, name, dialect):
+    model = CLASSES[dialect](name, base_url="http://127.0.0.1:9/v1")
+    assert model.host is host
+    assert model.lack_of(WebSearch(), Request(model)) is None
 
 
 @each_model

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from agentrt.core.hosted import HostedCall
 from agentrt.core.media import Image
 from agentrt.core.usage import Usage
-from agentrt.providers.counts import count, gemini_audio
+from agentrt.providers.counts import count, of_modality
 from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import BAD_CALL, ReportedError
 from agentrt.providers.finishes import finish_of
@@ -147,6 +147,9 @@ class GeminiDecoder(Decoder):
         prompt = count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount")
         output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
         cached = count(usage, "cachedContentTokenCount")
-        audio = gemini_audio(usage.get("promptTokensDetails"))
-        cached_audio = gemini_audio(usage.get("cacheTokensDetails"))
-        return Usage(prompt, cached, 0, output, audio_tokens=audio, cached_audio_tokens=cached_audio)
+        audio = of_modality(usage.get("promptTokensDetails"), "AUDIO")
+        cached_audio = of_modality(usage.get("cacheTokensDetails"), "AUDIO")
+        images = of_modality(usage.get("candidatesTokensDetails"), "IMAGE")
+        return Usage(
+            prompt, cached, 0, output, audio_tokens=audio, cached_audio_tokens=cached_audio, image_tokens=images
+        )

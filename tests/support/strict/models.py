@@ -53,3 +53,10 @@ MODELS = [
     "google:gemini-2.5-pro via chat",
     "deepseek:deepseek-v4-flash via responses",
 ]
+SEARCHERS = [
+    "openai:gpt-4o-search-preview",
+    "groq:groq/compound",
+    "xai:grok-4.3 via responses",
+    "openrouter:openai/gpt-6.1-sol via responses",
+]
+"""Further models that are asked only to search. Some take no functions."""
