@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, Unpack, overload
@@ -79,6 +79,9 @@ class Agent(Generic[Deps, Output]):
         policy: The limits, and the rules for failures, caching and capture. By default `RunPolicy()`.
         instructions: Text, or a sync or async function of the run's context that gives text or `None`. It is
             evaluated once a run, and follows `config.system_prompt`.
+        context_note: A sync or async function of the run's context, for what changes from message to message, such
+            as the page or the time. Its text follows the user's message whenever it differs from the last one, so the
+            host's prompt cache holds.
         output_type: The type of `result.output`, which may be any that a tool can take. Without it the answer
             follows `policy.default_response_format`, or is text.
         output_validator: A sync or async `fn(value, ctx)` that checks the answer. It rejects one by raising
@@ -111,6 +114,7 @@ class Agent(Generic[Deps, Output]):
         config: AgentConfig | None = None,
         policy: RunPolicy | None = None,
         instructions: assembly.Instructions | None = None,
+        context_note: Callable[[RunContext[Deps]], str | Awaitable[str | None] | None] | None = None,
         output_type: TypeForm[Output] | None = _NO_TYPE,
         output_validator: Callable[[Output, RunContext[Deps]], object] | None = None,
         input_validator: Callable[[UserMessage, RunContext[Deps]], object] | None = None,
@@ -154,6 +158,8 @@ class Agent(Generic[Deps, Output]):
             meters=tuple(meter for meter in given_meters if isinstance(meter, Meter)),
             tool_call_meters=tuple(meter for meter in given_meters if isinstance(meter, ToolCallMeter)),
             system_prompt="",
+            fixed_instructions=instructions if isinstance(instructions, str) else "",
+            context_notes=() if context_note is None else (_function("context_note", context_note, 1),),
             instructions=partial(assembly.instructions_for, instructions),
             tool_layers=tuple(_functions("tool_middleware", tool_middleware, 3)),
             resolve_model=self._models.resolve,

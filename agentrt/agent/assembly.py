@@ -96,7 +96,8 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
     prompt_file = blueprint.config.system_prompt_file
     if earlier is not None and prompt_file is not None and prompt_file == earlier.config.system_prompt_file:
         return blueprint  # The file was read when the agent was built.
-    return evolve(blueprint, system_prompt=blueprint.config.resolve_system_prompt() or "")
+    parts = blueprint.config.resolve_system_prompt(), blueprint.fixed_instructions
+    return evolve(blueprint, system_prompt="\n\n".join(filter(None, parts)))
 
 
 def _with_plan_tool(blueprint: Blueprint) -> Blueprint:
@@ -162,10 +163,10 @@ def _models_of(blueprint: Blueprint) -> Iterator[Model]:
 
 
 async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:
-    """The text of `instructions` for this run. Raises `ConfigError` if a function gives anything else."""
-    added: object = instructions
-    if callable(instructions):
-        added = await awaited(instructions(ctx))
+    """What `instructions` gives for this run, if it is a function. Raises `ConfigError` unless that is text."""
+    if not callable(instructions):
+        return None
+    added: object = await awaited(instructions(ctx))
     if not isinstance(added, str | None):
         raise ConfigError(f"instructions must give text or None, not {type(added).__name__}")
     return added

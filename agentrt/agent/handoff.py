@@ -77,6 +77,7 @@ class HandOver(Transfer):
             output_format=outer.output_format,
             output_validator=_output_validator(outer, inner),
             input_validators=nested(outer.input_validators, inner.input_validators),
+            context_notes=_joined(outer.context_notes, inner.context_notes),
             layers=merged_layers(outer, inner),
             added_layers=_joined(outer.added_layers, inner.added_layers),
             tool_layers=nested(outer.tool_layers, inner.tool_layers),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ from agentrt.entries import (
     WrapUpStart,
 )
 
+_PARTS = {"model": "the model", "tools": "the tools", "system": "the system prompt", "message": "a message"}
 _LONGEST_TEXT = 300
 _LONGEST_CELL = 10_000  # Laying out a cell takes quadratic time, so a longer text follows the table as it is.
 _DECISIONS = {"approve": "approved", "deny": "denied", "answer": "answered"}
@@ -76,7 +78,15 @@ class Timeline:
         cost = None if unpriced else sum(spend.cost_usd or 0 for spend in self._spends)
         seconds = self._earlier_s + self._latest - self._start
         long_texts = [Segment(f"text {number}:\n{text}\n") for number, text in enumerate(self._long_texts, 1)]
-        return Group(self._table, Segments(long_texts), Text(f"total: {totals(usage, cost, seconds)}", "bold"))
+        total = Text(f"total: {totals(usage, cost, seconds)}", "bold")
+        return Group(self._table, Segments(long_texts), Text(self._cache_line(usage)), total)
+
+    def _cache_line(self, usage: Usage) -> str:
+        """The share of the input that hosts read from their caches, and why requests missed."""
+        rate = usage.cached_tokens / usage.input_tokens if usage.input_tokens else 0
+        parts = Counter(spend.prompt.changed for spend in self._spends if spend.prompt and spend.prompt.changed)
+        causes = ", ".join(f"{_PARTS[part]} {count}" for part, count in parts.most_common())
+        return f"prompt cache: {rate:.0%} of the input" + (f"; misses after a change of {causes}" if causes else "")
 
     def _add(self, entry: Entry, path: tuple[str, ...]) -> None:
         """`path` is the calls under which a sub-agent's entry is nested."""
@@ -127,6 +137,9 @@ def _rows(entry: Entry) -> Iterator[_Row]:
             yield _Row("user", _content(entry))
         case Spend():
             purpose = "" if entry.purpose == "turn" else f" ({entry.purpose})"
+            if (sent := entry.prompt) is not None and sent.changed is not None:
+                part = f"message {sent.kept}" if sent.changed == "message" else _PARTS[sent.changed]
+                purpose = f" (cache miss: {part} changed)"
             yield _Row("model", entry.model + purpose + cached(entry.usage) + searches(entry.usage))
         case Response():
             for hosted in entry.hosted_calls:

@@ -30,7 +30,7 @@ class Compacted:
     """
 
     def apply(self, messages: Sequence[Message]) -> list[Message]:
-        """The prompt that `messages` become. The first and newest user messages, and the newest date, always stay."""
+        """The prompt that `messages` become. The first and newest user messages, the date and pinned notes stay."""
         cut = cut_position(messages, self.kept_turns)
         kept = [self._shortened(message) for message in messages[cut:]]
         if self.summary is None:
@@ -39,7 +39,11 @@ class Compacted:
         first_and_newest = sorted({*users[:1], *users[-1:]})
         pinned = [messages[position] for position in first_and_newest if position < cut]
         dates = [message for message in messages[:cut] if isinstance(message, Note) and message.source == DATE]
-        return [*pinned[:1], Note(self.summary, SUMMARY), *dates[-1:], *pinned[1:], *kept]
+        newest = {
+            each.source: position for position, each in enumerate(messages) if isinstance(each, Note) and each.pinned
+        }
+        notes = [messages[position] for position in sorted(newest.values()) if position < cut]
+        return [*pinned[:1], Note(self.summary, SUMMARY), *dates[-1:], *notes, *pinned[1:], *kept]
 
     def _shortened(self, message: Message) -> Message:
         limit = self.longest_result

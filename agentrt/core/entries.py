@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
@@ -88,6 +88,26 @@ class ToolStart:
     """When the tool was started, in seconds since the epoch."""
 
 
+ChangedPart: TypeAlias = Literal["model", "tools", "system", "message"]
+"""A part of a request whose change makes the host's prompt cache miss."""
+
+
+@frozen
+class SentPrompt:
+    """Checksums of a turn's request, as far as it differs from the conversation's last one."""
+
+    tools: str
+    """That of its tools."""
+    system: str
+    """That of its system prompt."""
+    kept: int
+    """How many messages at its start are as they were."""
+    added: str
+    """The checksums of the other messages, one after another."""
+    changed: ChangedPart | None = None
+    """The first part that is not as it was. `None` if messages were only added."""
+
+
 @frozen
 class Spend:
     """What one attempt used, whether it succeeded or not. A run's usage and cost are the sums of these."""
@@ -108,6 +128,8 @@ class Spend:
     """Whether `usage` is an estimate, because the provider did not report it."""
     cost_usd: float | None = None
     """The cost in US dollars, or `None` if there is no price for it."""
+    prompt: SentPrompt | None = field(default=None, repr=False)
+    """What was sent, if this was for a turn and got a reply."""
 
 
 @frozen

@@ -12,6 +12,7 @@ import attrs
 from attrs import field, frozen
 
 from agentrt.core.capture import PayloadCapture
+from agentrt.core.entries import ChangedPart
 from agentrt.core.hosted import Citation, HostedKind
 from agentrt.core.media import Media
 from agentrt.core.messages import Finish, Outcome, Response
@@ -436,6 +437,18 @@ class HandedOff(BaseEvent):
 
 
 @frozen(slots=False)
+class PromptCacheMissed(BaseEvent):
+    """A turn's request did not begin as the conversation's last one did, so no host's cache could serve the rest."""
+
+    attempt: int
+    """The attempt that sent it."""
+    part: ChangedPart
+    """The first part that changed: `"model"`, `"tools"`, `"system"` or `"message"`."""
+    message_index: int | None
+    """For `"message"`: which of the request's messages, from 0."""
+
+
+@frozen(slots=False)
 class NoteAdded(BaseEvent):
     """The runtime, a guard or a layer left the model a `Note`."""
 
@@ -502,6 +515,7 @@ Event: TypeAlias = (
     | ApprovalRequested
     | ApprovalAnswered
     | HandedOff
+    | PromptCacheMissed
     | NoteAdded
     | WrapUpStarted
     | Custom

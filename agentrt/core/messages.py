@@ -218,6 +218,8 @@ class Note(_Content):
     """The text that the model reads."""
     source: str = "guard"
     """What left the note, such as `"wrap_up"` or `"date"`. `NoteAdded` shows it without capture."""
+    pinned: bool = field(default=False, kw_only=True)
+    """Whether it stays in the prompt through a compaction, unless a newer pinned note has the same `source`."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.content, str) and isinstance(self.source, str)):

@@ -25,6 +25,7 @@ from agentrt.core.errors import ConfigError
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
+from agentrt.history.prefix import LastPrompt
 from agentrt.history.state import Phase, RunState
 from agentrt.history.view import OpenCall, View
 from agentrt.history.withholding import SinceLastReply, Withheld, was_refused, withhold
@@ -115,6 +116,8 @@ class Transcript(Sequence[Entry]):
     """How many user messages it has, in the prompt or not."""
     keyed_prompts: dict[str, int] = field(factory=dict)
     """By its `key`, the position of each user message that has one and is not withdrawn."""
+    last_prompt: LastPrompt = field(factory=LastPrompt)
+    """Checksums of the newest request, by which a miss of the host's cache is explained."""
     _handoff: Handoff | None = None
     _handoff_before: Handoff | None = None
     _view: View = field(factory=View)
@@ -235,8 +238,10 @@ class Transcript(Sequence[Entry]):
 
     def _add(self, entry: Entry) -> None:
         self._entries.append(entry)
-        if type(entry) is Spend:  # Every attempt has one, and it changes only the totals.
+        if type(entry) is Spend:  # Every attempt has one, and it changes no message.
             self.run.totals.add(entry)
+            if entry.prompt is not None:
+                self.last_prompt.add(entry)
             return
         self._view.add(entry)
         if type(entry) is ToolStart:  # The same goes for these, once the view has them.

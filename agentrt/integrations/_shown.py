@@ -69,6 +69,7 @@ PUBLIC: dict[type, tuple[str, ...]] = {
     events.Cited: ("attempt", "citations"),
     events.MediaMade: ("attempt", "media"),
     events.HostedToolUsed: ("attempt", "kind"),
+    events.PromptCacheMissed: ("attempt", "part", "message_index"),
     events.NoteAdded: ("source",),
     events.WrapUpStarted: ("cause",),
     events.Custom: ("name",),

@@ -13,9 +13,9 @@ from attrs import evolve
 
 from agentrt._util import log
 from agentrt.context.meters import Claim, Meter
-from agentrt.core.entries import Spend
+from agentrt.core.entries import SentPrompt, Spend
 from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
-from agentrt.core.events import HostedToolUsed, ModelCompleted, ModelStarted
+from agentrt.core.events import HostedToolUsed, ModelCompleted, ModelStarted, PromptCacheMissed
 from agentrt.core.messages import Response
 from agentrt.core.prices import cost_of
 from agentrt.core.request import TURN, Request
@@ -141,6 +141,7 @@ class _Sending:
         self._began = time.monotonic()
         self._sink: AttemptSink = run.deltas.open(request)
         self._number = self._sink.attempt
+        self._prompt: SentPrompt | None = None
         self.spend: Spend | None = None
         """What the attempt used, once it has ended."""
 
@@ -193,6 +194,8 @@ class _Sending:
         self._sink.close(response)
         for hosted in response.hosted_calls:
             self._run.emit(HostedToolUsed, self._number, hosted.kind, to_plain(hosted.input))
+        if request.purpose == TURN:
+            self._compare_prompt()
         self._record(
             usage,
             usage != reported,
@@ -202,6 +205,12 @@ class _Sending:
             response=response,
         )
         return response
+
+    def _compare_prompt(self) -> None:
+        prompt = self._prompt = self._run.transcript.last_prompt.compared_with(self._request)
+        if prompt.changed is not None:
+            index = prompt.kept if prompt.changed == "message" else None
+            self._run.emit(PromptCacheMissed, self._number, prompt.changed, index)
 
     def _failed(self, error: BaseException) -> None:
         """Record what the attempt probably cost, and withdraw its deltas unless it was cancelled."""
@@ -261,7 +270,9 @@ class _Sending:
             else:
                 cost = cost_of(prices, usage)
         finally:  # The tokens were spent, even if the user's prices function fails.
-            self.spend = Spend(number, name, request.purpose, usage, time.time(), run.emitter.seq + 1, estimated, cost)
+            self.spend = Spend(
+                number, name, request.purpose, usage, time.time(), run.emitter.seq + 1, estimated, cost, self._prompt
+            )
             run.writer.stage(self.spend)
             run.emit(
                 ModelCompleted,

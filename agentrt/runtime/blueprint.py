@@ -59,6 +59,10 @@ class Blueprint:
     """The user's meters of tool calls."""
     system_prompt: str
     """The part of the system prompt that every run shares. If it is in a file, that has been read."""
+    fixed_instructions: str
+    """`instructions`, if they are text. They are the end of `system_prompt`."""
+    context_notes: tuple[Callable[[RunContext], object], ...]
+    """The agent's `context_note`, after those of the agents that handed off to it."""
     instructions: Callable[[RunContext], Awaitable[str | None]]
     """Gives the part of the system prompt that is a run's own."""
     resolve_model: Callable[[Any], Model]

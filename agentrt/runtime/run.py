@@ -98,6 +98,8 @@ class Run(RunContext):
         self.output_validator = blueprint.output_validator
         self.toolbox = Toolbox(blueprint)
         self.meters: Meters = self.new_meters(totals)
+        self.noted_prompts: int | None = None
+        """How many prompts the conversation had when `context_note` was last asked."""
         self.system: str | None = None
         """The system prompt, once the agent's first turn has built it."""
 

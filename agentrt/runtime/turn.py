@@ -8,6 +8,7 @@ from agentrt.core.errors import ConfigError
 from agentrt.core.messages import Response
 from agentrt.core.request import Request
 from agentrt.history.state import Phase
+from agentrt.runtime.context_note import note_context
 from agentrt.runtime.handoff import follow_handoff
 from agentrt.runtime.input_check import check_input
 from agentrt.runtime.run import Run
@@ -19,6 +20,8 @@ async def prepare_turn(run: Run) -> None:
         await follow_handoff(run)
     if run.blueprint.input_validators:
         await check_input(run)
+    if run.blueprint.context_notes and run.noted_prompts != run.transcript.prompt_count:
+        await note_context(run)
 
 
 async def take_turn(run: Run) -> None:

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from agentrt import Agent, Prices
-from agentrt.testing import ScriptedModel, call
+from agentrt import Agent, Prices, Usage
+from agentrt.testing import Reply, ScriptedModel, call
 from tests.cli.driving import cli
 from tests.support.databases import store_at
 
@@ -52,3 +52,13 @@ async def test_a_very_long_text_is_shown_whole_below_the_table(folder):
         await store.conversation("c").append(text + "\x1b")
     shown = await cli("show", "long.db", "c", "--full")
     assert "(text 1, below)" in " ".join(shown.out.split()) and f"text 1:\n{text}\\x1b\n" in shown.out
+
+
+async def test_show_gives_the_cache_hit_rate_and_why_it_missed(tmp_path):
+    model = ScriptedModel(lambda request: Reply("Hi.", usage=Usage(100, cached_tokens=40)))
+    async with store_at(address := str(tmp_path / "store.db")) as store:
+        for page in "aab":
+            await Agent(model, instructions=page).run("Hi", conversation=store.conversation("c"))
+    shown = " ".join((await cli("show", address, "c")).out.split())
+    assert "prompt cache: 40% of the input; misses after a change of the system prompt 1" in shown
+    assert shown.count("cache miss:") == 1

@@ -34,6 +34,7 @@ _NOTED = (
     events.ApprovalAnswered,
     events.WrapUpStarted,
     events.HandedOff,
+    events.PromptCacheMissed,
 )
 _UNREPORTED = Usage()
 

@@ -1,0 +1,84 @@
+"""Which part of a request differs from the conversation's last one. Hosts cache by prefix, so all after it is a miss.
+
+Only checksums are kept, with each turn's `Spend`, so another process can compare too.
+"""
+
+from __future__ import annotations
+
+from zlib import crc32
+
+from attrs import define
+
+from agentrt._util.jsonio import dumps
+from agentrt.core.entries import ChangedPart, SentPrompt, Spend
+from agentrt.core.messages import Message, Response
+from agentrt.core.request import Request
+from agentrt.core.tool import Tool
+
+_WIDTH = 8  # Hexadecimal digits in one checksum.
+
+
+@define(eq=False, repr=False)
+class LastPrompt:
+    """The checksums of the newest request that got a reply."""
+
+    model: str | None = None
+    """The model that it went to, or `None` if there has been none."""
+    tools: str = ""
+    """The checksum of its tools."""
+    system: str = ""
+    """That of its system prompt."""
+    messages: str = ""
+    """Those of its messages, one after another."""
+
+    def add(self, spend: Spend) -> None:
+        """Take an attempt that has its `prompt`."""
+        sent = spend.prompt
+        assert sent is not None
+        self.model = spend.model
+        self.tools = sent.tools
+        self.system = sent.system
+        self.messages = self.messages[: sent.kept * _WIDTH] + sent.added
+
+    def compared_with(self, request: Request) -> SentPrompt:
+        """The record of this request, with the first part in which it differs."""
+        declared = [tool.memo.get("crc") or _of_tool(tool) for tool in request.tools]
+        tools = _checksum("".join([*declared, *(hosted.kind for hosted in request.hosted_tools)]))
+        system = _checksum(request.system or "")
+        messages = "".join([message.memo.get("crc") or _of_message(message) for message in request.messages])
+        shared = len(self.messages)
+        if not messages.startswith(self.messages):
+            starts = range(0, shared, _WIDTH)
+            shared = next(at for at in starts if messages[at : at + _WIDTH] != self.messages[at : at + _WIDTH])
+        changed: ChangedPart | None = None
+        if self.model is None:
+            pass
+        elif request.model.name != self.model:
+            changed = "model"
+        elif tools != self.tools:
+            changed = "tools"
+        elif system != self.system:
+            changed = "system"
+        elif shared < len(self.messages):
+            changed = "message"
+        return SentPrompt(tools, system, shared // _WIDTH, messages[shared:], changed)
+
+
+def _checksum(text: str) -> str:
+    return f"{crc32(text.encode(errors='replace')):08x}"
+
+
+def _of_tool(tool: Tool) -> str:
+    checksum = tool.memo["crc"] = _checksum(dumps([tool.name, tool.description, tool.schema]).decode())
+    return checksum
+
+
+def _of_message(message: Message) -> str:
+    if isinstance(message, Response):
+        text = message.text + "".join([f"{call.name}{call.arguments}" for call in message.tool_calls])
+    elif isinstance(message.content, str):
+        text = message.content
+    else:
+        text = message.text + "".join([f"{media.url}{crc32(media.data or b'')}" for media in message.media])
+    checksum = message.memo["crc"] = _checksum(text)
+    return checksum
