@@ -50,22 +50,23 @@ class LastPrompt:
         if not messages.startswith(self.messages):
             starts = range(0, shared, _WIDTH)
             shared = next(at for at in starts if messages[at : at + _WIDTH] != self.messages[at : at + _WIDTH])
-        changed: ChangedPart | None = None
-        if self.model is None:
-            pass
-        elif request.model.name != self.model:
-            changed = "model"
-        elif tools != self.tools:
-            changed = "tools"
-        elif system != self.system:
-            changed = "system"
-        elif shared < len(self.messages):
-            changed = "message"
+        changed = self._first_change(request.model.name, tools, system, shared)
         return SentPrompt(tools, system, shared // _WIDTH, messages[shared:], changed)
+
+    def _first_change(self, model: str, tools: str, system: str, shared: int) -> ChangedPart | None:
+        if self.model is None:
+            return None
+        if model != self.model:
+            return "model"
+        if tools != self.tools:
+            return "tools"
+        if system != self.system:
+            return "system"
+        return "message" if shared < len(self.messages) else None
 
 
 def _checksum(text: str) -> str:
-    return f"{crc32(text.encode(errors='replace')):08x}"
+    return crc32(text.encode("utf-8", "replace")).to_bytes(4).hex()
 
 
 def _of_tool(tool: Tool) -> str:
@@ -79,6 +80,8 @@ def _of_message(message: Message) -> str:
     elif isinstance(message.content, str):
         text = message.content
     else:
-        text = message.text + "".join([f"{media.url}{crc32(media.data or b'')}" for media in message.media])
+        text = message.text + "".join(
+            [f"{media.url}{media.file_id}{crc32(media.data or b'')}" for media in message.media]
+        )
     checksum = message.memo["crc"] = _checksum(text)
     return checksum
