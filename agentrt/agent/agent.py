@@ -421,7 +421,7 @@ class Agent(Generic[Deps, Output]):
         """Let async subscribers catch up, and release connections. The agent may be used again."""
         await self._blueprint.bus.flush()
         await self._models.aclose()
-        for tool in self.tools:
+        for tool in self._blueprint.known_tools:
             if isinstance(tool.fn, AgentFunction):
                 await tool.fn.aclose()
 

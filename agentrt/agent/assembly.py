@@ -88,7 +88,7 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
     """
     blueprint = _with_plan_tool(blueprint)
     _check_rewrite(blueprint)
-    if blueprint.name in check_transfers(blueprint.tools) and earlier is None:
+    if blueprint.name in check_transfers(blueprint.known_tools) and earlier is None:
         raise ConfigError(f"{blueprint.name} hands off to another agent of the same name; give each its own name")
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
         raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
@@ -157,7 +157,7 @@ def _models_of(blueprint: Blueprint) -> Iterator[Model]:
     summarisers = [layer.model for layer in blueprint.layers if isinstance(layer, Compaction) and layer.model]
     yield from _chain(blueprint)
     yield from map(blueprint.resolve_model, summarisers)
-    for tool in blueprint.tools:
+    for tool in blueprint.known_tools:
         if isinstance(tool.fn, AgentFunction):
             yield from _models_of(tool.fn.blueprint)
 

@@ -79,6 +79,8 @@ class ToolCall:
     """What the model wrote, if that was not a JSON object. `arguments` is then empty."""
     digits: dict[str, str] = field(factory=dict, repr=False, eq=False, kw_only=True)
     """By path, the numbers in `arguments` that the model wrote otherwise than a float prints: `{"/price": "19.90"}`."""
+    via: str | None = field(default=None, repr=False, eq=False, kw_only=True)
+    """For a deferred tool, the listed tool that carries the call to and from the host: `"call_tool"`."""
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.id, str) and isinstance(self.name, str) and isinstance(self.arguments, dict)):
@@ -86,7 +88,8 @@ class ToolCall:
 
     def detached(self) -> ToolCall:
         """A copy whose arguments can be changed without changing the history."""
-        return ToolCall(self.id, self.name, _map_strings(self.arguments, str), self.malformed, digits=self.digits)
+        arguments = _map_strings(self.arguments, str)
+        return ToolCall(self.id, self.name, arguments, self.malformed, digits=self.digits, via=self.via)
 
     @classmethod
     def parse(cls, call_id: str, name: str, text: str) -> ToolCall:

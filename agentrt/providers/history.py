@@ -189,7 +189,7 @@ def rendered(
             reply = message
         try:
             if key not in message.memo:
-                items = render(_fitted(message, target), reply, target)
+                items = render(_fitted(_as_listed(message, reply), target), reply, target)
                 message.memo[key] = b"".join([b"," + dumps_written(item) for item in items])
         except ModelError as error:
             if any(isinstance(later, Response) for later in messages[len(forms) :]):
@@ -197,6 +197,25 @@ def rendered(
             raise
         forms.append(message.memo[key])
     return messages, forms
+
+
+def _as_listed(message: Message, reply: Response | None) -> Message:
+    """A reply or a result, with each call of a deferred tool as one of the listed tool that carries it."""
+    for call in reply.tool_calls if reply is not None else ():
+        if call.via is None:
+            continue
+        if isinstance(message, Response):
+            return evolve(message, tool_calls=tuple(map(_carried, message.tool_calls)))
+        if isinstance(message, ToolResult) and message.call_id == call.id:
+            return evolve(message, name=call.via)
+    return message
+
+
+def _carried(call: ToolCall) -> ToolCall:
+    if call.via is None:
+        return call
+    written = call.malformed or dumps_written(arguments_of(call)).decode()
+    return ToolCall(call.id, call.via, {"name": call.name, "arguments": written})
 
 
 def _fitted(message: Message, target: Target) -> Message:

@@ -36,6 +36,8 @@ async def attempt(run: Run, request: Request) -> Response:
     request = _with_shared_part(request, run)
     if request.hosted_tools:
         request = for_its_model(request)
+    offered = request
+    request = run.toolbox.as_sent(request)
     await run.checkpoint()
     run.check_deadline()
     _check_window(run, request)
@@ -49,7 +51,7 @@ async def attempt(run: Run, request: Request) -> Response:
         for meter in run.meters.for_attempts():
             await meter.reserve(claim)
             reserved.append(meter)
-        sending = _Sending(run, claim)
+        sending = _Sending(run, claim, offered)
         return await sending.send()
     finally:
         try:
@@ -129,7 +131,9 @@ async def _settle(meters: list[Meter], claim: Claim, spend: Spend | None) -> Non
 class _Sending:
     """An attempt that the meters have let through, from `ModelStarted` to `ModelCompleted`."""
 
-    def __init__(self, run: Run, claim: Claim) -> None:
+    def __init__(self, run: Run, claim: Claim, offered: Request) -> None:
+        """`offered` is the request while it still had the found tools, which are not sent."""
+        self._offered = offered
         request = claim.request
         self._request = request
         if claim.max_tokens != request.max_tokens:  # A meter has changed the cap.
@@ -189,7 +193,8 @@ class _Sending:
             response = evolve(response, stopped_by=self._claim.limited_by)
         elif finish == "length" and self._claim.implicit_cap:
             response = evolve(response, implicit_cap=cap)
-        if strays := self._run.toolbox.note_reply(request, response):
+        response = self._run.toolbox.with_own_names(response)
+        if strays := self._run.toolbox.note_reply(self._offered, response):
             response = evolve(response, not_offered=strays)
         self._sink.close(response)
         for hosted in response.hosted_calls:

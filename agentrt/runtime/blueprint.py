@@ -20,7 +20,7 @@ from agentrt.runtime.bus import Bus
 from agentrt.schema.formats import ResponseFormat
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.policy import RunPolicy
-from agentrt.tools.toolset import Toolset, ToolSource, fixed_tools, hosted_tools
+from agentrt.tools.toolset import Deferred, Toolset, ToolSource, fixed_tools, hosted_tools
 
 
 @frozen(repr=False, eq=False)
@@ -74,6 +74,16 @@ class Blueprint:
     def tools(self) -> tuple[Tool, ...]:
         """The tools that do not come from a toolset."""
         return fixed_tools(self.tool_sources)
+
+    @cached_property
+    def deferred(self) -> tuple[Deferred[Any], ...]:
+        """The sources that `defer` gave."""
+        return tuple(source for source in self.tool_sources if isinstance(source, Deferred))
+
+    @cached_property
+    def known_tools(self) -> tuple[Tool, ...]:
+        """`tools`, and the deferred ones that do not come from a toolset."""
+        return (*self.tools, *(tool for source in self.deferred for tool in source.fixed.values()))
 
     @cached_property
     def hosted_tools(self) -> tuple[Hosted, ...]:

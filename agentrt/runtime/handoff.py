@@ -53,7 +53,7 @@ async def follow_handoff(run: Run) -> None:
         transfer = _transfer_to(name, run.toolbox.offer.tools)
         if transfer is None:
             await run.resolve_tools()
-            transfer = _transfer_to(name, run.tools)
+            transfer = _transfer_to(name, (*run.tools, *run.toolbox.deferred.values()))
         if transfer is None:
             await _stay_short_of(run, names)
             return

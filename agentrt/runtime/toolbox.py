@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from attrs import evolve
 
 from agentrt.context.run import RunContext
@@ -10,7 +12,7 @@ from agentrt.core.request import TURN, Request
 from agentrt.core.tool import Tool
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.tools.offer import Offer
-from agentrt.tools.toolset import Made, fixed_tools, hosted_tools, resolve_tools
+from agentrt.tools.toolset import Made, fixed_tools, hosted_tools, resolve_deferred, resolve_tools
 
 _APPROVAL_ID_MARKS = frozenset("/#")  # An approval's id is built from call ids with these.
 
@@ -24,6 +26,10 @@ class Toolbox:
         self._own = blueprint.tools
         self.hosted = blueprint.hosted_tools
         """The hosted tools of the next turn."""
+        self.deferred: dict[str, Tool] = {}
+        """By name, the deferred tools of the next turn, found or not."""
+        self._found: Collection[str] = ()
+        """The names of those that have been found. Layers see them in a request's tools, and hosts do not."""
         self.innermost: Request | None = None
         """The turn's request as far in as it has got, since a layer may reply in the model's place."""
         self._replies: tuple[tuple[tuple[ToolCall, ...], Offer], ...] = ()
@@ -40,13 +46,48 @@ class Toolbox:
         tools = await resolve_tools(self._blueprint.tool_sources, ctx, self._made)
         self._own = fixed_tools(tools)
         self.hosted = hosted_tools(tools)
+        if self._blueprint.deferred:
+            await self._add_found(ctx)
         ctx.tools = self._own
+
+    async def _add_found(self, ctx: RunContext) -> None:
+        from agentrt.tools.found import found_tools
+
+        self.deferred = await resolve_deferred(self._blueprint.deferred, self._own, ctx, self._made)
+        found = found_tools(self.deferred, ctx.transcript)
+        self._found = {tool.name for tool in found}
+        self._own += found
+
+    def as_sent(self, request: Request) -> Request:
+        """The request without the found tools, so that the list which the host has cached stays the same."""
+        if not self._found:
+            return request
+        return evolve(request, tools=tuple(tool for tool in request.tools if tool.name not in self._found))
+
+    def with_own_names(self, reply: Response) -> Response:
+        """The reply, with each call of a deferred tool under that tool's name."""
+        if not (self._blueprint.deferred and reply.tool_calls):
+            return reply
+        from agentrt.tools.builtin.search import under_own_name
+
+        calls = tuple(under_own_name(call, self._found) for call in reply.tool_calls)
+        if all(new is old for new, old in zip(calls, reply.tool_calls, strict=True)):
+            return reply
+        return evolve(reply, tool_calls=calls)
+
+    def _usable(self, request: Request) -> tuple[Tool, ...]:
+        """The tools that may be called. A layer that takes `call_tool` away takes the found tools with it."""
+        if request.tool_choice == "none":
+            return ()
+        if self._found and not any(tool.name == "call_tool" for tool in request.tools):
+            return self.as_sent(request).tools
+        return request.tools
 
     def note_reply(self, request: Request, reply: Response) -> tuple[str, ...]:
         """Take an attempt's reply, and give the ids of its calls to tools that `request` did not offer."""
         if not reply.tool_calls:
             return ()
-        offer = self._offer_of(_usable(request))
+        offer = self._offer_of(self._usable(request))
         if request.purpose == TURN:
             self._replies += ((reply.tool_calls, offer),)
         return _not_offered(reply.tool_calls, offer)
@@ -59,8 +100,9 @@ class Toolbox:
         self.innermost = None
         if not reply.tool_calls:
             return reply if reply.agent == agent else evolve(reply, agent=agent)
+        reply = self.with_own_names(reply)  # A layer may have written it.
         attempts_offer = next((offer for calls, offer in reversed(replies) if calls == reply.tool_calls), None)
-        offer = attempts_offer or self._offer_of(self._own if request is None else _usable(request))
+        offer = attempts_offer or self._offer_of(self._own if request is None else self._usable(request))
         self._offer = offer
         calls: dict[str, ToolCall] = {}
         fingerprints = {}
@@ -80,10 +122,6 @@ class Toolbox:
             if offer is not None and offer.tools is tools and offer.own is self._own:
                 return offer
         return Offer(tools, self._own, self._blueprint.policy)
-
-
-def _usable(request: Request) -> tuple[Tool, ...]:
-    return () if request.tool_choice == "none" else request.tools
 
 
 def _not_offered(calls: tuple[ToolCall, ...], offer: Offer) -> tuple[str, ...]:

@@ -159,6 +159,8 @@ class _Execution:
             self.failure = UnknownTool(f"the model called {self.call.name[:100]!r}, and there is no such tool")
         names = nearest_first(self.call.name, self._tools.keys() - {self.call.name})
         hint = f"The tools are: {', '.join(names)}." if names else "No tools are available."
+        if "search_tools" in self._tools and "call_tool" in self._tools:
+            hint += " Any other must first be found with search_tools, and again if it has changed."
         return ToolResult.rejected(self.call, f"There is no tool named {self.call.name[:100]!r}. {hint}")
 
     async def _invoke(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:

@@ -103,6 +103,63 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
     cache[key] = value
 
 
+class Deferred(Toolset[Needs]):
+    """What `defer` gives. It puts none of its tools in a request: `stand_ins` are listed for them."""
+
+    def __init__(self, given: Iterable[ToolLike[Needs] | Toolset[Needs]], stand_ins: tuple[Tool, ...]) -> None:
+        super().__init__(lambda ctx: ())
+        self.stand_ins = stand_ins
+        """The tools that find and call these."""
+        self.toolsets: list[Toolset[Any]] = []
+        """Those that give more tools for each run."""
+        tools: list[Tool] = []
+        for item in listed(given, "what defer is given"):
+            if isinstance(item, Deferred):
+                tools += item.fixed.values()
+                self.toolsets += item.toolsets
+            elif isinstance(item, Toolset):
+                self.toolsets.append(item)
+            else:
+                tools.append(as_tool(_deferrable(item)))
+        check_names(tools)
+        self.fixed = {tool.name: tool for tool in tools}
+        """By name, the tools that do not come from a toolset."""
+
+    async def _tools(self, ctx: RunContext, made: Made) -> list[Tool | Hosted]:
+        return []
+
+
+def _deferrable(item: Any) -> Any:
+    if isinstance(item, Hosted):
+        raise ConfigError(f"{type(item).__name__} is run by the host, so it cannot be deferred; put it in tools=")
+    return item
+
+
+async def resolve_deferred(
+    sources: Iterable[Deferred[Any]], own: Sequence[Tool], ctx: RunContext, made: Made
+) -> dict[str, Tool]:
+    """The run's deferred tools as of now, by name. There may be hundreds, so a `Tool` is checked only once found."""
+    by_name = {tool.name: tool for tool in own}
+    for source in sources:
+        _add_new(by_name, source.fixed)
+        for toolset in source.toolsets:
+            given = listed(await awaited(toolset._fn(ctx)), "what a Toolset's function gives")
+            tools = [item if type(item) is Tool else toolset._as_tool(_deferrable(item), made) for item in given]
+            named = {tool.name: tool for tool in tools}
+            if len(named) < len(tools):
+                check_names(tools)
+            _add_new(by_name, named)
+    for tool in own:
+        del by_name[tool.name]
+    return by_name
+
+
+def _add_new(by_name: dict[str, Tool], more: dict[str, Tool]) -> None:
+    if not by_name.keys().isdisjoint(more.keys()):
+        check_names([*by_name.values(), *more.values()])
+    by_name |= more
+
+
 ToolSource: TypeAlias = Tool | Hosted | Toolset[Any]
 """An item of `tools=` once it has been checked: a tool, or a toolset that gives some for each run."""
 
@@ -111,6 +168,9 @@ def as_sources(given: Iterable[ToolLike | Toolset[Any]]) -> tuple[ToolSource, ..
     """What was passed as `tools=`, checked, with each function made a tool."""
     sources = [_as_source(item) for item in listed(given, "tools")]
     _check_together(sources)
+    if deferred := [source for source in sources if isinstance(source, Deferred)]:
+        sources += [tool for tool in deferred[0].stand_ins if not any(tool is source for source in sources)]
+        check_names([*fixed_tools(sources), *(tool for source in deferred for tool in source.fixed.values())])
     return tuple(sources)
 
 
