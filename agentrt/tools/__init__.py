@@ -8,12 +8,25 @@ from agentrt.tools.builtin.recall import recall
 
 if TYPE_CHECKING:
     from agentrt.core.hosted_tools import CodeExecution, FileSearch, HostedTool, ImageGeneration, WebFetch, WebSearch
+    from agentrt.tools.builtin.search import defer
 
-__all__ = ["CodeExecution", "FileSearch", "HostedTool", "ImageGeneration", "WebFetch", "WebSearch", "plan", "recall"]
+__all__ = [
+    "CodeExecution",
+    "FileSearch",
+    "HostedTool",
+    "ImageGeneration",
+    "WebFetch",
+    "WebSearch",
+    "defer",
+    "plan",
+    "recall",
+]
 
 
 def __getattr__(name: str) -> Any:
-    """The hosted tools are imported on first use."""
+    """The hosted tools and `defer` are imported on first use."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "defer":
+        return import_module("agentrt.tools.builtin.search").defer
     return getattr(import_module("agentrt.core.hosted_tools"), name)
