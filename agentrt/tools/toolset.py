@@ -122,7 +122,7 @@ class Deferred(Toolset[Needs]):
             else:
                 tools.append(as_tool(_deferrable(item)))
         check_names(tools)
-        self.fixed = {tool.name: tool for tool in tools}
+        self.fixed: dict[str, Tool] = {tool.name: tool for tool in tools}
         """By name, the tools that do not come from a toolset."""
 
     async def _tools(self, ctx: RunContext, made: Made) -> list[Tool | Hosted]:

@@ -176,9 +176,9 @@ async def test_strict_hosts_get_one_list_and_only_listed_calls(spec):
         name, arguments = steps.pop(0)
         return each.reply(calls=[(each.call_id(name, len(asked)), name, arguments)])
 
-    async with StrictServer(spec, answer) as server:
-        async with Agent(server.model(), tools=[defer([tool(refund, name="shop.refund")])]) as agent:
-            await agent.run("Go")
+    tools = [defer([tool(refund, name="shop.refund")])]
+    async with StrictServer(spec, answer) as server, Agent(server.model(), tools=tools) as agent:
+        await agent.run("Go")
     assert all(each.tools == asked[0].tools for each in asked)
     body = json.dumps(asked[-1].request.body)
     assert "refunded 7" in body and "refunded 8" in body and "shop_refund" not in body
