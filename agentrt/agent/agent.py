@@ -371,7 +371,7 @@ class Agent(Generic[Deps, Output]):
             name: The tool's name. By default the agent's.
             input_type: The type of `task`, which may be any that a tool can take. The value is validated, and this
                 agent's prompt is its JSON. By default it is text.
-            **options: `timeout_s`, `sequential`, `verifies` and `needs_approval`, as for `tool`.
+            **options: `timeout_s`, `sequential`, `verifies`, `needs_approval` and `max_result_chars`, as for `tool`.
 
         Raises:
             ConfigError: There is no description or no name, or `idempotent` is false: a sub-agent is always resumed.

@@ -112,6 +112,10 @@ class RunContext(ABC, Generic[Deps]):
     def resolve_model(self, model: Model | str) -> Model:
         """The agent's model object for a name."""
 
+    def result_limit(self) -> int | None:
+        """`max_result_chars` as it holds for the active agent's models. `None` if there is no limit."""
+        return self.policy.limits.max_result_chars
+
     def __repr__(self) -> str:
         return f"RunContext(run_id={self.run_id!r})"
 

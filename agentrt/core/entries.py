@@ -153,6 +153,14 @@ class WrapUpStart:
 
 
 @frozen
+class SentWhole:
+    """These results go to the model whole after all, since it could not be offered `recall` with their previews."""
+
+    call_ids: tuple[str, ...]
+    """The ids of their calls."""
+
+
+@frozen
 class Record:
     """State that a guard or layer keeps in the transcript. The model does not see it. `data` must be JSON."""
 
@@ -257,6 +265,7 @@ Entry: TypeAlias = (
     | Spend
     | Charge
     | WrapUpStart
+    | SentWhole
     | Record
     | Fork
     | Rewind

@@ -176,6 +176,28 @@ class ToolCompleted(BaseEvent):
 
 
 @frozen(slots=False)
+class ResultShortened(BaseEvent):
+    """A result passed `max_result_chars`, so the model gets a preview and `recall`. The transcript keeps all of it."""
+
+    call_id: str
+    """The id that its `ToolCompleted` had."""
+    name: str | None
+    """The tool's name. `None` if there is no such tool."""
+    chars: int
+    """How many characters its text has."""
+    limit: int
+    """The limit that it passed, in characters."""
+
+
+@frozen(slots=False)
+class ResultSentWhole(BaseEvent):
+    """A shortened result goes whole after all, since the first request to show it could not offer `recall`."""
+
+    call_id: str
+    """The id that its `ResultShortened` had."""
+
+
+@frozen(slots=False)
 class TextDelta(BaseEvent):
     """A piece of a reply's text. Subscribers do not get it, and the reader of `stream()` always does."""
 
@@ -492,6 +514,8 @@ Event: TypeAlias = (
     | ModelCompleted
     | ToolStarted
     | ToolCompleted
+    | ResultShortened
+    | ResultSentWhole
     | TextDelta
     | Cited
     | MediaMade

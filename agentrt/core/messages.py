@@ -230,6 +230,16 @@ class Note(_Content):
 
 
 @frozen
+class Preview:
+    """What a model reads in place of the text of a large result."""
+
+    text: str = field(repr=False)
+    """The result's start and end, its size, and how to get the rest."""
+    limit: int
+    """The limit in characters that the result passed. `recall` reads it in pages of this size."""
+
+
+@frozen
 class ToolResult(_Content):
     """What the model is told about one of its calls."""
 
@@ -249,6 +259,8 @@ class ToolResult(_Content):
     """The output that the tool gave to `FinishRun`, or else `NO_VALUE`. It is not stored."""
     is_lossy: bool = field(default=False, kw_only=True)
     """Whether `value` cannot be read back from the text, as when it holds a secret."""
+    preview: Preview | None = field(default=None, repr=False, kw_only=True)
+    """In a transcript, what stands for the text in the prompt, if the result was too large."""
 
     def __attrs_post_init__(self) -> None:
         self._check_content()

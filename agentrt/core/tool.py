@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, Literal, Self, overload
 
 from attrs import evolve, field, frozen
 from typing_extensions import ParamSpec, TypeVar
@@ -61,6 +61,8 @@ class Tool(Generic[Needs, Function]):
 
     The function gets the validated arguments, as JSON with their defaults, and the `ToolContext`.
     """
+    max_result_chars: int | Literal["run"] | None = field(default="run", kw_only=True, eq=False)
+    """The most characters of a result that the model gets whole. `None` is no limit, and by default it is the run's."""
     hints: Mapping[str, Any] | None = transient()
     """By argument, the parameter and its Python type, when the schema was derived from those."""
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
@@ -79,6 +81,11 @@ class Tool(Generic[Needs, Function]):
             raise ConfigError(f"tool {self.name}: fn must be callable")
         if self.timeout_s is not None and not (type(self.timeout_s) in (int, float) and self.timeout_s > 0):
             raise ConfigError(f"tool {self.name}: timeout_s must be a positive number, not {self.timeout_s!r}")
+        limit = self.max_result_chars
+        if limit not in ("run", None) and not (type(limit) is int and limit > 0):
+            raise ConfigError(
+                f"tool {self.name}: max_result_chars must be a positive integer, or None for no limit, not {limit!r}"
+            )
         checked(
             f"tool {self.name}: needs_approval",
             instance(bool | Callable, "true, false or a function"),

@@ -48,6 +48,6 @@ class _Watch:
 
 async def loop_guard(ctx: RunContext) -> Verdict | None:
     """End the run if a watched call is repeated in a later turn with the same result, or follows 3 compactions."""
-    if ctx.config.loop_guard and ctx.transcript.hidden_count and ctx.transcript.fold(_Watch).tripped:
+    if ctx.config.loop_guard and ctx.transcript.is_compacted and ctx.transcript.fold(_Watch).tripped:
         return ctx.config.ending(StopCause.LOOP)
     return None

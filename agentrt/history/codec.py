@@ -46,6 +46,7 @@ _ENTRIES: dict[str, type] = {
     "spend": entries.Spend,
     "charge": entries.Charge,
     "wrap_up": entries.WrapUpStart,
+    "sent_whole": entries.SentWhole,
     "record": entries.Record,
     "fork": entries.Fork,
     "rewind": entries.Rewind,

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
-from agentrt.core.entries import Entry, InputChecked, Rewind, ToolStart
+from agentrt.core.entries import Entry, InputChecked, Rewind, SentWhole, ToolStart
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult
 from agentrt.history.transcript import Transcript
 from agentrt.history.view import View
 from agentrt.history.withholding import was_refused
 
-_OF_A_CALL = (ToolStart, ToolResult, ApprovalRequest, ApprovalDecision)
+_OF_A_CALL = (ToolStart, ToolResult, SentWhole, ApprovalRequest, ApprovalDecision)
 _EFFECTS_STAND = Note(
     "The user has withdrawn part of the conversation here, to edit a message or to get another answer. "
     "The tool calls below were made in that part, and their effects stand. Use their results, and do not repeat them.",

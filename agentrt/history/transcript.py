@@ -147,7 +147,7 @@ class Transcript(Sequence[Entry]):
 
     @property
     def hidden_messages(self) -> list[Message]:
-        """What compactions have taken out of the prompt or shortened, oldest first."""
+        """Large results, and what compactions have taken out of the prompt or shortened, in the order of hiding."""
         if not self._offset:
             return self._view.hidden
         return self._read_earlier().hidden_messages + self._view.hidden
@@ -156,6 +156,26 @@ class Transcript(Sequence[Entry]):
     def hidden_count(self) -> int:
         """The length of `hidden_messages`, which is known without reading old entries."""
         return self._view.hidden_count
+
+    @property
+    def is_compacted(self) -> bool:
+        """Whether a compaction has hidden or shortened a message."""
+        return self._view.is_compacted
+
+    @property
+    def has_previews(self) -> bool:
+        """Whether a large result has been given a preview, so that the model needs `recall`."""
+        return self._view.preview_count > 0
+
+    @property
+    def unseen_previews(self) -> tuple[str, ...]:
+        """The call ids of the previews that no model has replied to."""
+        return tuple(self._view.unseen)
+
+    def open_call(self, call_id: str) -> OpenCall | None:
+        """The one of `open_calls` that has this id, if there is one."""
+        call = self._view.calls.get(call_id)
+        return call if call is not None and call.result is None else None
 
     @property
     def awaits_answer(self) -> bool:

@@ -12,7 +12,17 @@ from attrs import define, evolve, field
 from agentrt._util.jsonio import dumps
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import ChildEntry, Entry, InputChecked, Refusal, Rewind, RunStart, ToolStart, WrapUpStart
+from agentrt.core.entries import (
+    ChildEntry,
+    Entry,
+    InputChecked,
+    Refusal,
+    Rewind,
+    RunStart,
+    SentWhole,
+    ToolStart,
+    WrapUpStart,
+)
 from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
 
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
@@ -67,9 +77,16 @@ class OpenCall:
         self.request_fingerprints[asked.id] = request.fingerprint
         self.decisions.pop(asked.id, None)
 
-    def as_told(self) -> ToolResult:
-        """`result_so_far` as the model gets it, which says so if an approver edited the call."""
+    def as_told(self, *, whole: bool = False) -> ToolResult:
+        """`result_so_far` as the model gets it, which says so if an approver edited the call.
+
+        A large result has its preview in place of its text, unless it is wanted `whole`.
+        """
         result = self.result_so_far()
+        if result.preview is not None:
+            text = result.preview.text
+            shortened = (text, *result.media) if result.media else text
+            result = evolve(result, content=result.content if whole else shortened, preview=None)
         if not self.decisions or self.edited_arguments is None or not (edit := self._edit()):
             return result
         line = f"[The person who approved this call {edit}]\n"
@@ -112,9 +129,15 @@ class View:
     calls: dict[str, OpenCall] = field(factory=dict)
     """By id, the newest reply's calls. It is emptied once they all have results."""
     hidden: list[Message] = field(factory=list, metadata={"transient": True})
-    """What compactions have taken out of the prompt or shortened, oldest first. It starts anew at a checkpoint."""
+    """Large results, and what compactions have hidden or shortened. It starts anew at a checkpoint."""
     hidden_count: int = 0
     """How many messages have been hidden, those before a checkpoint included."""
+    is_compacted: bool = False
+    """Whether a compaction has hidden any."""
+    preview_count: int = 0
+    """How many large results have been given a preview, and were not sent whole after all."""
+    unseen: dict[str, ToolResult] = field(factory=dict)
+    """By call id, the whole form of each result with a preview that no model has replied to."""
     _messages: list[Message] = field(factory=list)
     _after_calls: list[Message] = field(factory=list)
     """Messages that came while calls were open. They go after the results."""
@@ -171,6 +194,9 @@ class View:
         elif isinstance(entry, Rewind):
             self.close_calls()
             self._messages[entry.kept :] = entry.added
+            self.unseen = {}
+        elif isinstance(entry, SentWhole):
+            self._send_whole(entry.call_ids)
         elif isinstance(entry, WrapUpStart | Refusal):
             self.close_calls()
         elif isinstance(entry, RunStart) and entry.resumed:
@@ -193,6 +219,7 @@ class View:
     def replace(self, messages: list[Message]) -> None:
         """Put these in place of the prompt. There must be no open calls."""
         self._messages = messages
+        self.unseen = {}
 
     def close_calls(self) -> None:
         """Put the open calls' results into the prompt for good, with a stand-in for each that is missing."""
@@ -221,6 +248,7 @@ class View:
             if id(message) not in shown and not isinstance(message, Note):
                 self.hidden.append(message)
                 self.hidden_count += 1
+                self.is_compacted = True
                 message.memo.clear()  # Its wire form will not be needed again.
 
     def _end_pause(self) -> None:
@@ -241,6 +269,8 @@ class View:
             self.close_calls()
         if reply.is_blank:
             return  # Hosts refuse a blank message.
+        if self.unseen:
+            self.unseen = {}
         self._messages.append(reply)
         if reply.stopped_by is not None and not reply.tool_calls:
             self._messages.append(_INTERRUPTED)
@@ -257,9 +287,21 @@ class View:
         call = self.calls.get(result.call_id)
         if call is not None and call.result is None:
             call.result = result
+            if result.preview is not None:
+                self.hidden.append(result)
+                self.hidden_count += 1
+                self.preview_count += 1
+                self.unseen[result.call_id] = call.as_told(whole=True)
             self._unfinished -= 1
             if not self._unfinished:
                 self.close_calls()
+
+    def _send_whole(self, call_ids: tuple[str, ...]) -> None:
+        wholes = {call_id: self.unseen.pop(call_id) for call_id in call_ids if call_id in self.unseen}
+        self.preview_count -= len(wholes)
+        for position, message in enumerate(self._messages):
+            if isinstance(message, ToolResult) and message.call_id in wholes:
+                self._messages[position] = wholes[message.call_id]
 
     def _forget_unfinished_answer(self) -> None:
         """A resumed run answers afresh, so that its answer is whole."""

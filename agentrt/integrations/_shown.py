@@ -70,6 +70,8 @@ PUBLIC: dict[type, tuple[str, ...]] = {
     events.MediaMade: ("attempt", "media"),
     events.HostedToolUsed: ("attempt", "kind"),
     events.PromptCacheMissed: ("attempt", "part", "message_index"),
+    events.ResultShortened: ("call_id", "name", "chars", "limit"),
+    events.ResultSentWhole: ("call_id",),
     events.NoteAdded: ("source",),
     events.WrapUpStarted: ("cause",),
     events.Custom: ("name",),

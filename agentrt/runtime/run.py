@@ -13,7 +13,7 @@ from agentrt.context.run import RunContext
 from agentrt.core.entries import Charge, Entry, Handoff, Record, RunStart
 from agentrt.core.errors import ConfigError, LimitExceeded
 from agentrt.core.events import NoteAdded
-from agentrt.core.messages import Note, Prompt, Response, UserMessage
+from agentrt.core.messages import Note, Prompt, Response, ToolResult, UserMessage
 from agentrt.core.request import TURN, Model, Request
 from agentrt.history.conversation import Conversation
 from agentrt.history.totals import Totals
@@ -21,6 +21,7 @@ from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.deltas import Deltas
 from agentrt.runtime.emitter import Emitter
+from agentrt.runtime.large_results import LargeResults
 from agentrt.runtime.lending import Loan
 from agentrt.runtime.meters import Inherited, Meters
 from agentrt.runtime.reader import Reader
@@ -97,6 +98,7 @@ class Run(RunContext):
         self.tools = blueprint.tools
         self.output_validator = blueprint.output_validator
         self.toolbox = Toolbox(blueprint)
+        self.large_results = LargeResults(blueprint, self.toolbox)
         self.meters: Meters = self.new_meters(totals)
         self.noted_prompts: int | None = None
         """How many prompts the conversation had when `context_note` was last asked."""
@@ -123,9 +125,17 @@ class Run(RunContext):
             await self.writer.flush()
 
     async def resolve_tools(self) -> None:
-        """Ask the toolsets. They can make no side calls, since on `resume` they are asked before the run starts."""
-        if not self.blueprint.has_toolsets:
-            return
+        """Settle the run's tools: the agent's, those of its toolsets, and `recall` once a result was too large."""
+        if self.blueprint.has_toolsets:
+            await self._ask_toolsets()
+        if self.transcript.has_previews:
+            self.large_results.offer_recall(self)
+
+    def result_limit(self) -> int | None:
+        return self.large_results.limit()
+
+    async def _ask_toolsets(self) -> None:
+        """They can make no side calls, since on `resume` they are asked before the run starts."""
         stack = self.stack
         self.stack = _in_a_toolset
         try:
@@ -165,6 +175,8 @@ class Run(RunContext):
                 raise ConfigError(f"append takes transcript entries such as Note or Record, not {type(entry).__name__}")
             if isinstance(entry, Record):
                 entry = entry.as_stored()
+            elif isinstance(entry, ToolResult):
+                entry = self.large_results.with_preview(entry, self)
             self.writer.stage(entry)
             if isinstance(entry, Note):
                 self.emit(NoteAdded, entry.source, entry.text)

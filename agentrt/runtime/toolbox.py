@@ -83,6 +83,11 @@ class Toolbox:
             return self.as_sent(request).tools
         return request.tools
 
+    def add(self, tool: Tool, ctx: RunContext) -> None:
+        """Put a tool after the run's own, until the toolsets are next asked."""
+        self._own = (*self._own, tool)
+        ctx.tools = self._own
+
     def note_reply(self, request: Request, reply: Response) -> tuple[str, ...]:
         """Take an attempt's reply, and give the ids of its calls to tools that `request` did not offer."""
         if not reply.tool_calls:

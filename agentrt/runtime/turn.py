@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from attrs import evolve
 
+from agentrt.core.entries import SentWhole
 from agentrt.core.errors import ConfigError
+from agentrt.core.events import ResultSentWhole
 from agentrt.core.messages import Response
 from agentrt.core.request import Request
 from agentrt.history.state import Phase
 from agentrt.runtime.context_note import note_context
 from agentrt.runtime.handoff import follow_handoff
 from agentrt.runtime.input_check import check_input
+from agentrt.runtime.large_results import RecallHidden, has_recall
 from agentrt.runtime.run import Run
 
 
@@ -26,13 +31,33 @@ async def prepare_turn(run: Run) -> None:
 
 async def take_turn(run: Run) -> None:
     """Ask the model. The reply becomes durable with whatever is appended next, before anything acts on it."""
-    reply = await run.stack(await next_request(run))
+    if run.transcript.unseen_previews:
+        reply = await _ask_with_new_previews(run)
+    else:
+        reply = await run.stack(await next_request(run))
     if not isinstance(reply, Response):
         raise ConfigError(f"a middleware returned {type(reply).__name__}, not a Response")
     run.deltas.conclude(reply)
     if not reply.model:  # A layer wrote it. Without a model's name it would count as the application's own message.
         reply = evolve(reply, model=run.blueprint.model.name)
     run.writer.stage(run.toolbox.bind(reply, run.transcript.call_ids, run.agent))
+
+
+async def _ask_with_new_previews(run: Run) -> Response:
+    """Send previews only beside `recall`. Otherwise start over with whole results, so that every layer sees those."""
+    is_wrapping_up = run.transcript.run.phase is Phase.WRAPPING_UP
+    if not is_wrapping_up and has_recall((request := await next_request(run)).tools):
+        run.large_results.needs_recall = True
+        try:
+            with suppress(RecallHidden):
+                return await run.stack(request)
+        finally:
+            run.large_results.needs_recall = False
+    call_ids = run.transcript.unseen_previews
+    for call_id in call_ids:
+        run.emit(ResultSentWhole, call_id)
+    await run.append(SentWhole(call_ids))
+    return await run.stack(await next_request(run))
 
 
 async def next_request(run: Run) -> Request:

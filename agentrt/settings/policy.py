@@ -18,6 +18,13 @@ from agentrt.schema.formats import ResponseFormat
 from agentrt.settings.base import Settings
 
 
+def _or_no_limit(value: Any) -> Any:
+    try:
+        return None if value is None else integer(1)(value)
+    except ValueError as wanted:
+        raise ValueError(f"{wanted}, or None for no limit") from None
+
+
 @frozen(kw_only=True, slots=False)
 class RunLimits(Checked):
     """Hard limits on a run, checked before the work. Passing one raises `LimitExceeded`.
@@ -38,6 +45,12 @@ class RunLimits(Checked):
     """How many of a run's calls run at once, 16 by default. The others wait, and nothing is raised."""
     max_depth: int = setting(integer(0), 8)
     """The most levels of sub-agents below the run, 8 by default."""
+    max_result_chars: int | None = setting(_or_no_limit, 80_000)
+    """The most characters of a tool's result that the model gets whole, 80,000 by default. `None` is no limit.
+
+    It is lowered to a quarter of a known window, at four characters a token. Of a larger result the model gets a
+    preview, and reads the rest with `recall`. Nothing is raised.
+    """
 
     def __new__(cls, **limits: Any) -> Self:
         self = super().__new__(cls, **limits)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, TypedDict, Unpack, overload
+from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
 from attrs import evolve
 from typing_extensions import ParamSpec, TypeVar
@@ -38,6 +38,8 @@ class ToolOptions(TypedDict, total=False):
     """Whether a call counts as a check of the work in step review."""
     needs_approval: bool | Callable[[dict[str, Any], ToolContext], object]
     """Whether a call waits for a person: `True`, or a sync or async function of its arguments and context."""
+    max_result_chars: int | Literal["run"] | None
+    """The most characters of a result that the model gets whole. `None` is no limit, and by default it is the run's."""
 
 
 # Each of these protocols matches one function twice: for its whole signature, and for the type of its `deps`.
@@ -109,6 +111,8 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         verifies: Whether a call counts as a check of the work in step review. By default it does not.
         needs_approval: Whether a call waits for a person's decision: `True`, or a sync or async function of the
             validated arguments and the `ToolContext`. By default no call waits.
+        max_result_chars: The most characters of a result that the model gets whole. Of a larger one it gets a preview,
+            and reads the rest with `recall`. `None` is no limit. By default it is `"run"`, the run's own limit.
 
     Raises:
         ConfigError: An option is wrong, or a parameter has no hint or has a type that JSON cannot carry.

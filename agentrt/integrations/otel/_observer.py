@@ -35,6 +35,8 @@ _NOTED = (
     events.WrapUpStarted,
     events.HandedOff,
     events.PromptCacheMissed,
+    events.ResultShortened,
+    events.ResultSentWhole,
 )
 _UNREPORTED = Usage()
 

@@ -1,0 +1,128 @@
+"""A large result reaches the model as a preview, if the model can get the rest with `recall`.
+
+That is decided when the result arrives. If `recall` turns out to be missing from the very request that would first show
+the preview, the result goes whole after all. Once a model has replied to either form, it stays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from agentrt.context.run import RunContext
+from agentrt.core.errors import ConfigError
+from agentrt.core.events import ResultShortened
+from agentrt.core.messages import Preview, ToolResult
+from agentrt.core.request import Model, Request
+from agentrt.core.tool import Tool
+from agentrt.history.excerpts import preview_of
+from agentrt.history.view import OpenCall
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.toolbox import Toolbox
+from agentrt.tools.builtin.recall import recall
+
+
+class RecallHidden(BaseException):
+    """A layer took `recall` out of a request with new previews. No layer's `except Exception` may stop this."""
+
+
+class LargeResults:
+    """The large results of one agent's part of a run."""
+
+    __slots__ = ("_blueprint", "_limit", "_toolbox", "is_blocked", "needs_recall")
+
+    def __init__(self, blueprint: Blueprint, toolbox: Toolbox) -> None:
+        self._blueprint = blueprint
+        self._toolbox = toolbox
+        self._limit: int | None = None
+        self.is_blocked = False
+        """Whether a layer has hidden `recall`, or tool middleware has refused it."""
+        self.needs_recall = False
+        """Whether the next attempt at a turn is the first to show a preview."""
+
+    def limit(self) -> int | None:
+        """The run's limit, lowered to suit the smallest known window, since any fallback may get the same prompt."""
+        limit = self._blueprint.policy.limits.max_result_chars
+        if limit is not None and self._limit is None:
+            # A quarter of a window, at four characters a token, is as many characters as the window has tokens.
+            self._limit = min([limit, *filter(None, map(_known_window, self._models()))])
+        return self._limit
+
+    def with_preview(self, result: ToolResult, ctx: RunContext) -> ToolResult:
+        """The result as it goes into the transcript, which must follow at once: the preview holds its number."""
+        if result.preview is not None:  # Middleware has given a result from a transcript.
+            result = evolve(result, preview=None)
+        call = ctx.transcript.open_call(result.call_id)
+        if call is None:
+            return result
+        if result.name == recall.name and self._was_refused(call, result):
+            self.is_blocked = True
+        offer = self._toolbox.offer
+        tool = offer.by_name.get(offer.target(call))
+        limit = self.limit() if tool is None or tool.max_result_chars == "run" else tool.max_result_chars
+        size = len(result.content if isinstance(result.content, str) else result.text)
+        if limit is None or size <= limit:
+            return result
+        is_last_turn = ctx.transcript.run.turns >= ctx.config.max_turns
+        if self.is_blocked or is_last_turn or not self._can_offer((*ctx.tools, *offer.tools)):
+            return result
+        text = preview_of(result, ctx.transcript.hidden_count + 1, limit)
+        if len(text) >= size:
+            return result
+        ctx.emit(ResultShortened, result.call_id, None if tool is None else tool.name, size, limit)
+        return evolve(result, preview=Preview(text, limit))
+
+    def offer_recall(self, ctx: RunContext) -> None:
+        """Add `recall` to the run's tools if it can be. It goes last, so that the others keep their cached places."""
+        if not has_recall(ctx.tools) and self._can_offer(ctx.tools):
+            self._toolbox.add(recall, ctx)
+
+    def check(self, request: Request) -> None:
+        """Raise `RecallHidden` unless this request, which has passed every layer, lets the model call `recall`."""
+        self.needs_recall = False
+        if request.tool_choice == "none" or not has_recall(request.tools):
+            self.is_blocked = True
+            raise RecallHidden
+
+    def _was_refused(self, call: OpenCall, result: ToolResult) -> bool:
+        is_models_fault = call.cut or not call.offered or result.text.startswith("Invalid arguments")
+        return result.is_error and not call.started and not is_models_fault
+
+    def _can_offer(self, tools: tuple[Tool, ...]) -> bool:
+        if recall.name in self._toolbox.deferred:
+            return False
+        if any(tool.name == recall.name for tool in tools):
+            return has_recall(tools)
+        return all(self._takes_recall(model, tools) for model in self._models())
+
+    def _takes_recall(self, model: Model, tools: tuple[Tool, ...]) -> bool:
+        """Whether one more function costs the model none of its hosted tools, and suits the agent's settings."""
+        config = self._blueprint.config
+        hosted = self._toolbox.hosted
+        without = Request(model, tools=tools, hosted_tools=hosted, effort=config.effort, thinking=config.thinking)
+        request = evolve(without, tools=(*tools, recall))
+        if any(model.lack_of(each, request) and not model.lack_of(each, without) for each in hosted):
+            return False
+        if not tools:
+            try:
+                model.check(request)
+            except ConfigError:
+                return False
+        return True
+
+    def _models(self) -> list[Model]:
+        blueprint = self._blueprint
+        fallback = blueprint.policy.fallback
+        spares = () if fallback is None else fallback.models
+        return [blueprint.model, *map(blueprint.resolve_model, spares)]
+
+
+def has_recall(tools: Iterable[Tool]) -> bool:
+    """Whether the built-in `recall` is among these under its own name. A layer may have edited its declaration."""
+    return any(tool.name == recall.name and tool.fn is recall.fn for tool in tools)
+
+
+def _known_window(model: Model) -> int | None:
+    profile = getattr(model, "profile", None)
+    return model.context_window or getattr(profile, "context_window", None)
