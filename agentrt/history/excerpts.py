@@ -79,7 +79,7 @@ def folded(text: str) -> str:
 
     Plain search in this takes linear time, which a pattern that ignores case does not.
     """
-    return text.replace("İ", "i").lower().replace("ς", "σ")
+    return text.replace("İ", "i").lower().replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
 
 
 def matches_in(text: str, terms: list[str], offset: int, most: int) -> list[Span]:

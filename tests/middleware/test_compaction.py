@@ -181,7 +181,7 @@ async def test_a_report_from_before_a_compaction_does_not_trigger_another():
 
 async def test_what_will_not_fit_a_known_window_is_not_sent_and_fewer_turns_are_kept():
     model = Worker(6, size=3200, context_window=2000)
-    await work(model)
+    await work(model, policy={"limits": {"max_result_chars": None}})
     assert max(map(request_tokens, model.requests)) < 2000 and await page(6, 3200) in model.last_prompt
 
 
@@ -195,7 +195,7 @@ async def test_big_schemas_and_a_long_system_prompt_are_counted():
 
 async def test_a_result_too_large_for_the_window_shows_its_head_and_tail():
     model = Worker(2, size=60_000, context_window=2000)
-    _, result = await work(model)
+    _, result = await work(model, policy={"limits": {"max_result_chars": None}})
     assert all(part in model.last_prompt for part in ("PAGE-2", "characters left out", "END-2"))
     assert await page(2, 60_000) in result.conversation.to_json()
 

@@ -121,9 +121,9 @@ async def test_the_window_in_a_fallbacks_profile_counts():
 
 @pytest.mark.parametrize("limit", [0, -1, True, 1.5, "all"])
 def test_a_wrong_limit_is_refused(limit):
-    with pytest.raises(ConfigError, match="max_result_chars.*None for no limit"):
+    with pytest.raises(ConfigError, match=r"max_result_chars.*None for no limit"):
         tool(log, max_result_chars=limit)
-    with pytest.raises(ConfigError, match="max_result_chars.*None for no limit"):
+    with pytest.raises(ConfigError, match=r"max_result_chars.*None for no limit"):
         RunLimits(max_result_chars=limit)
 
 
