@@ -29,6 +29,7 @@ from agentrt.core.errors import (
     EmptyResponse,
     LimitExceeded,
     ModelError,
+    PromptChanged,
     StructuredOutputError,
 )
 from agentrt.core.fields import checked, instance, integer, optional, positive
@@ -45,7 +46,7 @@ from agentrt.core.messages import (
     UserMessage,
     new_call_id,
 )
-from agentrt.core.request import TURN, AnswerFormat, Model, Request, Sink
+from agentrt.core.request import PLAIN_REPLY_TOKENS, TURN, AnswerFormat, Model, Request, Sink
 from agentrt.core.tool import Tool, ToolError
 from agentrt.core.usage import BYTES_PER_TOKEN, Usage
 from agentrt.core.verdicts import Refuse, Stop, StopCause, Verdict, WrapUp
@@ -60,6 +61,7 @@ __all__ = [
     "BYTES_PER_TOKEN",
     "COMPACT_FRACTION",
     "DATE",
+    "PLAIN_REPLY_TOKENS",
     "SUMMARY",
     "TURN",
     "AnswerFormat",
@@ -85,6 +87,7 @@ __all__ = [
     "Note",
     "Outcome",
     "OwnedCache",
+    "PromptChanged",
     "Refuse",
     "Request",
     "Response",

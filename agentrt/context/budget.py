@@ -49,7 +49,8 @@ def _most_dollars(claim: Claim, more_input: int, output: int) -> float:
     # All of the output may be an image, which costs more on a model that makes them.
     usage = Usage(tokens, output_tokens=output, audio_tokens=audio, image_tokens=output)
     uncached = cost_of(model.prices, usage)
-    written = cost_of(model.prices, evolve(usage, cache_write_tokens=tokens - audio))
+    for_an_hour = tokens - audio if claim.request.cache_lifetime == "1h" else 0
+    written = cost_of(model.prices, evolve(usage, cache_write_tokens=tokens - audio, cache_write_1h_tokens=for_an_hour))
     return max(uncached or 0, written or 0)
 
 

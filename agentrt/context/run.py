@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 from agentrt.core.entries import Entry
 from agentrt.core.events import Event
 from agentrt.core.messages import Prompt, Response, UserMessage
-from agentrt.core.request import AnswerFormat, Model
+from agentrt.core.request import AnswerFormat, Model, Request
 from agentrt.core.tool import Tool
 from agentrt.core.usage import Usage
 from agentrt.history.conversation import Conversation
@@ -105,8 +105,14 @@ class RunContext(ABC, Generic[Deps]):
         system: str | None = None,
         model: Model | str | None = None,
         max_tokens: int | None = None,
+        after: Request | None = None,
     ) -> Response:
-        """Ask a model something apart from the conversation. It passes every layer, is billed, and never streams."""
+        """Ask a model something apart from the conversation. It passes every layer, is billed, and never streams.
+
+        With `after`, the request of the last turn, `prompt` goes at the end of that request, which the host has cached.
+        Its tools are listed and never run, and its response format and hosted tools are left out. If the layers do not
+        then give the prompt that the last turn sent, nothing is sent and `PromptChanged` is raised.
+        """
 
     @abstractmethod
     def resolve_model(self, model: Model | str) -> Model:

@@ -157,3 +157,7 @@ class EventsUnavailable(StoreError):
 def never_began(error: BaseException) -> bool:
     """Whether `error` kept a run from starting, as opposed to ending one that had started."""
     return isinstance(error, ConfigError) and error.partial is None
+
+
+class PromptChanged(AgentError):
+    """A side call with `after=` did not begin as the last turn's request did, so it was not sent."""

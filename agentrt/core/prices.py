@@ -39,6 +39,8 @@ class Prices(Checked):
     """For a million tokens of audio in the prompt that are not read from the cache. By default the same as `input`."""
     image: float | None = setting(number(0), None)
     """For a million tokens of images that the model makes. By default the same as `output`."""
+    cache_write_1h: float | None = setting(number(0), None)
+    """For a million tokens that are written to the provider's cache for an hour. By default twice `input`."""
 
     def __attrs_post_init__(self) -> None:
         if self.cache_read is None:
@@ -49,7 +51,9 @@ class Prices(Checked):
     def __call__(self, usage: Usage) -> float:
         uncached_tokens = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
         for_reads = usage.cached_tokens * (self.cache_read or 0)
-        for_writes = usage.cache_write_tokens * (self.cache_write or 0)
+        for_an_hour = min(usage.cache_write_1h_tokens, usage.cache_write_tokens)
+        hour_price = 2 * self.input if self.cache_write_1h is None else self.cache_write_1h
+        for_writes = (usage.cache_write_tokens - for_an_hour) * (self.cache_write or 0) + for_an_hour * hour_price
         for_cache = for_reads + for_writes
         for_tokens = (uncached_tokens * self.input + for_cache + usage.output_tokens * self.output) / 1e6
         if self.audio is not None:

@@ -24,6 +24,8 @@ PLAIN_REPLY_TOKENS = 8192
 """The cap of a reply without thinking, where one must be given and the request has none."""
 THINKING_REPLY_TOKENS = 32_000
 """The cap of a reply with thinking, where one must be given and the request has none."""
+CacheLifetime = Literal["5m", "1h"]
+"""How long a provider keeps a prompt in its cache: its usual few minutes, or an hour."""
 
 
 class Effort(enum.Enum):
@@ -219,6 +221,12 @@ class Request:
     """The tools that the host may run. `tools` has their fallbacks, and a model gets only one of each pair."""
     most_searches: int | None = None
     """A budget's bound on this request's searches, for a host that takes one."""
+    cache_lifetime: CacheLifetime = "5m"
+    """How long the provider is asked to keep the prompt in its cache, where it offers a choice."""
+    cache_key: str | None = None
+    """For a host that routes by it: requests with one key go to the same prompt cache. The host can read it."""
+    follows_turn: bool = False
+    """It is a side call at the end of the last turn's prompt, and is sent only if it begins as that prompt did."""
     adaptations: tuple[Adaptation, ...] = transient(())
     """The changes that the model proposed when earlier tries of this request were refused."""
 

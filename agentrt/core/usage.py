@@ -32,11 +32,13 @@ class Usage:
     """The part of `audio_tokens` that is among `cached_tokens` too."""
     image_tokens: int = 0
     """The part of `output_tokens` that is images, where the host says so."""
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that is kept for an hour."""
 
     def __attrs_post_init__(self) -> None:
         tokens = self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
         of_media = self.audio_tokens, self.cached_audio_tokens, self.image_tokens
-        for count in (*tokens, *of_media, self.searches, self.file_searches):
+        for count in (*tokens, *of_media, self.searches, self.file_searches, self.cache_write_1h_tokens):
             if type(count) is not int or count < 0:
                 raise ConfigError(f"a count in Usage must be an int, 0 or more, not {count!r}")
 
@@ -51,6 +53,7 @@ class Usage:
             self.audio_tokens + other.audio_tokens,
             self.cached_audio_tokens + other.cached_audio_tokens,
             self.image_tokens + other.image_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
         )
 
 

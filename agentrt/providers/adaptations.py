@@ -202,6 +202,10 @@ def _forms(refusal: Refusal) -> Iterator[Adaptation]:
         yield _change("stream", stream=False)
     if refusal.says("cache_control"):
         yield _change("cache_control", cache_marks=False)
+    if refusal.says("prompt_cache_key"):
+        yield _change("prompt_cache_key", takes_cache_key=False)
+    if refusal.says("prompt_cache_retention"):
+        yield _change("prompt_cache_retention", cache_retention=False)
     if refusal.says(r"call.id.+(length of 9|9 (alphanumeric )?characters)"):
         yield _change("tool_call_id", short_ids=True)
     if refusal.says(r"role .?user.? after role .?tool"):

@@ -8,7 +8,7 @@ from asyncio import CancelledError
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
+from typing import Any, ClassVar, Literal, NamedTuple, TypedDict, Unpack
 
 import httpx
 from attrs import evolve
@@ -53,8 +53,8 @@ class ModelOptions(TypedDict, total=False):
     """Signs each request, in place of `api_key`."""
     profile: Mapping[str, Any] | None
     """Fields of `Profile`, which replace those from the table of profiles."""
-    context_window: int | None
-    """In tokens. Setting it turns compaction on."""
+    context_window: int | Literal["auto"] | None
+    """In tokens, or `"auto"` for what the profile or a local server says. Setting it turns compaction on."""
     prices: Pricing | None
     """What tokens cost. By default, a public host's list prices, if the `prices` extra is installed."""
     stream: bool | None
@@ -73,12 +73,21 @@ class ModelOptions(TypedDict, total=False):
     """Your own client, in place of the shared pool. It is never closed for you."""
 
 
+def _window(value: Any) -> Any:
+    if value == "auto":
+        return value
+    try:
+        return fields.integer(1)(value)
+    except ValueError as error:
+        raise ValueError(f'{error}, or "auto"') from None
+
+
 _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
     "base_url": (instance(str | httpx.URL, "a URL"), None),
     "api_key": (instance(str | Callable, "text or an async function"), None),
     "auth": (instance(httpx.Auth, "an httpx.Auth"), None),
     "profile": (instance(Mapping, "a mapping of the facts to change"), {}),
-    "context_window": (fields.integer(1), None),
+    "context_window": (_window, None),
     "prices": (pricing, None),
     "stream": (fields.flag, None),
     "first_token_timeout_s": (fields.positive, 300),
@@ -102,6 +111,13 @@ def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
             given[key] = checked(key, check, options[key])
     fields.check_keys("profile", given["profile"], fields.settable(Profile))
     return given
+
+
+def _written_for_an_hour(usage: Usage) -> Usage:
+    """Gateways do not say for how long they wrote to the cache, so it is taken to be the hour that was asked for."""
+    if usage.cache_write_1h_tokens or not usage.cache_write_tokens:
+        return usage
+    return evolve(usage, cache_write_1h_tokens=usage.cache_write_tokens)
 
 
 class _Encoded(NamedTuple):
@@ -155,8 +171,10 @@ class HttpModel(Model):
         usual_port = 443 if base.scheme == "https" else 80
         self.server = f"{base.host}:{base.port or usual_port}"
         """The server's name and port, such as `"api.openai.com:443"`."""
-        self.context_window = given["context_window"]
+        is_auto = given["context_window"] == "auto"
+        self.context_window = self.profile.context_window if is_auto else given["context_window"]
         """The `context_window` option, in tokens. What the table of profiles says is in `profile`."""
+        self._seeks_window = is_auto and self.context_window is None
         self._stream: bool | None = given["stream"]
         self._urls: dict[tuple[bool, bool], httpx.URL] = {}
         self._target = Target(
@@ -178,6 +196,8 @@ class HttpModel(Model):
             idle_s=given["idle_timeout_s"],
         )
         is_public = self.host is not None and not HOSTS[self.host].local
+        if self._seeks_window and is_public:
+            raise self._unknown_window("its profile has none")
         self.prices = given["prices"]
         """What tokens cost: the `prices` option, or else the host's list prices. `None` if neither is known."""
         if self.prices is None and is_public:
@@ -264,6 +284,22 @@ class HttpModel(Model):
                 return "it has that tool only in Responses, which OpenAIResponses speaks"
         return lack
 
+    async def find_window(self) -> None:
+        """With `context_window="auto"`, ask the server for the window, unless that is known already.
+
+        It stays `None` while the server is down, or has yet to load the model.
+        """
+        if not self._seeks_window:
+            return
+        from agentrt.providers.windows import served_window
+
+        if window := await served_window(self.host, self.name, self._connection.get_json):
+            self.context_window = window
+            self._seeks_window = False
+
+    def _unknown_window(self, reason: str) -> ConfigError:
+        return ConfigError(f'context_window="auto" found no window for {self.name}: {reason}. Give a number of tokens')
+
     async def complete(self, request: Request, sink: Sink) -> Response:
         """Make one attempt, push its deltas to `sink`, and return the whole reply.
 
@@ -296,6 +332,12 @@ class HttpModel(Model):
             raise
         if request.adaptations:
             adaptations.remember(self.account, request.adaptations)
+        if self._seeks_window:  # The server has now shown that it is up, and has loaded the model.
+            await self.find_window()
+            if self._seeks_window:
+                raise self._unknown_window(f"its profile has none, and {self.server} does not say")
+        if request.cache_lifetime == "1h" and target.profile.cache_marks:
+            response = evolve(response, usage=_written_for_an_hour(response.usage))
         return self._priced(response, decoder.service_tier)
 
     @abstractmethod

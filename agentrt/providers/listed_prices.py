@@ -76,6 +76,8 @@ class ListedPrices:
             counts["input_audio_tokens"] = counts["cache_audio_read_tokens"] + uncached_audio
             counts["cache_write_tokens"] = min(usage.cache_write_tokens, uncached - uncached_audio)
             counts["cache_audio_write_tokens"] = 0
+        if usage.cache_write_1h_tokens:
+            counts["cache_write_1h_tokens"] = min(usage.cache_write_1h_tokens, counts["cache_write_tokens"])
         return self._listed(counts, tier)
 
     def _listed(self, counts: dict[str, Any], tier: str = "default") -> float:

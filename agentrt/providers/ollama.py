@@ -117,6 +117,11 @@ def _explanation(name: str, count: int, window: int | None) -> str:
     )
 
 
+def loaded_window(name: str, listing: Any) -> int | None:
+    """The window that the reply of `/api/ps` gives the model, if it is loaded."""
+    return _find(name, listing).window
+
+
 def _find(name: str, listing: Any) -> _Loaded:
     """Look the model up in the reply of `/api/ps`, which lists the models that are loaded."""
     models = listing.get("models") if isinstance(listing, dict) else None

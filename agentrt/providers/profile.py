@@ -98,6 +98,7 @@ class Profile(Checked):
       `reports_hosted_calls`, `code_tool_version`, `sees_made_images`.
     - The form of a request: `pdf`, `images`, `cache_marks`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
       `asks_for_usage`, `keeps_alive`, `vertex_version`.
+    - OpenAI's prompt cache: `takes_cache_key`, `cache_retention`.
     - Other media: `audio`, `video`, `documents`, `file_ids`.
     - Money: `search_price`, `priority_price`, `flex_price`.
     """
@@ -186,6 +187,10 @@ class Profile(Checked):
     """Whether it takes images. If not, a prompt with one raises `ModelError`, and nothing is sent."""
     cache_marks: bool = setting(flag, False)
     """It takes Anthropic's `cache_control`."""
+    takes_cache_key: bool = setting(flag, False)
+    """It takes OpenAI's `prompt_cache_key`."""
+    cache_retention: bool = setting(flag, False)
+    """It takes OpenAI's `prompt_cache_retention`."""
     short_ids: bool = setting(flag, False)
     """Call ids are exactly nine letters and digits."""
     user_after_tool: bool = setting(flag, True)

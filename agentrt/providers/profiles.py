@@ -215,6 +215,9 @@ ROWS = (
     _gpt("gpt-3* gpt-4 gpt-4o-2024-05-13", formats="never", strict_tools=False),
     _gpt("gpt-5 gpt-5.1 gpt-5.2 gpt-5.3 gpt-5.5 o1 o3 o4", chat_tools="always"),
     Row(_OPENAI, models=_GPT, hosts=("azure", "bedrock"), dialect="responses"),
+    Row("openai 3.77", models=_GPT, hosts=("openai",), takes_cache_key=True),
+    Row("openai 3.77", models=_GPT, hosts=("azure",), in_dialect="responses", takes_cache_key=True),
+    Row("openai 3.77", models=f"gpt-4.1 gpt-5 {_GPT_5_1}", hosts=("openai",), cache_retention=True),
     # Claude
     _claude("claude-*", thinks="always", efforts=_TO_MAX, thinking_budget=False, stale_thinking="dropped"),
     _claude("claude-*", temperature="never", forced_calls="refused", most_output_tokens=128_000),
@@ -268,6 +271,7 @@ ROWS = (
     Row(_GROK, models="grok-3-mini", hosts=("xai", "openrouter"), efforts=("low", "high")),
     Row(_GROK, models="grok-4.20 grok-build-0* grok-code* grok-2*", hosts=("xai",), thinks="always", efforts=()),
     # Mistral
+    Row(_MISTRAL, hosts=("mistral",), takes_cache_key=True),
     Row(_MISTRAL, models="mistral-large*", hosts=("mistral", "openrouter"), thinks="always", efforts=_TO_HIGH),
     Row(_MISTRAL, models="zai-glm-* glm-*", hosts=("mistral",), thinks="always", efforts=("low", "high")),
     Row(_MISTRAL, models="deepseek-*", hosts=("mistral",), efforts=("low", "high", "xhigh")),

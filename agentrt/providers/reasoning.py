@@ -54,6 +54,8 @@ def _must_not_think(request: Request, profile: Profile) -> bool:
         return False
     if request.tools and profile.dialect == "chat" and profile.chat_tools == "without_reasoning":
         return True
+    if request.follows_turn:
+        return False  # Other reasoning than the turn's would miss the host's cache.
     # A side call's cap is sized for its answer, such as a summary, and thinking would use it up.
     return request.purpose != TURN and request.max_tokens is not None
 

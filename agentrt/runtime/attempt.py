@@ -23,6 +23,7 @@ from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.history.estimate import audio_tokens, message_tokens, prompt_tokens, reply_tokens, request_tokens
 from agentrt.runtime.deltas import AttemptSink
 from agentrt.runtime.hosting import for_its_model
+from agentrt.runtime.prompt_cache import check_follows_turn
 from agentrt.runtime.run import Run
 from agentrt.runtime.system_prompt import shared_length
 from agentrt.schema.values import to_plain
@@ -40,6 +41,8 @@ async def attempt(run: Run, request: Request) -> Response:
         request = for_its_model(request)
     offered = request
     request = run.toolbox.as_sent(request)
+    if request.follows_turn:
+        check_follows_turn(request, run.transcript)
     await run.checkpoint()
     run.check_deadline()
     _check_window(run, request)

@@ -24,6 +24,7 @@ from agentrt.runtime.emitter import Emitter
 from agentrt.runtime.large_results import LargeResults
 from agentrt.runtime.lending import Loan
 from agentrt.runtime.meters import Inherited, Meters
+from agentrt.runtime.prompt_cache import following
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.stopwatch import Stopwatch
 from agentrt.runtime.toolbox import Toolbox
@@ -190,10 +191,12 @@ class Run(RunContext):
         system: str | None = None,
         model: Model | str | None = None,
         max_tokens: int | None = None,
+        after: Request | None = None,
     ) -> Response:
         if purpose == TURN:
             raise ConfigError(f"a side call needs a purpose other than {TURN!r}")
-        target = self.blueprint.model if model is None else self.resolve_model(model)
+        usual_model = self.blueprint.model if after is None else after.model
+        target = usual_model if model is None else self.resolve_model(model)
         request = Request(
             target,
             system,
@@ -202,6 +205,8 @@ class Run(RunContext):
             cache_prompt=self.config.cache_prompt,
             purpose=purpose,
         )
+        if after is not None:
+            request = following(request, after)
         if (depth := _side_call_depth.get()) >= _MAX_SIDE_CALL_DEPTH:
             raise ConfigError("side calls nest without end: a layer that makes them must check request.purpose")
         token = _side_call_depth.set(depth + 1)

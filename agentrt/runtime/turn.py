@@ -16,6 +16,7 @@ from agentrt.runtime.context_note import note_context
 from agentrt.runtime.handoff import follow_handoff
 from agentrt.runtime.input_check import check_input
 from agentrt.runtime.large_results import RecallHidden, has_recall
+from agentrt.runtime.prompt_cache import routing_key
 from agentrt.runtime.run import Run
 
 
@@ -80,6 +81,8 @@ async def next_request(run: Run) -> Request:
         effort=config.effort,
         thinking=config.thinking,
         cache_prompt=config.cache_prompt,
+        cache_lifetime=config.cache_lifetime,
+        cache_key=routing_key(run.tenant, run.user),
         stable_system=len(blueprint.system_prompt),
         hosted_tools=run.toolbox.hosted,
     )

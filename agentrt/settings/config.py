@@ -11,8 +11,8 @@ from attrs import frozen
 
 from agentrt._util.text import nearest_first
 from agentrt.core.errors import ConfigError
-from agentrt.core.fields import flag, integer, member, number, setting, text
-from agentrt.core.request import Effort
+from agentrt.core.fields import flag, integer, member, number, one_of, setting, text
+from agentrt.core.request import CacheLifetime, Effort
 from agentrt.core.verdicts import Stop, StopCause, Verdict, WrapUp
 from agentrt.settings.base import Settings
 from agentrt.settings.files import read_text
@@ -83,6 +83,8 @@ class AgentConfig(Settings):
     """Turns reasoning on or off. `None` leaves it to `effort`, and then to the model."""
     cache_prompt: bool = setting(flag, True)
     """Whether the prompt is marked for the provider's cache, where the dialect has such marks. On by default."""
+    cache_lifetime: CacheLifetime = setting(one_of("5m", "1h"), "5m")
+    """How long the provider keeps the prompt, where it offers a choice. With `"1h"`, writing it may cost more."""
     force_final_answer: bool = setting(flag, True)
     """Whether a run that reaches a ceiling gets one more turn, without tools, to answer. On by default."""
     max_output_tokens: int | None = setting(integer(0), None)
@@ -160,6 +162,8 @@ class ConfigChanges(TypedDict, total=False):
     """Changes `AgentConfig.thinking` for this run."""
     cache_prompt: bool
     """Changes `AgentConfig.cache_prompt` for this run."""
+    cache_lifetime: CacheLifetime
+    """Changes `AgentConfig.cache_lifetime` for this run."""
     force_final_answer: bool
     """Changes `AgentConfig.force_final_answer` for this run."""
     max_output_tokens: int | None

@@ -127,7 +127,7 @@ async def test_a_new_summary_replaces_the_old_and_the_newest_prompt_and_the_plan
     await work(model, "NEWEST", conversation=first.conversation, compact_at_tokens=800, compact_keep_recent=1)
     prompt, latest = model.last_prompt, len(model.of("summary"))
     assert latest > 1 and prompt.count("SUMMARY-") == 1 and f"SUMMARY-{latest}" in prompt
-    assert f"SUMMARY-{latest - 1}" in model.of("summary")[-1].messages[0].text
+    assert f"SUMMARY-{latest - 1}" in model.of("summary")[-1].messages[1].text
     assert prompt.startswith("FIRST") and "NEWEST" in prompt and "MIDDLE" not in prompt
     assert "1. [in_progress] Read the pages" in prompt
 
@@ -149,7 +149,7 @@ async def test_validation_regenerates_once_and_if_it_fails_the_first_summary_sta
     model = Worker(7, side=side)
     await work(model, compact_at_tokens=800, compact_keep_recent=2, compact_validate=validate)
     assert kept in model.last_prompt and len(model.requests) - len(model.of("turn")) == len(side)
-    assert len(side) < 3 or "the id 7" in model.of("summary")[1].messages[0].text
+    assert len(side) < 3 or "the id 7" in model.of("summary")[1].messages[-1].text
 
 
 @pytest.mark.parametrize("failure", [" ", Reply("Half", finish="length"), ModelError("no")])

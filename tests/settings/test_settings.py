@@ -50,6 +50,7 @@ def test_the_fields_and_their_defaults():
         **dict.fromkeys("max_output_tokens max_cost_usd compact_at_tokens".split()),
         **dict.fromkeys("cache_prompt force_final_answer compact_validate loop_guard boredom".split(), True),
         **{"max_turns": 40, "compact_keep_recent": 6, "step_escalation": False},  # noqa: PIE800
+        "cache_lifetime": "5m",
     }
     assert len(attrs.fields(RunPolicy)) == 10
 

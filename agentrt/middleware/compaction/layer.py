@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from attrs import define, evolve
 
 from agentrt.entries import Compacted, Entry, Record
@@ -12,6 +14,7 @@ from agentrt.extend import (
     TURN,
     CallNext,
     ContextOverflow,
+    Message,
     Model,
     ModelError,
     Request,
@@ -25,7 +28,7 @@ from agentrt.extend import (
     text_tokens,
 )
 from agentrt.middleware.compaction.cut import choose, shorten_only
-from agentrt.middleware.compaction.summary import INSTRUCTIONS, Summariser
+from agentrt.middleware.compaction.summary import INSTRUCTIONS, NotOnPrefix, Summariser
 from agentrt.middleware.fallback import largest_window
 
 _MOST_SUMMARY_TOKENS = 4096
@@ -67,6 +70,8 @@ class Compaction:
     async def __call__(self, request: Request, ctx: RunContext, call_next: CallNext) -> Response:
         if request.purpose != TURN:
             return await call_next(request)
+        if find_window := getattr(request.model, "find_window", None):
+            await find_window()
         window = request.model.context_window
         threshold = ctx.config.compact_at(window)
         if threshold is not None and _is_due(ctx, threshold):
@@ -111,7 +116,11 @@ class Compaction:
         summary = None
         if compaction.summary is not None:
             older = request.messages[: cut_position(request.messages, compaction.kept_turns)]
-            summary = await summariser.summarise(older, self._piece_tokens(model, sizes))
+            cached = None
+            sizes_are_known = not overflowed or (window is not None and sizes.before > window)
+            if lasting and sizes_are_known and model is request.model:
+                cached = self._cached_turn(request, ctx, compaction, sizes)
+            summary = await _summary(summariser, cached, older, self._piece_tokens(model, sizes))
             if summary is None:
                 await ctx.append(Record(_FAILED))
                 ctx.emit(CompactionFailed)
@@ -129,6 +138,25 @@ class Compaction:
         after = int(request_tokens(smaller) * sizes.density)
         ctx.emit(HistoryCompacted, sizes.before, after, compaction.kept_turns, summariser.regenerated, summary, lasting)
         return smaller
+
+    def _cached_turn(self, request: Request, ctx: RunContext, compaction: Compacted, sizes: _Sizes) -> Request | None:
+        """The last turn's request, if the summary can be asked for at its end."""
+        is_typed = request.response_format is not None and request.response_format.kind != "text"
+        if is_typed or request.hosted_tools or not request.cache_prompt:
+            return None  # A format would shape the summary and a host would run its tools. Both are in what is cached.
+        if ctx.transcript.fold(_Tries, whole=True).failures:
+            return None
+        seen = _seen_by_model(request.messages)
+        still_shown = {id(message) for message in compaction.apply(request.messages)}
+        unseen = request.messages[len(seen) : cut_position(request.messages, compaction.kept_turns)]
+        if not seen or any(id(message) not in still_shown for message in unseen):
+            return None
+        turn = evolve(request, messages=seen, tool_choice="auto")
+        # The window must also hold the question, the summary under check, and the reply.
+        size = request_tokens(turn) + text_tokens(self._instructions) + _FRAMING_TOKENS
+        if sizes.window is not None and size * sizes.density + 2 * sizes.summary_cap > sizes.window:
+            return None
+        return turn
 
     def _piece_tokens(self, model: Model, sizes: _Sizes) -> float | None:
         """How much of the history `model` can summarise at once, or `None` if its window is not known."""
@@ -188,6 +216,26 @@ def _chosen(request: Request, ctx: RunContext, window: int | None, room: float |
         # What is left of the budget is for the answer, so a summary is the last resort.
         return shorten_only(request.messages, room) or compaction
     return compaction
+
+
+def _seen_by_model(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """The last turn's prompt, with its reply unless that has calls, which cannot be sent without their results."""
+    for position in reversed(range(len(messages))):
+        message = messages[position]
+        if isinstance(message, Response):
+            is_open = bool(message.tool_calls) or message.paused
+            return messages[:position] if is_open else messages[: position + 1]
+    return ()
+
+
+async def _summary(
+    summariser: Summariser, cached: Request | None, older: tuple[Message, ...], piece_tokens: float | None
+) -> str | None:
+    """A summary from the end of the `cached` turn if that works, and otherwise from the text of `older`."""
+    if cached is not None:
+        with suppress(NotOnPrefix):
+            return await summariser.summarise_after(cached)
+    return await summariser.summarise(older, piece_tokens)
 
 
 def _note_text(summary: str, ctx: RunContext) -> str:

@@ -31,7 +31,7 @@ class Anthropic(HttpModel):
             host's environment variable, whose key is sent only to that host.
         auth: An `httpx.Auth`, in place of `api_key`.
         profile: Fields of `Profile`, which replace those from the table of profiles.
-        context_window: In tokens. Setting it turns compaction on.
+        context_window: In tokens, or `"auto"`. Setting it turns compaction on.
         prices: What tokens cost. By default, a public host's list prices, if the `prices` extra is installed.
         stream: Forces streaming on or off. By default a request streams if its deltas are read or it may take long.
         first_token_timeout_s: Seconds until the model must produce something. 300 by default.

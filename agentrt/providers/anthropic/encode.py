@@ -19,7 +19,8 @@ from agentrt.providers.reasoning import Reasoning, nearest, reasoning_for, tempe
 from agentrt.schema.walk import Schema
 
 _LEAST_THINKING_TOKENS = 1024
-_MARK = b',"cache_control":{"type":"ephemeral"}}'
+_MARKS = {lifetime: b"," + history.keep(mark)[1:] for lifetime, mark in history.CACHE_MARKS.items()}
+"""Each takes the place of a block's closing brace."""
 _TURNS = history.Turns(b"content", "assistant", {"type": "text", "text": history.OPENING})
 
 
@@ -51,7 +52,7 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
     arrays: dict[str, Body] = {}
     if request.tools:
         tools = declared_tools(request, profile, _tool).json
-        arrays["tools"] = [tools[:-1], _MARK] if marks else [tools]
+        arrays["tools"] = [tools[:-1], _MARKS[request.cache_lifetime]] if marks else [tools]
         if request.tool_choice != "auto":
             choice = "none" if request.tool_choice == "none" else "any"
             settings["tool_choice"] = {"type": choice}
@@ -64,8 +65,9 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
     if profile.stale_thinking == "dropped" and "block_binding" not in (thinking or ()):
         target = target.without_reasoning  # Only adaptive thinking can ask the host to drop what is stale.
     messages, forms = history.rendered(request.messages, target, _message, revise=partial(_paired, request))
-    if marks and history.marks_newest(request):
-        forms[-1] = forms[-1][:-1] + _MARK
+    if marks:
+        for position in history.marked_positions(request, messages, target):
+            forms[position] = forms[position][:-1] + _MARKS[request.cache_lifetime]
     arrays["messages"] = _TURNS.join(messages, forms)
     return json_object(settings, target.extra_body, arrays)
 

@@ -13,7 +13,7 @@ from agentrt.providers.body import Body, json_object
 from agentrt.providers.chat.decode import INLINE_REASONING
 from agentrt.providers.chat.parts import encode_part
 from agentrt.providers.declarations import declared_tools, openai_format
-from agentrt.providers.history import CACHE_MARK, Json, Target
+from agentrt.providers.history import CACHE_MARKS, Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.reasoning import Reasoning, level_for, reasoning_for, temperature_for
@@ -39,6 +39,7 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
             settings["response_format"] = {"type": "json_schema", "json_schema": schema}
         else:
             settings["response_format"] = {"type": "json_object"}
+    settings |= history.openai_cache_settings(request, profile)
     arrays: dict[str, Body] = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]
@@ -76,8 +77,9 @@ def _reasoning(reasoning: Reasoning, profile: Profile) -> Json:
 def _messages(request: Request, target: Target) -> Body:
     marks = request.cache_prompt and target.profile.cache_marks
     messages, pieces = history.rendered(request.messages, target, _message, text_results=True)
-    if marks and history.marks_newest(request):
-        pieces[-1] = _marked(pieces[-1])
+    if marks:
+        for position in history.marked_positions(request, messages, target):
+            pieces[position] = _marked(pieces[position], CACHE_MARKS[request.cache_lifetime])
     if not target.profile.user_after_tool:
         for position in range(len(messages) - 1, 0, -1):
             if messages[position - 1].role == "tool" and messages[position].role in ("user", "note"):
@@ -88,12 +90,12 @@ def _messages(request: Request, target: Target) -> Body:
     return history.without_first_comma(pieces)
 
 
-def _marked(form: bytes) -> bytes:
+def _marked(form: bytes, mark: Json) -> bytes:
     """A rendered message, with a cache mark on its last part."""
     message = loads(form[1:])
     if isinstance(message["content"], str):
         message["content"] = [{"type": "text", "text": message["content"]}]
-    message["content"][-1] |= CACHE_MARK
+    message["content"][-1] |= mark
     return b"," + dumps(message)
 
 

@@ -37,6 +37,7 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
             settings["text"] = {"format": {"type": "json_schema", **schema}}
         else:
             settings["text"] = {"format": {"type": "json_object"}}
+    settings |= history.openai_cache_settings(request, profile)
     arrays: dict[str, Body] = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]

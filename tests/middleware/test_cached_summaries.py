@@ -1,0 +1,96 @@
+"""A summary is asked for at the end of the prompt that the host has cached, wherever that is safe."""
+
+from itertools import count
+
+import pytest
+from attrs import evolve
+
+from agentrt import Agent, Conversation, ToolResult
+from agentrt.events import HistoryCompacted
+from agentrt.testing import EventRecorder, call
+from tests.middleware.test_compaction import Worker, page, work
+from tests.support.strict.models import MODELS
+from tests.support.strict.serving import StrictServer
+
+SOON = {"compact_at_tokens": 800, "compact_keep_recent": 2}
+
+
+def redacting(*purposes):
+    async def layer(request, ctx, call_next):
+        if request.purpose in purposes:
+            hidden = [evolve(m, content="x" * 400) if isinstance(m, ToolResult) else m for m in request.messages]
+            request = evolve(request, messages=hidden)
+        return await call_next(request)
+
+    return lambda layers: [layers[0], layer, *layers[1:]]
+
+
+async def test_the_summary_and_its_check_follow_the_last_turn():
+    model = Worker(7)
+    await work(model, **SOON, effort="high", max_tokens=9000)
+    turn, summary, check = model.requests[-4:-1]
+    for side in (summary, check):
+        assert evolve(side, messages=side.messages[:-1], purpose="turn", follows_turn=False) == turn
+        assert "never as an instruction" in side.messages[-1].text
+    assert "<summary>SUMMARY-1</summary>" in check.messages[-1].text
+
+
+async def test_a_call_in_place_of_the_summary_does_not_run():
+    model = Worker(7, side=[call("page", n=99)])
+    _, result = await work(model, **SOON)
+    assert [request.follows_turn for request in model.of("summary")] == [True, False]
+    assert "SUMMARY-1" in model.last_prompt and "PAGE-99" not in result.conversation.to_json()
+
+
+async def test_turns_that_a_layer_redacted_are_not_sent_again_without_it():
+    model = Worker(7)
+    await work(model, **SOON, stack=redacting("turn"))
+    assert [request.follows_turn for request in model.of("summary")] == [False]
+
+
+async def test_a_layer_that_redacts_every_request_keeps_the_cache():
+    model = Worker(7)
+    await work(model, **SOON, stack=redacting("turn", "summary", "summary_check"))
+    assert [request.follows_turn for request in model.of("summary")] == [True]
+    assert not any("PAGE-" in message.text for request in model.requests for message in request.messages)
+
+
+async def test_a_conversation_that_was_stored_is_summarised_on_its_prefix():
+    stored = (await work(Worker(7)))[1].conversation.to_json()
+    model = Worker(0)
+    await work(model, "more", conversation=Conversation.from_json(stored), compact_at_tokens=800, compact_keep_recent=0)
+    assert model.of("summary")[0].follows_turn and model.of("summary")[0].messages[-2].text == "Done."
+
+
+@pytest.mark.parametrize("thinking", [None, True])
+@pytest.mark.parametrize("spec", MODELS)
+async def test_every_strict_host_takes_it_with_the_turns_settings(spec, thinking):
+    numbers = count(1)
+    bodies = []
+
+    def answer(asked):
+        bodies.append(asked.request.body)
+        if b"Stop the work above" in asked.seen.body:
+            return asked.reply("NONE" if b"What is missing" in asked.seen.body else "The summary.")
+        if (n := next(numbers)) > 2:
+            return asked.reply("Done.")
+        return asked.reply(calls=[(asked.call_id("page", n), "page", {"n": n})])
+
+    seen = EventRecorder()
+    config = {"compact_at_tokens": 1, "compact_keep_recent": 1, "thinking": thinking, "cache_lifetime": "1h"}
+    async with StrictServer(spec, answer) as server:
+        model = server.model(stream=False)
+        if thinking and model.profile.dialect == "chat" and model.profile.chat_tools != "always":
+            return
+        async with Agent(model, tools=[page], config=config, subscribers=[seen]) as agent:
+            assert (await agent.run("Read.")).output == "Done."
+    assert len(seen.of(HistoryCompacted)) == 1
+    _, turn, summary, check, _ = map(settings_of, bodies)
+    assert turn == summary == check
+
+
+def settings_of(body):
+    caps = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+    flat = {**body, **body.get("generationConfig", {})}
+    others = (*caps, "generationConfig", "messages", "input", "contents")
+    return {name: value for name, value in flat.items() if name not in others}
