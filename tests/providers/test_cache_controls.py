@@ -84,7 +84,7 @@ async def test_a_host_that_refuses_the_key_is_asked_without_it():
         return error(400, "Unknown parameter: prompt_cache_key") if b"prompt_cache_key" in seen.body else whole("Hi")
 
     async with Server(answer) as server:
-        model = OpenAIChat("m", base_url=server.url, profile={"takes_cache_key": True})
+        model = OpenAIChat("gpt-4o", host="openai", base_url=server.url, api_key="k")
         async with Agent(model) as agent:
             assert (await agent.run("Hi")).output == "Hi"
 
