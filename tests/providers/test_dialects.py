@@ -276,7 +276,9 @@ async def test_cache_marks_follow_the_stable_prefix_and_the_newest_message(diale
 
     async with Server(reply(dialect, calls=[("a", "echo", {"value": "one"})]), reply(dialect, "Done.")) as server:
         agent = Agent(
-            dialect("anthropic/m", base_url=server.url, **options), config={"system_prompt": "S"}, instructions="I"
+            dialect("anthropic/m", base_url=server.url, **options),
+            config={"system_prompt": "S"},
+            instructions=lambda _: "I",
         )
         await agent.run("go", tools=[echo])
         await agent.run("go")

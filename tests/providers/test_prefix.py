@@ -45,5 +45,7 @@ async def test_the_cache_mark_stays_at_the_end_of_the_shared_part_when_a_layer_e
         return await call_next(evolve(request, system=edit(request.system)))
 
     config = {"system_prompt": "Be kind.\n\nWrite to a@shop.test."}
-    body = await sent("anthropic:m", config=config, instructions="The user is b@shop.test.", middleware=[layer])
+    body = await sent(
+        "anthropic:m", config=config, instructions=lambda _: "The user is b@shop.test.", middleware=[layer]
+    )
     assert [block["text"].strip() for block in body["system"] if "cache_control" in block] == [shared]
