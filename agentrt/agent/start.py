@@ -26,6 +26,7 @@ from agentrt.runtime.life import Ended, Life, read_ended
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run
 from agentrt.tools.approval import check_decisions, check_edits, decisions_for
+from agentrt.tools.toolset import check_providers
 
 
 @frozen(repr=False)
@@ -125,7 +126,10 @@ class Start:
                 assembly.check_media(blueprint, self.prompt)
             opening.append(self.prompt)
         start = self._start(blueprint, own, writer.next_run_id or new_id(), first_date, resumed=False)
-        return Life(self._run(blueprint, writer, start), self.conversation, start, opening)
+        run = self._run(blueprint, writer, start)
+        if blueprint.has_toolsets:
+            check_providers(blueprint.tool_sources, run)
+        return Life(run, self.conversation, start, opening)
 
     def _start(
         self, blueprint: Blueprint, own: dict[str, Any], run_id: str, date: str | None, *, resumed: bool

@@ -177,7 +177,7 @@ class StoredConversation(_KeptElsewhere):
         return await self._inbox.withdraw(checked_name("message_id", message_id))
 
     async def delete(self) -> None:
-        """Remove the transcript, events, queued messages and cached replies. Its forks stay.
+        """Remove the transcript, events, queued messages and cached replies. Its forks and the user's notes stay.
 
         Raises `ConversationBusy` while a run is live.
         """

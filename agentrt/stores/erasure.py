@@ -26,7 +26,7 @@ async def delete(database: Database, key: str, user: str | None) -> bool:
 
 
 async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> int:
-    """Remove every conversation and cached reply of the user. A live run loses its lease, and can write no more."""
+    """Remove the user's conversations, cached replies and notes. A live run loses its lease, and can write no more."""
     whose = _OF_TENANT
     parameters = {"tenant": quoted(tenant)}
     if user is not ANY_USER:
@@ -37,13 +37,16 @@ async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> 
         for (key,) in rows:
             removed += await _remove(database, key, whose, parameters)
     await _drop_replies(database, whose, parameters)  # Those of conversations that were kept elsewhere.
+    await _drop_notes(database, whose, parameters)  # Last, since a run can keep one until its conversation is gone.
     await _finish(database)
     return removed
 
 
 async def has_a_tenant(database: Database, user: str) -> bool:
-    """Whether any tenant has a conversation of a user with this id."""
-    query = "SELECT 1 FROM agentrt_conversations WHERE (tenant < 'null' OR tenant > 'null') AND user_id = :user LIMIT 1"
+    """Whether any tenant has a conversation or a note of a user with this id."""
+    whose = "(tenant < 'null' OR tenant > 'null') AND user_id = :user"
+    query = f"""SELECT 1 FROM agentrt_conversations WHERE {whose}
+        UNION ALL SELECT 1 FROM agentrt_memory WHERE {whose} LIMIT 1"""
     return bool(await database.read(query, {"user": quoted(user)}))
 
 
@@ -71,6 +74,13 @@ async def _remove(database: Database, key: str, condition: str, parameters: Para
 async def _drop_replies(database: Database, condition: str, parameters: Parameters) -> None:
     some = f"SELECT key FROM agentrt_cache WHERE {condition} LIMIT {_STEP}"
     while await database.write((f"DELETE FROM agentrt_cache WHERE key IN ({some}) RETURNING 1",), parameters):
+        pass
+
+
+async def _drop_notes(database: Database, condition: str, parameters: Parameters) -> None:
+    some = f"SELECT tenant, user_id, slot FROM agentrt_memory WHERE {condition} LIMIT {_STEP}"
+    statement = f"DELETE FROM agentrt_memory WHERE (tenant, user_id, slot) IN ({some}) RETURNING 1"
+    while await database.write((statement,), parameters):
         pass
 
 

@@ -69,6 +69,9 @@ MIGRATIONS: list[tuple[str, ...]] = [
             conversation TEXT NOT NULL, id TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (conversation, id))""",
         """CREATE TABLE agentrt_checkpoints (
             conversation TEXT PRIMARY KEY, position BIGINT NOT NULL, data TEXT NOT NULL)""",
+        """CREATE TABLE agentrt_memory (
+            tenant TEXT NOT NULL, user_id TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL, data TEXT NOT NULL,
+            kept DOUBLE PRECISION NOT NULL, PRIMARY KEY (tenant, user_id, slot), UNIQUE (tenant, user_id, id))""",
         # What erasure goes by.
         "DELETE FROM agentrt_signals",
         "ALTER TABLE agentrt_signals ADD COLUMN conversation TEXT NOT NULL DEFAULT ''",
@@ -90,7 +93,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
 """The statements that lead to each format. A store of format N has had the first N items."""
 _NEW_TABLES = (
     ("format", "conversations", "entries", "events", "signals", "budgets", "reservations", "cache"),
-    ("inbox", "decisions", "checkpoints"),
+    ("inbox", "decisions", "checkpoints", "memory"),
 )
 TABLES = {f"agentrt_{name}" for names in _NEW_TABLES for name in names}
 """The tables of the newest format."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 from types import EllipsisType
-from typing import Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from agentrt._util import imports
 from agentrt.core.caching import ResponseCache
@@ -23,6 +23,9 @@ from agentrt.stores.listing import list_conversations, list_tenants
 from agentrt.stores.owners import ANY_USER, AnyUser, User, checked_name, checked_user, optional_name
 from agentrt.stores.rows import ConversationInfo, State
 from agentrt.stores.unmigrated import Unmigrated
+
+if TYPE_CHECKING:
+    from agentrt.stores.memory import Memory
 
 
 class StoreOptions(TypedDict, total=False):
@@ -155,17 +158,18 @@ class Store:
     async def erase(self, *, tenant: str | EllipsisType | None = ..., user: str | AnyUser | EllipsisType = ...) -> int:
         """Remove all that the store holds of a user or, with `user` left out, of a whole tenant.
 
-        That is every conversation, with its events and queued messages, and every cached reply. A run that is live
-        fails, and stores nothing more. What budgets have counted stays. Gives the number of conversations removed.
+        That is every conversation, with its events and queued messages, every cached reply and every note in
+        `memory()`. A run that is live fails, and stores nothing more. What budgets have counted stays. Gives the number
+        of conversations removed.
 
         Raises:
             ConfigError: `user` is `None`, or neither a tenant nor a user is named, or `tenant` is left out and the user
-                has conversations under one.
+                has conversations or notes under one.
         """
         if isinstance(tenant, EllipsisType):
             if isinstance(user, str) and await erasure.has_a_tenant(self._database, user):
                 raise ConfigError(
-                    f"user {user!r} has conversations under a tenant: pass tenant=, or tenant=None for none"
+                    f"user {user!r} has notes or conversations under a tenant: pass tenant=, or tenant=None for none"
                 )
             tenant = None
         tenant = optional_name("tenant", tenant)
@@ -181,7 +185,7 @@ class Store:
         """Delete every tenant's conversations that nobody has written to for so long, and give their number.
 
         `idle_for` is a `timedelta` or seconds. A conversation stays if it has a queued message, or a run that is live,
-        interrupted or waiting for an approval.
+        interrupted or waiting for an approval. Notes in `memory()` stay.
         """
         seconds = idle_for.total_seconds() if isinstance(idle_for, timedelta) else idle_for
         return await erasure.prune(self._database, checked("idle_for", number(0), seconds))
@@ -192,6 +196,15 @@ class Store:
         An entry with no `ttl_s` lasts 30 days, or until its conversation is deleted.
         """
         return StoredCache(self._database)
+
+    def memory(self) -> Memory:
+        """A toolset for `Agent(tools=...)` that keeps, searches and forgets notes across a user's conversations.
+
+        A run that has no user is a `ConfigError`. The same object lists and removes a user's notes for you.
+        """
+        from agentrt.stores.memory import Memory
+
+        return Memory(self._database)
 
     def budget(
         self,

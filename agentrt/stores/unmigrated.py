@@ -15,6 +15,7 @@ _AS_MIGRATED = {
     "inbox": """SELECT '' AS message_id, '' AS conversation, '' AS message_key, '' AS when_busy, 0 AS at, 0 AS sent,
         '' AS state, '' AS data, '' AS run_id WHERE FALSE""",
     "checkpoints": "SELECT '' AS conversation, 0 AS position, '' AS data WHERE FALSE",
+    "memory": "SELECT '' AS tenant, '' AS user_id, '' AS id, '' AS data, 0 AS kept WHERE FALSE",
 }
 _CHANGED_TABLE = re.compile(f"agentrt_({'|'.join(_AS_MIGRATED)})")
 _STAND_INS = ", ".join(f"migrated_{name} AS ({query})" for name, query in _AS_MIGRATED.items())

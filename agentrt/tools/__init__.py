@@ -9,12 +9,14 @@ from agentrt.tools.builtin.recall import recall
 if TYPE_CHECKING:
     from agentrt.core.hosted_tools import CodeExecution, FileSearch, HostedTool, ImageGeneration, WebFetch, WebSearch
     from agentrt.tools.builtin.search import defer
+    from agentrt.tools.skills.toolset import Skills
 
 __all__ = [
     "CodeExecution",
     "FileSearch",
     "HostedTool",
     "ImageGeneration",
+    "Skills",
     "WebFetch",
     "WebSearch",
     "defer",
@@ -24,9 +26,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The hosted tools and `defer` are imported on first use."""
+    """The hosted tools, `Skills` and `defer` are imported on first use."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "Skills":
+        return import_module("agentrt.tools.skills.toolset").Skills
     if name == "defer":
         return import_module("agentrt.tools.builtin.search").defer
     return getattr(import_module("agentrt.core.hosted_tools"), name)

@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeAlias
 
 from agentrt._util.awaiting import awaited
 from agentrt.context.run import RunContext
+from agentrt.context.tool_provider import ToolProvider
 from agentrt.core.errors import ConfigError
 from agentrt.core.hosted import Hosted
 from agentrt.core.tool import Needs, Tool
@@ -23,8 +24,8 @@ class PlainFunction(Protocol):
     def __sizeof__(self) -> int: ...
 
 
-ToolLike: TypeAlias = Tool[Needs] | Hosted | PlainFunction | type
-"""A `Tool`, a function to make one from, or a hosted tool."""
+ToolLike: TypeAlias = Tool[Needs] | Hosted | ToolProvider | PlainFunction | type
+"""A `Tool`, a function to make one from, a hosted tool, or what `Store.memory` gives."""
 
 Made: TypeAlias = dict[Hashable, Tool]
 """The tools that have been made from functions, by function."""
@@ -67,8 +68,8 @@ class Toolset(Generic[Needs]):
         ]
         return [*self._in_first_order(tools), *hosted]
 
-    def _as_tool(self, item: Callable[..., Any], made: Made) -> Tool:
-        if isinstance(item, Toolset):
+    def _as_tool(self, item: Callable[..., Any] | ToolProvider, made: Made) -> Tool:
+        if isinstance(item, Toolset | ToolProvider):
             raise ConfigError("a Toolset's function gives tools, not another Toolset; put both in tools=")
         if not inspect.isroutine(item):
             return as_tool(item, self._share_memo)
@@ -119,6 +120,8 @@ class Deferred(Toolset[Needs]):
                 self.toolsets += item.toolsets
             elif isinstance(item, Toolset):
                 self.toolsets.append(item)
+            elif isinstance(item, ToolProvider):
+                self.toolsets.append(Provided(item))
             else:
                 tools.append(as_tool(_deferrable(item)))
         check_names(tools)
@@ -174,9 +177,27 @@ def as_sources(given: Iterable[ToolLike | Toolset[Any]]) -> tuple[ToolSource, ..
     return tuple(sources)
 
 
+class Provided(Toolset[Any]):
+    """The toolset that a `ToolProvider` stands for."""
+
+    def __init__(self, provider: ToolProvider) -> None:
+        super().__init__(provider.tools)
+
+
+def check_providers(sources: Iterable[ToolSource], ctx: RunContext) -> None:
+    """Let each `ToolProvider` refuse a run before it starts, since a guard may call a model before the first turn."""
+    for source in sources:
+        if isinstance(source, Provided):
+            source._fn(ctx)
+        elif isinstance(source, Deferred):
+            check_providers(source.toolsets, ctx)
+
+
 def _as_source(item: ToolLike | Toolset[Any]) -> ToolSource:
     if isinstance(item, Toolset):
         return item
+    if isinstance(item, ToolProvider):
+        return Provided(item)
     if isinstance(item, Hosted):
         return with_checked_fallback(item)
     return as_tool(item)

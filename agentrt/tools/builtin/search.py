@@ -10,6 +10,7 @@ from attrs import evolve
 
 from agentrt._util import digits
 from agentrt.context.tool import ToolContext
+from agentrt.context.tool_provider import ToolProvider
 from agentrt.core.messages import ToolCall
 from agentrt.core.tool import Needs, Tool, ToolError
 from agentrt.tools.found import declaration, note_for
@@ -21,7 +22,7 @@ _MOST_CHARACTERS = 20_000
 """The size of the declarations that one search gives. The best match is given whatever its size."""
 
 
-def defer(tools: Iterable[ToolLike[Needs] | Toolset[Needs]] | Toolset[Needs]) -> Toolset[Needs]:
+def defer(tools: Iterable[ToolLike[Needs] | Toolset[Needs]] | Toolset[Needs] | ToolProvider) -> Toolset[Needs]:
     """Keep these tools and toolsets out of the prompt until the model finds them with `search_tools`.
 
     ```python
@@ -33,7 +34,7 @@ def defer(tools: Iterable[ToolLike[Needs] | Toolset[Needs]] | Toolset[Needs]) ->
     A found tool's calls are validated, approved, limited and reported under its own name. All of an agent's deferred
     tools share one search. Raises `ConfigError` for a hosted tool, or for two tools with one name.
     """
-    return Deferred([tools] if isinstance(tools, Toolset) else tools, (search_tools, call_tool))
+    return Deferred([tools] if isinstance(tools, Toolset | ToolProvider) else tools, (search_tools, call_tool))
 
 
 @tool(idempotent=True)
