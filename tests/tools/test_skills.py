@@ -136,6 +136,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("description: Use when:\n  asked, or: told", "Use when: asked, or: told"),
         ("description: >-\n  One: two\n  three\nlicense: MIT", "One: two three"),
         ("description: |\n  One\n\n  two", "One two"),
+        ("description:\xa0One\xa0two", "One two"),
         ("description:\n  One\n  two", "One two"),
         ('description: "One: \\"two\\" \\ud83d\\ude00"', 'One: "two" 😀'),
         ("description: Fixes issue #12 # note: old", "Fixes issue #12"),

@@ -48,7 +48,8 @@ def parse(text: str) -> SkillText:
     if closing.start() > _LONGEST_FRONT_MATTER:
         raise Unreadable(f"its front matter is longer than the limit of {_LONGEST_FRONT_MATTER:,} characters")
     first_line = text.count("\n", 0, len(text) - len(rest)) + 1
-    fields = _fields(rest[: closing.start()], first_line)
+    source = rest[: closing.start()].replace("\xa0", " ")  # Text pasted from a web page has no-break spaces.
+    fields = _fields(source, first_line)
     name = _text_of(fields, "name")
     if not _NAME.fullmatch(name):
         raise Unreadable(f"its name must be up to 64 letters, digits and hyphens, not {name[:80]!r}")
