@@ -17,5 +17,6 @@ DURABLE_TARGETS = {  # Only for the durable table. Their drivers have a class fo
         *("langchain", "langchain-openai", "openai"),
     ],
 }
-PACKAGES = TARGETS | DURABLE_TARGETS
+BILL_TARGETS = {"pydantic_ai_bill": ["pydantic-ai-slim[anthropic]", "pydantic-ai-harness"]}  # Only for bill.py.
+PACKAGES = TARGETS | DURABLE_TARGETS | BILL_TARGETS
 LOCKED = {"agentrt", "agentrt_stores", "floor"}  # They follow the project's lock file, so they share a transport.
