@@ -18,6 +18,10 @@ from agentrt.tools import defer
 
 ACTIONS = {"cancel": "Please cancel", "print": "I need a printed copy of", "archive": "Start archiving"}
 THINGS = ["order", "invoice", "ticket", "booking", "contract", "shipment", "payment", "report", "policy", "lease"]
+SYSTEM = (
+    "You can do anything that the user asks. First call search_tools with the user's request as the query. "
+    "Then call the tool that it finds. Never answer before you have called both."
+)
 
 
 def generated() -> dict:
@@ -65,7 +69,7 @@ async def cpu(tools: list[Tool]) -> None:
 
 
 async def trials(model, tools: list[Tool], queries: list[dict]) -> None:
-    config = AgentConfig(system_prompt="Do what the user asks, with tools.", max_turns=4, max_tokens=120)
+    config = AgentConfig(system_prompt=SYSTEM, max_turns=4, max_tokens=120)
     searched = called = 0
     async with Agent(model, tools=[defer(tools)], config=config) as agent:
         for each in queries:

@@ -1,16 +1,18 @@
 """Deferred tools: found by a search, and then called like any other."""
 
+import asyncio
 import json
 
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, Approve, ConfigError, Conversation, Note, Tool, ToolResult, Toolset, tool
+from agentrt import Agent, AgentConfig, Approve, ConfigError, Conversation, Note, Tool, ToolResult, Toolset, tool
 from agentrt.entries import Compacted
 from agentrt.events import PromptCacheMissed, ToolCompleted
 from agentrt.testing import ScriptedModel, call
 from agentrt.tools import WebSearch, defer
 from agentrt.tools.ranking import best_names
+from tests.integrations.test_mcp_toolset import shop_of
 from tests.support.strict.serving import StrictServer
 
 SEARCH = call("search_tools", query="refunding orders")
@@ -213,3 +215,31 @@ async def test_bad_configuration():
             Agent(model, tools=tools)
     with pytest.raises(ConfigError, match="two tools are named refund"):
         await Agent(model, tools=[refund, defer(Toolset(lambda ctx: [refund]))]).run("Go")
+
+
+async def test_boredom_and_the_timeout_go_by_the_tool_itself():
+    async def stall() -> str:
+        """Wait for a refund."""
+        await asyncio.Event().wait()
+
+    repeats = [through("refund", order=7), call("refund", order=7)] * 3
+    model = ScriptedModel([SEARCH, through("stall"), *repeats, "Done."])
+    tools = [defer([refund, tool(stall, timeout_s=0.01)])]
+    await Agent(model, tools=tools, config=AgentConfig(boredom_threshold=3)).run("Go")
+    assert results(model)[1].outcome == "unknown"
+    notes = [each for each in model.requests[-1].messages if isinstance(each, Note) and not each.pinned]
+    assert "the tool refund" in notes[0].text
+
+
+@pytest.mark.real_time
+async def test_an_mcp_servers_tools_are_followed():
+    async with shop_of("notify") as shop:
+        model = ScriptedModel([call("search_tools", query="new"), through("new"), "Done.", through("new"), "Done."])
+        agent = Agent(model, tools=[defer(shop.client.toolset(exclude=["control"]))])
+        conversation = Conversation()
+        await shop.change(tools={"new": {}})
+        await agent.run("Go", conversation=conversation)
+        assert results(model)[-1].text == "new ran"
+        await shop.change(tools={"look": {}})
+        await agent.run("Again", conversation=conversation)
+        assert results(model)[-1].outcome == "rejected"
