@@ -6,7 +6,7 @@ import json
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, AgentConfig, Approve, ConfigError, Conversation, Note, Tool, ToolResult, Toolset, tool
+from agentrt import Agent, Approve, ConfigError, Conversation, Note, Tool, ToolResult, Toolset, tool
 from agentrt.entries import Compacted
 from agentrt.events import PromptCacheMissed, ToolCompleted
 from agentrt.testing import ScriptedModel, call
@@ -225,7 +225,7 @@ async def test_boredom_and_the_timeout_go_by_the_tool_itself():
     repeats = [through("refund", order=7), call("refund", order=7)] * 3
     model = ScriptedModel([SEARCH, through("stall"), *repeats, "Done."])
     tools = [defer([refund, tool(stall, timeout_s=0.01)])]
-    await Agent(model, tools=tools, config=AgentConfig(boredom_threshold=3)).run("Go")
+    await Agent(model, tools=tools).run("Go")
     assert results(model)[1].outcome == "unknown"
     notes = [each for each in model.requests[-1].messages if isinstance(each, Note) and not each.pinned]
     assert "the tool refund" in notes[0].text
@@ -243,3 +243,14 @@ async def test_an_mcp_servers_tools_are_followed():
         await shop.change(tools={"look": {}})
         await agent.run("Again", conversation=conversation)
         assert results(model)[-1].outcome == "rejected"
+
+
+@pytest.mark.parametrize(("limit", "listed"), [(2000, ["recall"]), (10_000, [])])
+async def test_a_found_tool_has_its_own_result_limit(limit, listed):
+    async def report() -> str:
+        """List each refund."""
+        return "word " * 1000
+
+    model = ScriptedModel([SEARCH, through("report"), "Done."])
+    await Agent(model, tools=[defer([tool(report, max_result_chars=limit)])]).run("Go")
+    assert [each.name for each in model.requests[-1].tools] == ["search_tools", "call_tool", *listed]
