@@ -14,7 +14,8 @@ from bill_host import Host, as_blocks
 from bill_targets import TARGETS, Setup
 
 LARGE_CHARS = 200_000
-NEXT_PAGE = re.compile(r"message=(?P<message>\d+), offset=(?P<offset>\d+)")
+NEXT_PAGE = re.compile(r"call recall\(message=(?P<message>\d+)(, offset=(?P<offset>\d+))?\)")
+"""How a preview or a page tells the model to read on."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Replay:
     def _reply(self, request: Json) -> Json:
         last = as_blocks(request["messages"][-1]["content"])[-1]
         if self._scenario.reads_all and (page := NEXT_PAGE.search(json.dumps(last))):
-            return self._call("recall", {name: int(number) for name, number in page.groupdict().items()})
+            return self._call("recall", {name: int(number) for name, number in page.groupdict("0").items()})
         return self._replies.popleft()
 
     def _call(self, name: str, arguments: Json) -> Json:

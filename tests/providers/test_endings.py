@@ -4,6 +4,7 @@ import pytest
 
 from agentrt import Agent, ContextOverflow, ModelError, Stop, StopCause, Usage
 from agentrt.providers import Anthropic, Gemini, OpenAIChat, OpenAIResponses
+from agentrt.tools import WebSearch
 from tests.support.dialects import anthropic_stream, gemini_chunk, reply
 from tests.support.runs import read
 from tests.support.sdks import assert_accepted
@@ -131,7 +132,8 @@ async def test_anthropic_usage_adds_the_cache_and_an_incomplete_block_is_dropped
 
 async def test_a_paused_turn_goes_back_as_it_is_and_the_answer_is_both_halves():
     async with Server(sse(*anthropic_stream([TEXT, SEARCH], "pause_turn")), reply(Anthropic, " there")) as server:
-        events, result = await read(Agent(Anthropic("m", base_url=server.url)).stream("go"))
+        agent = Agent(Anthropic("claude-sonnet-4-5", base_url=server.url), tools=[WebSearch()])
+        events, result = await read(agent.stream("go"))
     assert events.text == result.output == "Hi there"
     assert server.bodies[1]["messages"][-1] == {
         "role": "assistant",
