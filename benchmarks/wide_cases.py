@@ -161,7 +161,7 @@ async def large_result(size: int, make: Any) -> Jobs:
     async def fetch(text: str) -> Any:
         return value
 
-    yield partial(finish, Agent(served(calling("fetch"), DONE), tools=[fetch]))
+    yield partial(finish, Agent(served(calling("fetch"), DONE), tools=[tool(fetch, max_result_chars=None)]))
 
 
 @case("{} KB of arguments in 16-byte deltas", 1000)

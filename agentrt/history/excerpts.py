@@ -52,9 +52,9 @@ def preview_of(result: ToolResult, number: int, limit: int) -> str:
     tail = text[cut_before(text, len(text) - min(_TAIL, limit // 8)) :]
     return (
         f"{head}\n[...]\n{tail}\n"
-        f"[Only the start and end of {len(text):,} characters are shown. "
-        f'To search the rest, call recall(message={number}, query="words to find"). '
-        f"To read it all, call recall(message={number}).]"
+        f"[Only the start and end of {len(text):,} characters are shown. Do not guess the rest. "
+        f"To read it all, call recall(message={number}). "
+        f"To find what you need, call the recall tool now, with message={number} and a query.]"
     )
 
 
