@@ -50,11 +50,12 @@ def preview_of(result: ToolResult, number: int, limit: int) -> str:
     text = result.text
     head = text[: cut_before(text, min(_HEAD, limit // 2))]
     tail = text[cut_before(text, len(text) - min(_TAIL, limit // 8)) :]
+    # A small model copies a call that is spelled as JSON, and ignores one that is described.
+    call = f'{{"name": "recall", "arguments": {{"message": {number}, "query": "<words to find>"}}}}'
     return (
         f"{head}\n[...]\n{tail}\n"
-        f"[Only the start and end of {len(text):,} characters are shown. Do not guess the rest. "
-        f"To read it all, call recall(message={number}). "
-        f"To find what you need, call the recall tool now, with message={number} and a query.]"
+        f"[Incomplete: most of its {len(text):,} characters are not shown. "
+        f"Next step: call the tool {call}. Leave out query to read it all.]"
     )
 
 

@@ -17,7 +17,6 @@ from agentrt.core.messages import Preview, ToolResult
 from agentrt.core.request import Model, Request
 from agentrt.core.tool import Tool
 from agentrt.history.excerpts import preview_of
-from agentrt.history.view import OpenCall
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.toolbox import Toolbox
 from agentrt.tools.builtin.recall import recall
@@ -30,12 +29,11 @@ class RecallHidden(BaseException):
 class LargeResults:
     """The large results of one agent's part of a run."""
 
-    __slots__ = ("_blueprint", "_limit", "_toolbox", "is_blocked", "needs_recall")
+    __slots__ = ("_blueprint", "_toolbox", "is_blocked", "needs_recall")
 
     def __init__(self, blueprint: Blueprint, toolbox: Toolbox) -> None:
         self._blueprint = blueprint
         self._toolbox = toolbox
-        self._limit: int | None = None
         self.is_blocked = False
         """Whether a layer has hidden `recall`, or tool middleware has refused it."""
         self.needs_recall = False
@@ -44,25 +42,28 @@ class LargeResults:
     def limit(self) -> int | None:
         """The run's limit, lowered to suit the smallest known window, since any fallback may get the same prompt."""
         limit = self._blueprint.policy.limits.max_result_chars
-        if limit is not None and self._limit is None:
+        if limit is None:
+            return None
+        for model in self._models():  # A server may tell its window only when it is first asked, so this is not kept.
+            window = model.context_window or getattr(getattr(model, "profile", None), "context_window", None)
             # A quarter of a window, at four characters a token, is as many characters as the window has tokens.
-            self._limit = min([limit, *filter(None, map(_known_window, self._models()))])
-        return self._limit
+            if window is not None and window < limit:
+                limit = window
+        return limit
 
     def with_preview(self, result: ToolResult, ctx: RunContext) -> ToolResult:
         """The result as it goes into the transcript, which must follow at once: the preview holds its number."""
         if result.preview is not None:  # Middleware has given a result from a transcript.
             result = evolve(result, preview=None)
-        call = ctx.transcript.open_call(result.call_id)
-        if call is None:
-            return result
-        if result.name == recall.name and self._was_refused(call, result):
+        if result.name == recall.name and _was_refused(result, ctx):
             self.is_blocked = True
         offer = self._toolbox.offer
-        tool = offer.by_name.get(offer.target(call))
+        tool = offer.by_name.get(result.name)
+        if tool is None and (call := ctx.transcript.open_call(result.call_id)) is not None:
+            tool = offer.by_name.get(offer.target(call))
         limit = self.limit() if tool is None or tool.max_result_chars == "run" else tool.max_result_chars
         size = len(result.content if isinstance(result.content, str) else result.text)
-        if limit is None or size <= limit:
+        if limit is None or size <= limit or ctx.transcript.open_call(result.call_id) is None:
             return result
         is_last_turn = ctx.transcript.run.turns >= ctx.config.max_turns
         if self.is_blocked or is_last_turn or not self._can_offer((*ctx.tools, *offer.tools)):
@@ -84,10 +85,6 @@ class LargeResults:
         if request.tool_choice == "none" or not has_recall(request.tools):
             self.is_blocked = True
             raise RecallHidden
-
-    def _was_refused(self, call: OpenCall, result: ToolResult) -> bool:
-        is_models_fault = call.cut or not call.offered or result.text.startswith("Invalid arguments")
-        return result.is_error and not call.started and not is_models_fault
 
     def _can_offer(self, tools: tuple[Tool, ...]) -> bool:
         if recall.name in self._toolbox.deferred:
@@ -114,8 +111,9 @@ class LargeResults:
     def _models(self) -> list[Model]:
         blueprint = self._blueprint
         fallback = blueprint.policy.fallback
-        spares = () if fallback is None else fallback.models
-        return [blueprint.model, *map(blueprint.resolve_model, spares)]
+        if fallback is None:
+            return [blueprint.model]
+        return [blueprint.model, *map(blueprint.resolve_model, fallback.models)]
 
 
 def has_recall(tools: Iterable[Tool]) -> bool:
@@ -123,6 +121,9 @@ def has_recall(tools: Iterable[Tool]) -> bool:
     return any(tool.name == recall.name and tool.fn is recall.fn for tool in tools)
 
 
-def _known_window(model: Model) -> int | None:
-    profile = getattr(model, "profile", None)
-    return model.context_window or getattr(profile, "context_window", None)
+def _was_refused(result: ToolResult, ctx: RunContext) -> bool:
+    """Whether tool middleware gave this error in place of running a sound call."""
+    call = ctx.transcript.open_call(result.call_id)
+    if call is None or call.started or not result.is_error:
+        return False
+    return call.offered and not call.cut and not result.text.startswith("Invalid arguments")

@@ -10,7 +10,7 @@ from agentrt.events import PromptCacheMissed, ResultSentWhole, ResultShortened, 
 from agentrt.extend import StopCause, WrapUp
 from agentrt.stores import SQLiteStore
 from agentrt.testing import EventRecorder, ScriptedModel, call
-from agentrt.tools import WebSearch, recall
+from agentrt.tools import WebSearch, defer, recall
 
 LOG = "".join(f"row {number}: sent to user{number}@example.com\n" for number in range(6000))
 SMALL = RunPolicy(limits=RunLimits(max_result_chars=2000))
@@ -40,7 +40,7 @@ async def test_the_model_gets_a_preview_and_everything_else_gets_all_of_it():
     agent = Agent(model, tools=[log], observers=[events], policy=RunPolicy(capture={"tool_io": True}))
     result = await agent.run("go")
     assert len(last(model, 1)) < 1400 and f"{len(LOG):,}" in last(model, 1) and "row 5999" in last(model, 1)
-    assert "recall(message=1)" in last(model, 1) and "recall(message=2)" in last(model, 2)
+    assert '"message": 1,' in last(model, 1) and '"message": 2,' in last(model, 2)
     assert [names(each) for each in model.requests] == [["log"], ["log", "recall"], ["log", "recall"]]
     assert [(each.name, each.chars, each.limit) for each in events.of(ResultShortened)] == [
         ("log", len(LOG), 80_000)
@@ -131,7 +131,7 @@ async def test_a_sub_agents_answer_has_a_limit_too():
     helper = Agent(ScriptedModel(["word " * 1000]), name="helper").as_tool(description="Helps.", max_result_chars=1000)
     model = ScriptedModel([call("helper", task="go"), "done"])
     await Agent(model, tools=[helper]).run("go")
-    assert "recall(message=1)" in last(model)
+    assert '"message": 1,' in last(model)
 
 
 async def test_media_stay_and_finish_run_gives_all():
@@ -250,3 +250,23 @@ async def test_recall_never_costs_a_model_its_hosted_tools():
     model = HostedAlone(["again"])
     await Agent(model, tools=[WebSearch()]).run("more", conversation=first.conversation)
     assert not model.requests[0].tools and model.requests[0].hosted_tools
+
+
+async def test_a_large_result_can_be_recalled_after_a_compaction():
+    def small() -> str:
+        return "word " * 400
+
+    steps = [call("log"), *[call("small")] * 6, call("recall", message=1, query="row 77:"), "done"]
+    model = ScriptedModel(lambda request: steps.pop(0) if request.purpose == "turn" else "NONE")
+    config = {"compact_at_tokens": 400, "compact_keep_recent": 1, "loop_guard": False, "boredom": False}
+    await Agent(model, tools=[log, small], config=config).run("go")
+    prompt = [each.text for each in model.requests[-1].messages]
+    assert not any("Incomplete" in text for text in prompt) and any("user77@" in text for text in prompt)
+
+
+async def test_a_deferred_tool_has_its_own_limit():
+    steps = [call("search_tools", query="log"), call("call_tool", name="log", arguments="{}")]
+    model, events = ScriptedModel([*steps, call("recall", query="row 77:"), "done"]), EventRecorder()
+    await Agent(model, tools=[defer([tool(log, max_result_chars=5000)])], observers=[events]).run("go")
+    assert [(each.name, each.limit) for each in events.of(ResultShortened)] == [("log", 5000)]
+    assert names(model.requests[-1]) == ["search_tools", "call_tool", "recall"] and "user77@" in last(model)
