@@ -234,7 +234,7 @@ class Preview:
     """What a model reads in place of the text of a large result."""
 
     text: str = field(repr=False)
-    """The result's start and end, its size, and how to get the rest."""
+    """The result's start, its size, and how to get the rest."""
     limit: int
     """The limit in characters that the result passed. `recall` reads it in pages of this size."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentrt.core.messages import ToolResult
 
 _HEAD = 800
-_TAIL = 200
+"""How many characters a preview shows. It has none of the end, from which a small model would answer at once."""
 _AROUND = 120
 """How many characters an excerpt has on each side of its match."""
 _SEPARATORS = ("\n", '",', ", ", ". ", ",", " ")
@@ -49,11 +49,10 @@ def preview_of(result: ToolResult, number: int, limit: int) -> str:
     """What the model reads in place of the result's text, which `recall` knows as message `number`."""
     text = result.text
     head = text[: cut_before(text, min(_HEAD, limit // 2))]
-    tail = text[cut_before(text, len(text) - min(_TAIL, limit // 8)) :]
     # A small model copies a call that is spelled as JSON, and ignores one that is described.
     call = f'{{"name": "recall", "arguments": {{"message": {number}, "query": "<words to find>"}}}}'
     return (
-        f"{head}\n[...]\n{tail}\n"
+        f"{head}[...]\n"
         f"[Incomplete: most of its {len(text):,} characters are not shown. "
         f"Next step: call the tool {call}. Leave out query to read it all.]"
     )

@@ -5,11 +5,24 @@ import re
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, ConfigError, Conversation, FinishRun, Image, RunLimits, RunPolicy, Tool, ToolResult, tool
+from agentrt import (
+    Agent,
+    ConfigError,
+    Conversation,
+    FinishRun,
+    Image,
+    RunLimits,
+    RunPolicy,
+    Tool,
+    ToolResult,
+    Usage,
+    tool,
+)
 from agentrt.events import PromptCacheMissed, ResultSentWhole, ResultShortened, ToolCompleted
 from agentrt.extend import StopCause, WrapUp
+from agentrt.history.estimate import request_tokens
 from agentrt.stores import SQLiteStore
-from agentrt.testing import EventRecorder, ScriptedModel, call
+from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from agentrt.tools import WebSearch, defer, recall
 
 LOG = "".join(f"row {number}: sent to user{number}@example.com\n" for number in range(6000))
@@ -39,7 +52,7 @@ async def test_the_model_gets_a_preview_and_everything_else_gets_all_of_it():
     model, events = ScriptedModel([call("log"), call("log"), "done"]), EventRecorder()
     agent = Agent(model, tools=[log], observers=[events], policy=RunPolicy(capture={"tool_io": True}))
     result = await agent.run("go")
-    assert len(last(model, 1)) < 1400 and f"{len(LOG):,}" in last(model, 1) and "row 5999" in last(model, 1)
+    assert len(last(model, 1)) < 1400 and f"{len(LOG):,}" in last(model, 1) and "row 0:" in last(model, 1)
     assert '"message": 1,' in last(model, 1) and '"message": 2,' in last(model, 2)
     assert [names(each) for each in model.requests] == [["log"], ["log", "recall"], ["log", "recall"]]
     assert [(each.name, each.chars, each.limit) for each in events.of(ResultShortened)] == [
@@ -256,9 +269,15 @@ async def test_a_large_result_can_be_recalled_after_a_compaction():
     def small() -> str:
         return "word " * 400
 
-    steps = [call("log"), *[call("small")] * 6, call("recall", message=1, query="row 77:"), "done"]
-    model = ScriptedModel(lambda request: steps.pop(0) if request.purpose == "turn" else "NONE")
-    config = {"compact_at_tokens": 400, "compact_keep_recent": 1, "loop_guard": False, "boredom": False}
+    steps = [call("log"), *[call("small")] * 6, call("recall", message=1, query="row 77:")]
+
+    def step(request):
+        if request.purpose != "turn":
+            return "NONE" if request.purpose == "summary_check" else "A summary."
+        return Reply(calls=[steps.pop(0)], usage=Usage(request_tokens(request))) if steps else "done"
+
+    model = ScriptedModel(step)
+    config = {"compact_at_tokens": 2000, "compact_keep_recent": 1, "loop_guard": False, "boredom": False}
     await Agent(model, tools=[log, small], config=config).run("go")
     prompt = [each.text for each in model.requests[-1].messages]
     assert not any("Incomplete" in text for text in prompt) and any("user77@" in text for text in prompt)
