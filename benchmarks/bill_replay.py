@@ -14,8 +14,8 @@ from bill_host import Host, as_blocks
 from bill_targets import TARGETS, Setup
 
 LARGE_CHARS = 200_000
-NEXT_PAGE = re.compile(r"call recall\(message=(?P<message>\d+)(, offset=(?P<offset>\d+))?\)")
-"""How a preview or a page tells the model to read on."""
+PREVIEW = re.compile(r'"name": "recall", "arguments": {"message": (?P<message>\d+)')
+NEXT_PAGE = re.compile(r"call recall\(message=(?P<message>\d+), offset=(?P<offset>\d+)\)")
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,18 @@ OWN_SCENARIOS = [  # These play agentrt's own tools.
 ]
 
 
+def result_text(request: Json) -> str:
+    """The text of the tool result that ends the request, if one does."""
+    last = as_blocks(request["messages"][-1]["content"])[-1]
+    return "".join(block.get("text", "") for block in as_blocks(last.get("content", "")))
+
+
 class Replay:
     """Plays the model, the tools and the user, as they were recorded."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.host = Host(self._reply)
+        self.pages_read = 0
         self._scenario = scenario
         self._replies: deque[Json] = deque()
         self._results: deque[str] = deque()
@@ -77,9 +84,11 @@ class Replay:
         return results
 
     def _reply(self, request: Json) -> Json:
-        last = as_blocks(request["messages"][-1]["content"])[-1]
-        if self._scenario.reads_all and (page := NEXT_PAGE.search(json.dumps(last))):
-            return self._call("recall", {name: int(number) for name, number in page.groupdict("0").items()})
+        if self._scenario.reads_all:
+            result = result_text(request)
+            if page := PREVIEW.search(result) or NEXT_PAGE.search(result):
+                self.pages_read += 1
+                return self._call("recall", {name: int(number) for name, number in page.groupdict().items()})
         return self._replies.popleft()
 
     def _call(self, name: str, arguments: Json) -> Json:
@@ -101,6 +110,8 @@ async def bill(target: str, scenario: Scenario, data: Data) -> float:
     replay = Replay(scenario)
     for recording in data.recordings:
         await replay.play(target, recording, data.catalogue)
+    if scenario.reads_all and not replay.pages_read:
+        raise SystemExit("No large result was read. Do the conversations call a tool?")
     return replay.host.bill / sum(len(recording.conversations) for recording in data.recordings)
 
 

@@ -8,16 +8,16 @@ import asyncio
 import random
 import sys
 from collections import Counter, defaultdict
-from contextlib import ExitStack
-from pathlib import Path
 from typing import NamedTuple
 
-from agentrt import Agent, AgentConfig, Conversation, IncompleteRun, providers
+from agentrt import Agent, AgentConfig, Conversation, IncompleteRun
 from agentrt.events import HistoryCompacted, ModelCompleted, ToolCompleted
 from agentrt.middleware import Compaction
 from agentrt.providers import Model
 from agentrt.testing import EventRecorder, ScriptedModel, call
 from agentrt.tools import recall
+
+from models import chosen_model
 
 WINDOW = 4096  # A summary gets an eighth of it.
 KINDS = ("id", "amount", "instruction")
@@ -152,15 +152,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="how many transcripts")
     parser.add_argument("--invoices", type=int, default=3, choices=range(1, len(CUSTOMERS) + 1), help="in each")
     args = parser.parse_args()
-    with ExitStack() as stack:
-        if args.model:
-            model = providers.model(args.model)
-        else:
-            sys.path.append(str(Path(__file__).resolve().parents[1] / "docs/examples"))
-            import local_model
-
-            server = stack.enter_context(local_model.serve())
-            model = providers.model(f"llamacpp:{server.name}", base_url=server.base_url, temperature=0)
+    with chosen_model(args.model) as model:
         asyncio.run(measure(model, args.seeds, args.invoices))
 
 

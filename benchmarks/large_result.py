@@ -7,13 +7,13 @@ import argparse
 import asyncio
 import random
 import sys
-from contextlib import ExitStack
-from pathlib import Path
 
-from agentrt import Agent, AgentConfig, IncompleteRun, RunLimits, RunPolicy, providers
+from agentrt import Agent, AgentConfig, IncompleteRun, RunLimits, RunPolicy
 from agentrt.events import ResultShortened, ToolCompleted
 from agentrt.providers import Model
 from agentrt.testing import EventRecorder
+
+from models import chosen_model
 
 CUSTOMERS = ("Alder", "Birch", "Cedar", "Hazel", "Juniper", "Larch", "Maple", "Rowan", "Spruce", "Willow")
 LINES = 5000
@@ -60,15 +60,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--limit", type=int, default=800, help="max_result_chars")
     args = parser.parse_args()
-    with ExitStack() as stack:
-        if args.model:
-            model = providers.model(args.model)
-        else:
-            sys.path.append(str(Path(__file__).resolve().parents[1] / "docs/examples"))
-            import local_model
-
-            server = stack.enter_context(local_model.serve())
-            model = providers.model(f"llamacpp:{server.name}", base_url=server.base_url, temperature=0)
+    with chosen_model(args.model) as model:
         asyncio.run(measure(model, args.trials, args.limit))
 
 

@@ -8,13 +8,14 @@ import asyncio
 import itertools
 import json
 import random
-import sys
 import time
 from pathlib import Path
 
-from agentrt import Agent, AgentConfig, ModelError, Tool, ToolResult, providers
+from agentrt import Agent, AgentConfig, ModelError, Tool, ToolResult
 from agentrt.testing import ScriptedModel, call
 from agentrt.tools import defer
+
+from models import chosen_model
 
 ACTIONS = {"cancel": "Please cancel", "print": "I need a printed copy of", "archive": "Start archiving"}
 THINGS = ["order", "invoice", "ticket", "booking", "contract", "shipment", "payment", "report", "policy", "lease"]
@@ -96,12 +97,8 @@ def main() -> None:
     asyncio.run(first_five(tools, data["queries"]))
     asyncio.run(cpu(tools))
     if args.trials:
-        sys.path.append(str(Path(__file__).resolve().parents[1] / "docs/examples"))
-        import local_model
-
         chosen = random.Random(0).sample(data["queries"], min(args.trials, len(data["queries"])))
-        with local_model.serve() as server:
-            model = providers.model(f"llamacpp:{server.name}", base_url=server.base_url, temperature=0)
+        with chosen_model(None) as model:
             asyncio.run(trials(model, tools, chosen))
 
 
