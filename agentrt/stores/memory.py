@@ -147,8 +147,8 @@ class Memory(ToolProvider):
     async def _search_notes(self, ctx: ToolContext, query: str) -> dict[str, Any]:
         notes = await self._notes(_owner_of(ctx.run))
         found = notes
-        if query.strip():
-            search = await imports.load("agentrt.stores.note_search")
+        if query.strip() not in ("", "*"):  # Models write a star to ask for everything.
+            search = await imports.load("agentrt._util.word_search")
             positions = await asyncio.to_thread(search.ranked, query, [note.text for note in notes])
             found = [notes[position] for position in positions]
         # As JSON strings in a result, notes cannot pass for another note or for a message from the runtime.

@@ -8,7 +8,7 @@ import pytest
 
 from agentrt import Agent, ConfigError, Conversation, ConversationBusy, Toolset
 from agentrt.stores import PostgresStore, SQLiteStore
-from agentrt.stores.note_search import ranked
+from agentrt._util.word_search import ranked
 from agentrt.testing import Reply, ScriptedModel, call
 from agentrt.tools import defer
 
@@ -53,6 +53,7 @@ async def test_notes_reach_later_conversations_of_their_user_only(address):
             assert not await store.memory().forget(note_id, **other)
         [found] = await results(store, call("search_notes", query="VEGAN food"))
         assert json.loads(found.text)["notes"] == [{"id": note_id, "text": text}]
+        assert (await results(store, call("search_notes", query="*")))[0].text == found.text
         await results(store, call("forget_note", note_id=note_id), keep("Other."), conversation=Conversation(**ANN))
         assert await texts(store) == ["Other."]
         assert await store.memory().clear(**ANN) == 1
@@ -170,6 +171,8 @@ NOTES = [
     "ชอบกินข้าวผัด",
     "서울에 산다",
     "मुझे चाय पसंद है",
+    "Uses GitHub.",
+    "Любит собаку.",
 ]
 
 
@@ -185,6 +188,8 @@ NOTES = [
         ("ข้าว", 4),
         ("서울", 5),
         ("चाय", 6),
+        ("github", 7),
+        ("собаки", 8),
     ],
 )
 def test_the_search_finds_words_in_any_script(query, position):
