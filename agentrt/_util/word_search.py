@@ -24,9 +24,9 @@ _WHOLE_WORD_CHARACTER = regex.compile(r"[\p{Han}\p{Hangul}\p{So}]")
 _WORD = regex.compile(r"[\p{L}\p{M}]+|\p{N}+")
 _CAMEL_CASE_JOINT = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
 _ACCENT = regex.compile("[\u0300-\u036f]")
-_STOP_WORDS = frozenset(
+_COMMON_STEMS = frozenset(
     _WORD.findall(
-        "a an and are as at be but by can could do for from have how i if in into is it me my of on or please s so "
+        "a an and are as at be but by can could do for from have how i if in into is it me my of on or pleas s so "
         "that the their there these they this to was we what which will with would you your"
     )
 )
@@ -53,7 +53,10 @@ class Index:
     def ranked(self, query: str) -> list[int]:
         """The positions of the texts that match, best first. Ties keep their order."""
         totals: dict[int, float] = defaultdict(float)
-        wanted = (known for term in terms_of(query[:_LONGEST_QUERY]) for known in self._known_forms(term))
+        terms = terms_of(query[:_LONGEST_QUERY])
+        # Common words count only if there are no others, as in a search for `IT` or `Will`.
+        telling = [term for term in terms if term not in _COMMON_STEMS] or terms
+        wanted = (known for term in telling for known in self._known_forms(term))
         for term in dict.fromkeys(wanted):
             for position, score in self._scores[term].items():
                 totals[position] += score
@@ -88,4 +91,4 @@ def _terms_of_word(word: str) -> tuple[str, ...]:
     """A word in camelCase counts both whole and by its parts, so that `github` and `hub` find `GitHub`."""
     parts = dict.fromkeys(part.casefold() for part in (word, *_CAMEL_CASE_JOINT.split(word)))
     stemmer = snowballstemmer.stemmer("english")  # It has state, so threads cannot share one.
-    return tuple(stemmer.stemWord(part) for part in parts if part not in _STOP_WORDS)
+    return tuple(stemmer.stemWord(part) for part in parts)

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from agentrt import Agent, ConfigError, Conversation, ConversationBusy, Toolset
-from agentrt.stores import PostgresStore, SQLiteStore
 from agentrt._util.word_search import ranked
+from agentrt.stores import PostgresStore, SQLiteStore
 from agentrt.testing import Reply, ScriptedModel, call
 from agentrt.tools import defer
 
@@ -173,6 +173,7 @@ NOTES = [
     "मुझे चाय पसंद है",
     "Uses GitHub.",
     "Любит собаку.",
+    "His son is Will.",
 ]
 
 
@@ -190,6 +191,8 @@ NOTES = [
         ("चाय", 6),
         ("github", 7),
         ("собаки", 8),
+        ("Will", 9),
+        ("is he allergic", 1),
     ],
 )
 def test_the_search_finds_words_in_any_script(query, position):
