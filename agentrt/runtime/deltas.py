@@ -16,12 +16,15 @@ from agentrt.core.events import (
     TextDelta,
     ToolCallDelta,
 )
-from agentrt.core.messages import Response
+from agentrt.core.messages import Response, ToolCall
 from agentrt.core.request import TURN, Request
 from agentrt.core.usage import NO_USAGE
 from agentrt.history.estimate import text_tokens
 from agentrt.runtime.emitter import Emitter
 from agentrt.schema.values import to_plain
+
+_CARRIER = "call_tool"
+"""The tool that carries the calls of deferred tools. A call of it is shown when it is complete, under its own name."""
 
 
 class AttemptSink:
@@ -38,6 +41,8 @@ class AttemptSink:
         self._other: list[str] = []
         """The pieces of reasoning and of tool calls, for the estimate of tokens."""
         self._showed_other = False
+        self._held: tuple[int, ...] = ()
+        """The indexes of the calls that are shown only when the reply ends."""
         self.sent = True
         """Whether the request may have reached the host. The model clears it if it knows better."""
         self.searched = NO_USAGE
@@ -65,8 +70,16 @@ class AttemptSink:
     def tool_call(self, index: int, name: str, piece: str) -> None:
         """Take a piece of the arguments of call number `index`. The reader sees it only if it captures `tool_io`."""
         self._other.append(piece or name)
-        if self._reader is not None and self._reader.capture.tool_io:
+        if self._reader is None or not self._reader.capture.tool_io:
+            return
+        if name != _CARRIER:
             self._show(ToolCallDelta, index, name, piece)
+        elif index not in self._held:
+            self._held += (index,)
+
+    def show_call(self, index: int, call: ToolCall) -> None:
+        """Show a complete call in one piece."""
+        self._show(ToolCallDelta, index, call.name, call.malformed or dumps(call.arguments).decode())
 
     def discard(self) -> None:
         """Withdraw the deltas so far. Later ones come under a new number."""
@@ -76,6 +89,7 @@ class AttemptSink:
             self.attempt = emitter.next_attempt()  # A reader drops every delta of a discarded number, later ones too.
         self._text = []
         self._showed_other = False
+        self._held = ()
 
     async def drain(self) -> None:
         """Wait while the reader's buffer is full."""
@@ -96,6 +110,10 @@ class AttemptSink:
 
     def close(self, response: Response | None) -> None:
         """End the attempt with its reply, or with `None` if it failed."""
+        if self._held and response is not None:
+            for index, call in enumerate(response.tool_calls):
+                if index in self._held:
+                    self.show_call(index, call)
         self.closed = True
         self.response = response
 
@@ -199,7 +217,7 @@ class Deltas:
         replay.text(reply.text)
         if emitter.reader.capture.tool_io:
             for index, call in enumerate(reply.tool_calls):
-                replay.tool_call(index, call.name, call.malformed or dumps(call.arguments).decode())
+                replay.show_call(index, call)
         replay.conclude(reply)
 
     def say(self, text: str) -> None:
