@@ -16,6 +16,7 @@ from agentrt.core.tool import Needs, Tool, ToolError
 from agentrt.tools.found import declaration, note_for
 from agentrt.tools.function import tool
 from agentrt.tools.toolset import Deferred, ToolLike, Toolset
+from agentrt.tools.window import known_window
 
 _MOST_RESULTS = 5
 _MOST_CHARACTERS = 20_000
@@ -42,7 +43,10 @@ async def search_tools(ctx: ToolContext, query: str) -> str:
     """Find more tools, by keywords for the task. Search before you say that you cannot do something."""
     run: Any = ctx.run  # The toolbox belongs to the runtime, which this package cannot import.
     deferred: dict[str, Tool] = run.toolbox.deferred
-    matches = await asyncio.to_thread(_best, deferred, query)  # The first search builds the index.
+    room = _MOST_CHARACTERS
+    if (window := known_window(ctx.run)) is not None:
+        room = min(room, window // 4)  # At four characters a token, the four notes that stay fill a quarter of it.
+    matches = await asyncio.to_thread(_best, deferred, query, room)  # The first search builds the index.
     if not matches:
         return "No tool matches. Try other keywords."
     if (note := note_for(matches, ctx.run.transcript)) is not None:
@@ -50,14 +54,14 @@ async def search_tools(ctx: ToolContext, query: str) -> str:
     return f"Found, best first: {', '.join(match.name for match in matches)}"
 
 
-def _best(deferred: dict[str, Tool], query: str) -> list[Tool]:
+def _best(deferred: dict[str, Tool], query: str, room: int) -> list[Tool]:
     from agentrt.tools.ranking import best_names
 
     matches: list[Tool] = []
     size = 0
     for name in best_names(deferred.values(), query, _MOST_RESULTS):
         length = len(declaration(deferred[name]))
-        if not matches or size + length <= _MOST_CHARACTERS:
+        if not matches or size + length <= room:
             matches.append(deferred[name])
             size += length
     return matches

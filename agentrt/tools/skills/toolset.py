@@ -10,14 +10,17 @@ from agentrt._util.text import nearest_first
 from agentrt.context.tool import ToolContext
 from agentrt.core.messages import Note
 from agentrt.core.tool import ToolError
+from agentrt.history.estimate import message_tokens
 from agentrt.tools.function import tool
 from agentrt.tools.skills.files import Unreadable, read_text
 from agentrt.tools.skills.finding import Skill, find_skills
 from agentrt.tools.toolset import Toolset
+from agentrt.tools.window import known_window
 
 _LARGEST_FILE = 2_000_000
 _LONGEST_PATH = 1_000
 _PAGE = 20_000
+_SOURCE = "skill:"
 
 _ABOUT_LOADING = "Load a skill's instructions. When a task matches one of these skills, load it before you begin:"
 _ABOUT_READING = "Read a text file of a skill, by its path in the skill's folder. A long one goes on from `offset`."
@@ -54,9 +57,16 @@ class Skills(Toolset[Any]):
     async def _load(self, ctx: ToolContext, name: str) -> str:
         skill = self._named(name)
         # A result would be lost in a compaction, but a pinned note is not.
-        note = Note(skill.text, f"skill:{skill.name}", pinned=True)
-        if note in ctx.run.transcript.messages:
+        note = Note(skill.text, _SOURCE + skill.name, pinned=True)
+        notes = (each for each in ctx.run.transcript.messages if isinstance(each, Note))
+        # Only the newest note of each name stays, and it may be another agent's skill or an older version.
+        loaded = {each.source: each for each in notes if each.source.startswith(_SOURCE)}
+        if loaded.get(note.source) == note:
             return f"The skill {skill.name} is loaded already. Follow its instructions."
+        loaded[note.source] = note
+        window = known_window(ctx.run)
+        if window is not None and sum(map(message_tokens, loaded.values())) > window // 2:
+            return skill.text  # Pinned, it could leave the conversation too long to ever go on.
         await ctx.run.append(note)
         return f"The skill {skill.name} is loaded. Its instructions follow."
 
