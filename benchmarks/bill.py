@@ -8,6 +8,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import bill_format
 import venvs
 from bill_targets import TARGETS
 
@@ -27,6 +28,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, nargs="?", help="JSON files of conversations (default: generated ones)")
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     options = parser.parse_args()
+    if options.folder:
+        bill_format.check(options.folder)
 
     bills = {target: measure(target, options.folder) for target in options.targets}
     scenarios = dict.fromkeys(title for by_scenario in bills.values() for title in by_scenario)

@@ -27,21 +27,22 @@ class Data:
     recordings: list[Recording] = field(default_factory=list)
     catalogue: list[Json] = field(default_factory=list)
 
+    @property
+    def has_calls(self) -> bool:
+        """Whether any conversation calls a tool."""
+        conversations = [each for recording in self.recordings for each in recording.conversations]
+        return any(exchange["calls"] for conversation in conversations for exchange in conversation)
+
 
 def load(folder: Path) -> Data:
     """Read a folder's JSON files. One with `conversations` is a recording, and one with only tools is a catalogue."""
     data = Data()
     for path in sorted(folder.glob("*.json")):
-        try:
-            content = json.loads(path.read_bytes())
-            if "conversations" in content:
-                data.recordings.append(Recording(content["system"], content["tools"], content["conversations"]))
-            else:
-                data.catalogue += content["tools"]
-        except KeyError as error:
-            raise SystemExit(f"{path} has no {error}. docs/benchmarks.md has the format.") from None
-        except (ValueError, TypeError) as error:
-            raise SystemExit(f"{path} is not a JSON object: {error}") from None
+        content = json.loads(path.read_bytes())
+        if "conversations" in content:
+            data.recordings.append(Recording(content["system"], content["tools"], content["conversations"]))
+        else:
+            data.catalogue += content["tools"]
     if not any(recording.conversations for recording in data.recordings):
         raise SystemExit(f"No JSON file in {folder} has conversations.")
     return data

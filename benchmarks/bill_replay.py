@@ -28,6 +28,12 @@ class Scenario:
     reads_all: bool = False
     defers: bool = False
 
+    def suits(self, data: Data) -> bool:
+        """Whether the data has what this scenario varies."""
+        if self.defers:
+            return bool(data.catalogue)
+        return data.has_calls or not self.large_result
+
 
 SHARED_SCENARIOS = [
     Scenario("Plain"),
@@ -111,14 +117,14 @@ async def bill(target: str, scenario: Scenario, data: Data) -> float:
     for recording in data.recordings:
         await replay.play(target, recording, data.catalogue)
     if scenario.reads_all and not replay.pages_read:
-        raise SystemExit("No large result was read. Do the conversations call a tool?")
+        raise SystemExit("No large result was read. Has the wording of a preview changed?")
     return replay.host.bill / sum(len(recording.conversations) for recording in data.recordings)
 
 
 def main(target: str, folder: str | None = None) -> None:
     data = load(Path(folder)) if folder else generate()
     scenarios = SHARED_SCENARIOS + (OWN_SCENARIOS if target == "agentrt" else [])
-    possible = [scenario for scenario in scenarios if data.catalogue or not scenario.defers]
+    possible = [scenario for scenario in scenarios if scenario.suits(data)]
     print(json.dumps({scenario.title: asyncio.run(bill(target, scenario, data)) for scenario in possible}))
 
 

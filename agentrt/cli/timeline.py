@@ -85,8 +85,8 @@ class Timeline:
         """The share of the input that hosts read from their caches, and why requests missed."""
         rate = usage.cached_tokens / usage.input_tokens if usage.input_tokens else 0
         parts = Counter(spend.prompt.changed for spend in self._spends if spend.prompt and spend.prompt.changed)
-        causes = ", ".join(f"{_PARTS[part]} {count}" for part, count in parts.most_common())
-        return f"prompt cache: {rate:.0%} of the input" + (f"; misses after a change of {causes}" if causes else "")
+        causes = ", ".join(f"{count} after a change of {_PARTS[part]}" for part, count in parts.most_common())
+        return f"prompt cache: {rate:.0%} of the input" + (f"; misses: {causes}" if causes else "")
 
     def _add(self, entry: Entry, path: tuple[str, ...]) -> None:
         """`path` is the calls under which a sub-agent's entry is nested."""
@@ -154,7 +154,8 @@ def _rows(entry: Entry) -> Iterator[_Row]:
             for call in entry.tool_calls:
                 yield _Row("call", call_text(call.name, call.malformed or call.arguments))
         case ToolResult():
-            yield _Row("result", f"{entry.name} {entry.outcome}: {_content(entry)}")
+            size = "" if entry.preview is None else f" (large: {len(entry.text):,} characters)"
+            yield _Row("result", f"{entry.name} {entry.outcome}{size}: {_content(entry)}")
         case ApprovalRequest():
             yield _Row("approval", f"asked for {call_text(entry.call.name, entry.call.arguments)}")
         case ApprovalDecision():

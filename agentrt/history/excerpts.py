@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -18,6 +19,9 @@ _REACH = 100
 """How far a cut moves to find one of those."""
 _LONGEST_QUERY = 200
 _MOST_WORDS = 12
+_BETWEEN_WORDS = re.compile(r"[\s|]+|\.[*+]|,(?!\d)")
+"""Models write `error|warn` and `payment.*declined`, as for grep. No pattern is run, but the words in one count."""
+_AROUND_WORDS = "\"'?,.:;()^$*"
 _MOST_CANDIDATES = 200
 """How many of a word's occurrences are scored."""
 
@@ -70,7 +74,8 @@ def page_of(text: str, offset: int, size: int) -> Span:
 def terms_of(query: str) -> list[str]:
     """The whole phrase and then its words, folded. What a query has beyond the bounds is ignored."""
     phrase = folded(query.strip()[:_LONGEST_QUERY])
-    words = (word.strip("\"'?,.:;()") or word for word in phrase.split()[:_MOST_WORDS])
+    pieces = [piece for piece in _BETWEEN_WORDS.split(phrase) if piece]
+    words = (piece.strip(_AROUND_WORDS) or piece for piece in pieces[:_MOST_WORDS])
     return list(dict.fromkeys([phrase, *words]))
 
 

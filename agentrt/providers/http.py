@@ -101,7 +101,7 @@ _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
 
 def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every option, with its default if it was not given."""
-    hint = "max_tokens, effort and thinking go in AgentConfig; other fields in extra_body=."
+    hint = "max_tokens, effort, thinking and cache_lifetime go in AgentConfig; other fields in extra_body=."
     fields.check_keys(owner, options, _OPTIONS, hint)
     given = {}
     for key, (check, default) in _OPTIONS.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from agentrt.core.errors import ConfigError
 from agentrt.stores.database import Database, Parameters, quoted
 from agentrt.stores.inbox import UNDELIVERED
 from agentrt.stores.owners import ANY_USER, AnyUser
@@ -42,12 +43,15 @@ async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> 
     return removed
 
 
-async def has_a_tenant(database: Database, user: str) -> bool:
-    """Whether any tenant has a conversation or a note of a user with this id."""
+async def check_has_no_tenant(database: Database, user: str) -> None:
+    """Raise `ConfigError` if a tenant has a user with this id. A call that forgot `tenant=` would seem to work."""
     whose = "(tenant < 'null' OR tenant > 'null') AND user_id = :user"
     query = f"""SELECT 1 FROM agentrt_conversations WHERE {whose}
         UNION ALL SELECT 1 FROM agentrt_memory WHERE {whose} LIMIT 1"""
-    return bool(await database.read(query, {"user": quoted(user)}))
+    if await database.read(query, {"user": quoted(user)}):
+        raise ConfigError(
+            f"user {user!r} has notes or conversations under a tenant: pass tenant=, or tenant=None for none"
+        )
 
 
 async def prune(database: Database, idle_s: float) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import random
+from types import EllipsisType
 from typing import Any
 
 from attrs import field, frozen
@@ -19,6 +20,7 @@ from agentrt.core.fields import checked, text
 from agentrt.core.tool import Tool, ToolError
 from agentrt.stores.conversation import StoredConversation
 from agentrt.stores.database import Database, Parameters, key_of, quoted
+from agentrt.stores.erasure import check_has_no_tenant
 from agentrt.stores.owners import checked_name, optional_name
 
 MAX_NOTES = 500
@@ -91,22 +93,29 @@ class Memory(ToolProvider):
         _owner_of(ctx)
         return self._tools
 
-    async def notes(self, *, tenant: str | None = None, user: str) -> list[MemoryNote]:
+    async def notes(self, *, tenant: str | EllipsisType | None = ..., user: str) -> list[MemoryNote]:
         """All of the user's notes, newest first."""
-        return await self._notes(_owner(tenant, user))
+        return await self._notes(await self._named(tenant, user))
 
-    async def forget(self, note_id: str, *, tenant: str | None = None, user: str) -> bool:
+    async def forget(self, note_id: str, *, tenant: str | EllipsisType | None = ..., user: str) -> bool:
         """Remove one of the user's notes. False if the user has none with that id."""
-        parameters = {**_owner(tenant, user), "id": quoted(checked("note_id", text, note_id))}
+        parameters = {**await self._named(tenant, user), "id": quoted(checked("note_id", text, note_id))}
         removed = await self._database.write((_FORGET,), parameters)
         await self._database.scrub()
         return bool(removed)
 
-    async def clear(self, *, tenant: str | None = None, user: str) -> int:
+    async def clear(self, *, tenant: str | EllipsisType | None = ..., user: str) -> int:
         """Remove all of the user's notes, and give their number. The user's conversations stay."""
-        removed = await self._database.write((_CLEAR,), _owner(tenant, user))
+        removed = await self._database.write((_CLEAR,), await self._named(tenant, user))
         await self._database.scrub()
         return len(removed)
+
+    async def _named(self, tenant: str | EllipsisType | None, user: str) -> dict[str, str]:
+        """The owner that the application means. It may leave `tenant` out only if no tenant has such a user."""
+        if isinstance(tenant, EllipsisType):
+            await check_has_no_tenant(self._database, checked_name("user", user))
+            tenant = None
+        return _owner(tenant, user)
 
     async def _notes(self, owner: Parameters) -> list[MemoryNote]:
         rows = await self._database.read(_LIST, owner)

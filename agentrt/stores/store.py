@@ -167,10 +167,8 @@ class Store:
                 has conversations or notes under one.
         """
         if isinstance(tenant, EllipsisType):
-            if isinstance(user, str) and await erasure.has_a_tenant(self._database, user):
-                raise ConfigError(
-                    f"user {user!r} has notes or conversations under a tenant: pass tenant=, or tenant=None for none"
-                )
+            if isinstance(user, str):
+                await erasure.check_has_no_tenant(self._database, user)
             tenant = None
         tenant = optional_name("tenant", tenant)
         if user is None:

@@ -115,6 +115,8 @@ class ScriptedModel(Model):
     ) -> None:
         self.name = name
         """The model's name in replies and events."""
+        if isinstance(context_window, str):
+            raise ConfigError(f"a ScriptedModel's context_window is a number of tokens, not {context_window!r}")
         self.context_window = context_window
         """The window in tokens, or `None` if it is unknown."""
         self.prices = prices

@@ -60,5 +60,5 @@ async def test_show_gives_the_cache_hit_rate_and_why_it_missed(tmp_path):
         for page in "aab":
             await Agent(model, instructions=page).run("Hi", conversation=store.conversation("c"))
     shown = " ".join((await cli("show", address, "c")).out.split())
-    assert "prompt cache: 40% of the input; misses after a change of the system prompt 1" in shown
+    assert "prompt cache: 40% of the input; misses: 1 after a change of the system prompt" in shown
     assert shown.count("cache miss:") == 1

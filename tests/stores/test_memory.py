@@ -46,7 +46,7 @@ async def test_notes_reach_later_conversations_of_their_user_only(address):
     async with opened(address) as store:
         [kept] = await results(store, keep(text))
         note_id = json.loads(kept.text)["id"]
-        for other in ({"tenant": "acme", "user": "bob"}, {"tenant": "zeta", "user": "ann"}, {"user": "ann"}):
+        for other in ({"tenant": "acme", "user": "bob"}, {"tenant": "zeta", "user": "ann"}, {**ANN, "tenant": None}):
             calls = call("search_notes", query=""), call("forget_note", note_id=note_id)
             found, _ = await results(store, *calls, conversation=store.conversation(**other))
             assert json.loads(found.text)["total"] == 0
@@ -197,3 +197,14 @@ NOTES = [
 )
 def test_the_search_finds_words_in_any_script(query, position):
     assert ranked(query, NOTES) == [position]
+
+
+async def test_a_forgotten_tenant_is_refused_and_not_taken_for_no_notes(address):
+    async with opened(address) as store:
+        await results(store, keep("Is vegan."))
+        memory = store.memory()
+        for asked in (memory.notes(user="ann"), memory.clear(user="ann"), memory.forget("id", user="ann")):
+            with pytest.raises(ConfigError, match="pass tenant="):
+                await asked
+        assert await memory.clear(tenant=None, user="ann") == await memory.clear(user="bob") == 0
+        assert await texts(store) == ["Is vegan."]

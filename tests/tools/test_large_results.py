@@ -289,3 +289,18 @@ async def test_a_deferred_tool_has_its_own_limit():
     await Agent(model, tools=[defer([tool(log, max_result_chars=5000)])], observers=[events]).run("go")
     assert [(each.name, each.limit) for each in events.of(ResultShortened)] == [("log", 5000)]
     assert names(model.requests[-1]) == ["search_tools", "call_tool", "recall"] and "user77@" in last(model)
+
+
+@pytest.mark.parametrize("query", ["ERROR|WARN", "payment.*declined", "error,declined", "^(error|warn)$"])
+async def test_a_query_written_for_grep_finds_its_words(query):
+    [found] = await recalled(f"{LOG}ERROR: payment 7 declined\n{LOG}", call("recall", message=1, query=query))
+    assert "ERROR: payment 7 declined" in found.text
+
+
+async def test_a_listed_recall_reads_what_a_compaction_cut_from_a_lifted_result():
+    text = f"{LOG}disk 7 failed\n{LOG}"
+    turns = iter([call("read"), call("recall", query="disk 7"), "done"])
+    model = ScriptedModel(lambda request: next(turns) if request.purpose == "turn" else "OK", context_window=8000)
+    await Agent(model, tools=[Tool("read", "", {}, lambda: text, max_result_chars=None), recall]).run("go")
+    assert "characters left out" in last(model, -2)
+    assert "disk 7 failed" in last(model)

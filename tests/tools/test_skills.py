@@ -141,6 +141,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ('description: "One: \\"two\\" \\ud83d\\ude00"', 'One: "two" 😀'),
         ("description: Fixes issue #12 # note: old", "Fixes issue #12"),
         ("description: yes\nargument-hint: [file] [format]\nmetadata:\n  version: 1.0", "yes"),
+        ("description: [BETA] Handles returns", "[BETA] Handles returns"),
+        ('description: "Gift" cards', '"Gift" cards'),
+        ("description: **Always** use", "**Always** use"),
+        ('description: "Quoted" # old', "Quoted"),
         pytest.param(f"{BOMB}description: Safe", "Safe", id="aliases"),
     ],
 )
@@ -195,3 +199,9 @@ def test_skills_and_memory_cost_nothing_at_import():
     code = "import sys, agentrt.tools, agentrt.stores; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"yaml", "agentrt.tools.skills", "agentrt.stores.memory"} & set(loaded)
+
+
+def test_a_stray_quote_is_reported_at_its_own_line(folder):
+    write(folder / "pdf/SKILL.md", "---\nname: pdf\ndescription: 'Use when it's late'\n---\n")
+    with pytest.raises(ConfigError, match=r"at line 3: .* put > after its key"):
+        Skills(folder)

@@ -22,7 +22,9 @@ _FIELD = re.compile(r"^([\w-]+):[ \t]+(\S.*(?:\n+[ \t]+\S.*)*)", re.MULTILINE)
 _COMMENT = re.compile(r"[ \t]#(?:[ \t].*)?$", re.MULTILINE)
 # People write `Use when: asked`, `issue #12` and `[file] [format]`. YAML would refuse these, or cut them short.
 _PROSE = re.compile(r":(?:\s|$)|\s#|^[`@%]")
-_HINTS = re.compile(r"\[[^\[\]]*\] +[\[<]")
+# They also start with `[BETA] Handles`, `"Gift" cards` or `**Always**`, which are no list, quotation or alias.
+_MARKED_UP = re.compile(r'\[[^\[\]]*\] +\S|"[^"\\]*" +\S|\*\*')
+_QUOTE_IT = "If a value has quotes or brackets in it, put > after its key and the text, indented, on the next line"
 _YAML_OPENINGS = tuple("\"'|>[{&*!#")
 
 
@@ -63,10 +65,12 @@ def _fields(source: str, first_line: int) -> yaml.MappingNode:
     try:
         node = yaml.compose(_FIELD.sub(_with_prose_quoted, source), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        mark = error.context_mark or error.problem_mark
+        # An unclosed quotation or list is noticed far from where it starts. A block's start says nothing.
+        is_in_block = "block" in (error.context or "")
+        mark = error.problem_mark if is_in_block else error.context_mark or error.problem_mark
         where = "" if mark is None else f" at line {first_line + mark.line}"
         why = ", ".join(filter(None, (error.context, error.problem)))
-        raise Unreadable(f"its front matter is not valid YAML{where}: {why}") from None
+        raise Unreadable(f"its front matter is not valid YAML{where}: {why}. {_QUOTE_IT}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise Unreadable(f"its front matter is not valid YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:
@@ -79,7 +83,7 @@ def _fields(source: str, first_line: int) -> yaml.MappingNode:
 def _with_prose_quoted(field: re.Match[str]) -> str:
     value = _COMMENT.sub("", field[2])
     is_prose = not field[2].startswith(_YAML_OPENINGS) and _PROSE.search(value)
-    if not is_prose and not _HINTS.match(value):
+    if not is_prose and not _MARKED_UP.match(value):
         return field[0]
     quoted = json.dumps(" ".join(value.split()), ensure_ascii=False)
     return f"{field[1]}: {quoted}" + "\n" * value.count("\n")  # Later errors keep their line numbers.
