@@ -200,6 +200,8 @@ def _forms(refusal: Refusal) -> Iterator[Adaptation]:
         r"verified to stream|does not support .?stream|stream(ing)?.? is not supported|unsupported \w+: 'stream'"
     ):
         yield _change("stream", stream=False)
+    if refusal.says(r"\bttl\b"):
+        yield _change("ttl", hour_marks=False)
     if refusal.says("cache_control"):
         yield _change("cache_control", cache_marks=False)
     if refusal.says("prompt_cache_key"):

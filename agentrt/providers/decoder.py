@@ -20,7 +20,7 @@ from agentrt.core.usage import BYTES_PER_TOKEN, NO_USAGE, Usage
 from agentrt.providers import counts, names
 from agentrt.providers.arguments import without_repeats
 from agentrt.providers.declarations import tool_schema
-from agentrt.providers.history import RENAMED, Json, Target
+from agentrt.providers.history import RENAMED, Json, Target, mark_lifetime
 from agentrt.providers.schemas import RULES
 from agentrt.providers.think import Split, Tags, ThinkSplitter
 from agentrt.providers.traces import Mark, Span, WrittenText
@@ -162,8 +162,19 @@ class Decoder(ABC):
     def usage(self) -> Usage:
         """The tokens that the host has reported so far, and the searches."""
         usage = self.usage_from(self.raw_usage) if self.raw_usage is not None else NO_USAGE
+        if usage.cache_write_tokens:
+            usage = self._with_hours_writes(usage)
         if self.has_traces and any(searches := self.searches()):
             return evolve(usage, searches=searches[0], file_searches=searches[1])
+        return usage
+
+    def _with_hours_writes(self, usage: Usage) -> Usage:
+        """Anthropic says for how long it wrote to the cache. Most gateways do not, so the request's marks decide."""
+        by_lifetime = (self.raw_usage or {}).get("cache_creation")
+        if isinstance(by_lifetime, dict):
+            return evolve(usage, cache_write_1h_tokens=counts.count(by_lifetime, "ephemeral_1h_input_tokens"))
+        if self._target.profile.cache_marks and mark_lifetime(self._request, self._target) == "1h":
+            return evolve(usage, cache_write_1h_tokens=usage.cache_write_tokens)
         return usage
 
     def usage_so_far(self) -> Usage:

@@ -17,7 +17,7 @@ from agentrt._util.jsonio import dumps
 from agentrt.core.errors import ModelError
 from agentrt.core.media import Media
 from agentrt.core.messages import Block, Message, Note, Response, ToolCall, ToolResult, UserMessage
-from agentrt.core.request import Request
+from agentrt.core.request import CacheLifetime, Request
 from agentrt.providers import media
 from agentrt.providers.body import Body
 from agentrt.providers.made_images import TAKEN_IMAGES, with_images
@@ -322,11 +322,23 @@ def result_text(result: ToolResult) -> str:
     return "(see the attachment)" if result.media else NO_OUTPUT
 
 
-def system_blocks(request: Request) -> list[Json]:
+def mark_lifetime(request: Request, target: Target) -> CacheLifetime:
+    """The lifetime of all of a request's cache marks.
+
+    Anthropic refuses a mark of an hour after a shorter one, and two lifetimes on one block. So a mark in `extra_body`
+    decides for the others.
+    """
+    own_mark = target.extra_body.get("cache_control")
+    if isinstance(own_mark, Mapping):
+        return "1h" if own_mark.get("ttl") == "1h" else "5m"
+    return request.cache_lifetime if target.profile.hour_marks else "5m"
+
+
+def system_blocks(request: Request, lifetime: CacheLifetime) -> list[Json]:
     """The system prompt, with a cache mark after the part that every run shares."""
     system = request.system or ""
     split = len(system) if request.stable_system is None else request.stable_system
-    stable = {"type": "text", "text": system[:split], **CACHE_MARKS[request.cache_lifetime]}
+    stable = {"type": "text", "text": system[:split], **CACHE_MARKS[lifetime]}
     rest = {"type": "text", "text": system[split:]}
     return [block for block in (stable, rest) if str(block["text"]).strip()]
 

@@ -113,13 +113,6 @@ def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _written_for_an_hour(usage: Usage) -> Usage:
-    """Gateways do not say for how long they wrote to the cache, so it is taken to be the hour that was asked for."""
-    if usage.cache_write_1h_tokens or not usage.cache_write_tokens:
-        return usage
-    return evolve(usage, cache_write_1h_tokens=usage.cache_write_tokens)
-
-
 class _Encoded(NamedTuple):
     """A request as it will be sent."""
 
@@ -336,8 +329,6 @@ class HttpModel(Model):
             await self.find_window()
             if self._seeks_window:
                 raise self._unknown_window(f"its profile has none, and {self.server} does not say")
-        if request.cache_lifetime == "1h" and target.profile.cache_marks:
-            response = evolve(response, usage=_written_for_an_hour(response.usage))
         return self._priced(response, decoder.service_tier)
 
     @abstractmethod

@@ -76,9 +76,16 @@ class ListedPrices:
             counts["input_audio_tokens"] = counts["cache_audio_read_tokens"] + uncached_audio
             counts["cache_write_tokens"] = min(usage.cache_write_tokens, uncached - uncached_audio)
             counts["cache_audio_write_tokens"] = 0
-        if usage.cache_write_1h_tokens:
-            counts["cache_write_1h_tokens"] = min(usage.cache_write_1h_tokens, counts["cache_write_tokens"])
-        return self._listed(counts, tier)
+        price = self._listed(counts, tier)
+        for_an_hour = min(usage.cache_write_1h_tokens, counts["cache_write_tokens"])
+        if not for_an_hour or not self.profile.cache_marks:
+            return price
+        if (listed := self._listed({**counts, "cache_write_1h_tokens": for_an_hour}, tier)) != price:
+            return listed
+        # The list has no price for the hour, as for most gateways. It is twice the price of input.
+        as_input = self._listed({**counts, "cache_write_tokens": counts["cache_write_tokens"] - for_an_hour}, tier)
+        all_input = self._listed({"input_tokens": counts["input_tokens"]}, tier)
+        return as_input + all_input * for_an_hour / counts["input_tokens"]
 
     def _listed(self, counts: dict[str, Any], tier: str = "default") -> float:
         import genai_prices

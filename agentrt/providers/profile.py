@@ -96,9 +96,9 @@ class Profile(Checked):
       `strict_tools`, `strict_formats`.
     - Hosted tools: `hosted_tools`, `hosted_form`, `hosted_with_functions`, `most_domains`,
       `reports_hosted_calls`, `code_tool_version`, `sees_made_images`.
-    - The form of a request: `pdf`, `images`, `cache_marks`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
+    - The form of a request: `pdf`, `images`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
       `asks_for_usage`, `keeps_alive`, `vertex_version`.
-    - OpenAI's prompt cache: `takes_cache_key`, `cache_retention`.
+    - The prompt cache: `cache_marks`, `hour_marks`, `takes_cache_key`, `cache_retention`.
     - Other media: `audio`, `video`, `documents`, `file_ids`.
     - Money: `search_price`, `priority_price`, `flex_price`.
     """
@@ -187,6 +187,8 @@ class Profile(Checked):
     """Whether it takes images. If not, a prompt with one raises `ModelError`, and nothing is sent."""
     cache_marks: bool = setting(flag, False)
     """It takes Anthropic's `cache_control`."""
+    hour_marks: bool = setting(flag, True)
+    """Its cache marks take a `ttl` of an hour."""
     takes_cache_key: bool = setting(flag, False)
     """It takes OpenAI's `prompt_cache_key`."""
     cache_retention: bool = setting(flag, False)

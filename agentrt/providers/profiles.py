@@ -136,6 +136,7 @@ def _gemini(models: str, **facts: Any) -> Row:
 _GPT_5_6 = "gpt-5.5 gpt-5.6 gpt-6-sol gpt-6-luna gpt-6.1-terra"
 _GPT_AUDIO = "gpt-audio* gpt-4o-audio* gpt-4o-mini-audio*"
 _GPT_5_1 = "gpt-5.1 gpt-5.2 gpt-5.3 gpt-5.4"
+_WITHOUT_RETENTION = "gpt-4.1-mini gpt-4.1-nano gpt-5-mini gpt-5-nano gpt-5-pro gpt-5-chat"
 _GPT_4 = "gpt-3* gpt-4* chatgpt-* gpt-5-chat"
 _CLAUDE_4_7 = "claude-opus-4-7 claude-opus-4-8"
 _CLAUDE_4_6 = "claude-opus-4-6 claude-sonnet-4-6"
@@ -218,6 +219,7 @@ ROWS = (
     Row("openai 3.77", models=_GPT, hosts=("openai",), takes_cache_key=True),
     Row("openai 3.77", models=_GPT, hosts=("azure",), in_dialect="responses", takes_cache_key=True),
     Row("openai 3.77", models=f"gpt-4.1 gpt-5 {_GPT_5_1}", hosts=("openai",), cache_retention=True),
+    Row("openai 3.77", models=_WITHOUT_RETENTION, hosts=("openai",), cache_retention=False),
     # Claude
     _claude("claude-*", thinks="always", efforts=_TO_MAX, thinking_budget=False, stale_thinking="dropped"),
     _claude("claude-*", temperature="never", forced_calls="refused", most_output_tokens=128_000),

@@ -5,9 +5,10 @@ from itertools import count
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, Conversation, ToolResult
+from agentrt import Agent, Conversation, ToolResult, Usage
 from agentrt.events import HistoryCompacted
-from agentrt.testing import EventRecorder, call
+from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
+from agentrt.tools import defer
 from tests.middleware.test_compaction import Worker, page, work
 from tests.support.strict.models import MODELS
 from tests.support.strict.serving import StrictServer
@@ -94,3 +95,26 @@ def settings_of(body):
     flat = {**body, **body.get("generationConfig", {})}
     others = (*caps, "generationConfig", "messages", "input", "contents")
     return {name: value for name, value in flat.items() if name not in others}
+
+
+async def test_a_found_tool_a_preview_and_a_context_note_keep_the_summary_on_the_prefix():
+    steps = [call("search_tools", query="page"), call("page", n=1, size=200_000)]
+    model = ScriptedModel([*steps, Reply(calls=[call("page", n=2)], usage=Usage(900)), "THE SUMMARY", "Done."])
+    config = {"compact_at_tokens": 800, "compact_keep_recent": 1, "compact_validate": False}
+    await Agent(model, tools=[defer([page])], config=config, context_note=lambda ctx: "THE CART").run("Read.")
+    turn, summary, after = model.requests[-3:]
+    assert summary.follows_turn and summary.tools == turn.tools and summary.messages[:-1] == turn.messages
+    assert "PAGE-1" in summary.messages[-2].text
+    shown = "\n".join(message.text for message in after.messages)
+    assert all(text in shown for text in ("THE SUMMARY", "THE CART", "PAGE-2")) and "PAGE-1" not in shown
+
+
+async def test_results_that_the_last_turn_did_not_show_are_not_hidden_unread():
+    stored = Conversation()
+    steps = [call("page", n=1), call("page", n=2)]
+    config = {"max_turns": 2, "force_final_answer": False}
+    await Agent(ScriptedModel(steps), tools=[page], config=config).run("Read.", conversation=stored)
+    model = ScriptedModel(["THE SUMMARY", "Done."])
+    config = {"compact_at_tokens": 1, "compact_keep_recent": 0, "compact_validate": False}
+    await Agent(model, tools=[page], config=config).run("Go on.", conversation=stored)
+    assert any("PAGE-2" in message.text for request in model.requests for message in request.messages)

@@ -6,6 +6,7 @@ import pytest
 
 from agentrt import Agent, AgentConfig, ConfigError, Conversation, Prices, Usage, providers
 from agentrt.providers import Anthropic, OpenAIChat, OpenAIResponses
+from agentrt.testing import ScriptedModel
 from tests.support.dialects import reply
 from tests.support.sdks import assert_accepted
 from tests.support.server import Server, as_json, error, whole
@@ -46,14 +47,7 @@ def test_an_hours_writes_cost_more():
 
 
 async def test_a_run_pays_and_reserves_for_an_hours_writes():
-    usage = {"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 1}
-    message = {
-        "type": "message",
-        "content": [{"type": "text", "text": "Hi"}],
-        "stop_reason": "end_turn",
-        "usage": usage,
-    }
-    async with Server(lambda _: as_json(message)) as server:
+    async with Server(lambda _: written()) as server:
         model = Anthropic("m", base_url=server.url, stream=False, prices=Prices(1000, 0, cache_write=1000))
         async with Agent(model) as agent:
             assert (await agent.run("Hi", config=HOUR)).cost_usd == pytest.approx(2)
@@ -61,6 +55,65 @@ async def test_a_run_pays_and_reserves_for_an_hours_writes():
             await agent.run("word " * 900, config=budget)
             await agent.run("word " * 900, config=budget | HOUR)
     assert len(server.bodies) == 2
+
+
+def test_an_hours_writes_cost_twice_the_input_where_the_list_has_no_price_for_them():
+    prices = providers.model("openrouter:anthropic/claude-sonnet-4.6", api_key="k").prices
+    usage = Usage(10**5, cache_write_tokens=10**5, cache_write_1h_tokens=50_000)
+    assert prices(usage) == pytest.approx(0.4875)
+
+
+def written(**usage):
+    usage |= {"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 1}
+    content = [{"type": "text", "text": "Hi"}]
+    return as_json({"type": "message", "content": content, "stop_reason": "end_turn", "usage": usage})
+
+
+@pytest.mark.parametrize("for_an_hour", [0, 400])
+async def test_the_hosts_own_count_of_an_hours_writes_is_believed(for_an_hour):
+    by_lifetime = {"ephemeral_1h_input_tokens": for_an_hour, "ephemeral_5m_input_tokens": 1000 - for_an_hour}
+    async with Server(lambda _: written(cache_creation=by_lifetime)) as server:
+        async with Agent(Anthropic("m", base_url=server.url, stream=False)) as agent:
+            assert (await agent.run("Hi", config=HOUR)).usage.cache_write_1h_tokens == for_an_hour
+
+
+@pytest.mark.parametrize(("ttl", "lifetime"), [({"ttl": "1h"}, "5m"), ({}, "1h")])
+async def test_a_mark_in_extra_body_gives_its_lifetime_to_the_others(ttl, lifetime):
+    async with Server(lambda _: written()) as server:
+        extra = {"cache_control": {"type": "ephemeral", **ttl}}
+        async with Agent(Anthropic("m", base_url=server.url, stream=False, extra_body=extra), tools=[look]) as agent:
+            result = await agent.run("Hi", config=HOUR | {"cache_lifetime": lifetime})
+    sent = json.dumps(server.bodies)
+    assert sent.count("cache_control") == 4 and sent.count('"ttl": "1h"') == 4 * len(ttl)
+    assert result.usage.cache_write_1h_tokens == 1000 * len(ttl)
+
+
+async def test_a_host_that_refuses_the_hour_still_gets_marks():
+    def answer(seen):
+        refusal = error(400, "system.0.cache_control.ephemeral.ttl: Extra inputs are not permitted")
+        return refusal if b'"ttl"' in seen.body else written()
+
+    async with Server(answer) as server, Agent(Anthropic("m", base_url=server.url, stream=False)) as agent:
+        result = await agent.run("Hi", config=HOUR)
+    assert server.bodies[-1]["system"][0]["cache_control"] == {"type": "ephemeral"}
+    assert result.usage.cache_write_1h_tokens == 0
+
+
+@pytest.mark.parametrize("dialect", [OpenAIChat, OpenAIResponses])
+async def test_a_model_that_refuses_the_retention_keeps_the_key(dialect):
+    refusal = error(400, "prompt_cache_retention is not supported on this model")
+    async with Server(lambda seen: refusal if b"retention" in seen.body else reply(dialect, "Hi")(seen)) as server:
+        async with Agent(dialect("gpt-5.1", host="openai", base_url=server.url, api_key="k")) as agent:
+            await agent.run("Hi", config=HOUR)
+            await agent.run("Hi", config=HOUR)
+    assert ["prompt_cache_retention" in body for body in server.bodies] == [True, False, False]
+    assert all("prompt_cache_key" in body for body in server.bodies)
+
+
+def test_only_models_with_the_retention_are_sent_it():
+    names = ["gpt-4.1", "gpt-4.1-mini", "gpt-5-codex", "gpt-5-nano", "gpt-5.1-codex-mini", "gpt-5.6"]
+    having = [name for name in names if providers.model(f"openai:{name}", api_key="k").profile.cache_retention]
+    assert having == ["gpt-4.1", "gpt-5-codex", "gpt-5.1-codex-mini"]
 
 
 @pytest.mark.parametrize("dialect", [OpenAIChat, OpenAIResponses])
@@ -95,6 +148,8 @@ def test_auto_takes_the_profiles_window():
         providers.model("openai:made-up", api_key="k", context_window="auto")
     with pytest.raises(ConfigError, match='or "auto"'):
         providers.model("ollama:m", context_window="large")
+    with pytest.raises(ConfigError, match="a number of tokens"):
+        ScriptedModel([], context_window="auto")
 
 
 def test_auto_in_an_agents_file(tmp_path):

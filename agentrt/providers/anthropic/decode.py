@@ -178,5 +178,4 @@ class AnthropicDecoder(Decoder):
         cached = count(usage, "cache_read_input_tokens")
         written = count(usage, "cache_creation_input_tokens")
         prompt = count(usage, "input_tokens") + cached + written
-        for_an_hour = count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
-        return Usage(prompt, cached, written, count(usage, "output_tokens"), cache_write_1h_tokens=for_an_hour)
+        return Usage(prompt, cached, written, count(usage, "output_tokens"))

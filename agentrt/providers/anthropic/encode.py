@@ -47,12 +47,13 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
         schema = format_schema(form, profile).strict
         settings.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
     marks = request.cache_prompt and profile.cache_marks
+    lifetime = history.mark_lifetime(request, target)
     if request.system and request.system.strip():
-        settings["system"] = history.system_blocks(request) if marks else request.system
+        settings["system"] = history.system_blocks(request, lifetime) if marks else request.system
     arrays: dict[str, Body] = {}
     if request.tools:
         tools = declared_tools(request, profile, _tool).json
-        arrays["tools"] = [tools[:-1], _MARKS[request.cache_lifetime]] if marks else [tools]
+        arrays["tools"] = [tools[:-1], _MARKS[lifetime]] if marks else [tools]
         if request.tool_choice != "auto":
             choice = "none" if request.tool_choice == "none" else "any"
             settings["tool_choice"] = {"type": choice}
@@ -67,7 +68,7 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
     messages, forms = history.rendered(request.messages, target, _message, revise=partial(_paired, request))
     if marks:
         for position in history.marked_positions(request, messages, target):
-            forms[position] = forms[position][:-1] + _MARKS[request.cache_lifetime]
+            forms[position] = forms[position][:-1] + _MARKS[lifetime]
     arrays["messages"] = _TURNS.join(messages, forms)
     return json_object(settings, target.extra_body, arrays)
 
