@@ -43,6 +43,14 @@ async def test_a_call_in_place_of_the_summary_does_not_run():
     assert "SUMMARY-1" in model.last_prompt and "PAGE-99" not in result.conversation.to_json()
 
 
+async def test_an_earlier_reply_that_is_said_again_is_no_summary():
+    model = ScriptedModel(["I have begun.", "I have begun.", "THE SUMMARY", "Done."])
+    agent = Agent(model, config={"compact_at_tokens": 1, "compact_keep_recent": 0, "compact_validate": False})
+    await agent.run("Go on.", conversation=(await agent.run("Begin.")).conversation)
+    assert [request.follows_turn for request in model.requests] == [False, True, False, False]
+    assert "THE SUMMARY" in model.requests[-1].messages[1].text
+
+
 async def test_turns_that_a_layer_redacted_are_not_sent_again_without_it():
     model = Worker(7)
     await work(model, **SOON, stack=redacting("turn"))

@@ -73,7 +73,8 @@ def written(**usage):
 async def test_the_hosts_own_count_of_an_hours_writes_is_believed(for_an_hour):
     by_lifetime = {"ephemeral_1h_input_tokens": for_an_hour, "ephemeral_5m_input_tokens": 1000 - for_an_hour}
     async with Server(lambda _: written(cache_creation=by_lifetime)) as server:
-        async with Agent(Anthropic("m", base_url=server.url, stream=False)) as agent:
+        model = Anthropic("m", base_url=server.url, stream=False)
+        async with Agent(model) as agent:
             assert (await agent.run("Hi", config=HOUR)).usage.cache_write_1h_tokens == for_an_hour
 
 
@@ -103,7 +104,8 @@ async def test_a_host_that_refuses_the_hour_still_gets_marks():
 async def test_a_model_that_refuses_the_retention_keeps_the_key(dialect):
     refusal = error(400, "prompt_cache_retention is not supported on this model")
     async with Server(lambda seen: refusal if b"retention" in seen.body else reply(dialect, "Hi")(seen)) as server:
-        async with Agent(dialect("gpt-5.1", host="openai", base_url=server.url, api_key="k")) as agent:
+        model = dialect("gpt-5.1", host="openai", base_url=server.url, api_key="k")
+        async with Agent(model) as agent:
             await agent.run("Hi", config=HOUR)
             await agent.run("Hi", config=HOUR)
     assert ["prompt_cache_retention" in body for body in server.bodies] == [True, False, False]

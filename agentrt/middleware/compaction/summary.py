@@ -147,11 +147,16 @@ class Summariser:
         except PromptChanged as error:
             raise NotOnPrefix from error
         text = _whole_text(reply)
-        if reply.tool_calls:
+        if reply.tool_calls or (purpose == "summary" and _repeats_a_reply(text, turn)):
             raise NotOnPrefix
         if thinks and (text is None or text_tokens(text) > self._max_tokens):
             raise NotOnPrefix
         return text
+
+
+def _repeats_a_reply(text: str | None, turn: Request) -> bool:
+    """A small model may pass over the question, and say again what it said earlier in the conversation."""
+    return any(isinstance(message, Response) and message.text.strip() == text for message in turn.messages)
 
 
 def _may_think(turn: Request) -> bool:
