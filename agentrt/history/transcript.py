@@ -165,7 +165,13 @@ class Transcript(Sequence[Entry]):
     @property
     def has_previews(self) -> bool:
         """Whether a large result has been given a preview, so that the model needs `recall`."""
-        return self._view.preview_count > 0
+        return bool(self._view.previewed)
+
+    def is_previewed(self, message: Message) -> bool:
+        """Whether this is a large result for which a preview stands. One that was sent whole after all is not."""
+        if not isinstance(message, ToolResult) or message.preview is None:
+            return False
+        return message.call_id in self._view.previewed
 
     @property
     def unseen_previews(self) -> tuple[str, ...]:

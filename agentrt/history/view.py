@@ -134,8 +134,8 @@ class View:
     """How many messages have been hidden, those before a checkpoint included."""
     is_compacted: bool = False
     """Whether a compaction has hidden any."""
-    preview_count: int = 0
-    """How many large results have been given a preview, and were not sent whole after all."""
+    previewed: set[str] = field(factory=set)
+    """The call ids of the large results that were given a preview, and were not sent whole after all."""
     unseen: dict[str, ToolResult] = field(factory=dict)
     """By call id, the whole form of each result with a preview that no model has replied to."""
     _messages: list[Message] = field(factory=list)
@@ -194,7 +194,6 @@ class View:
         elif isinstance(entry, Rewind):
             self.close_calls()
             self._messages[entry.kept :] = entry.added
-            self.unseen = {}
         elif isinstance(entry, SentWhole):
             self._send_whole(entry.call_ids)
         elif isinstance(entry, WrapUpStart | Refusal):
@@ -218,8 +217,11 @@ class View:
 
     def replace(self, messages: list[Message]) -> None:
         """Put these in place of the prompt. There must be no open calls."""
+        kept = set(map(id, messages))
+        for message in self._messages:
+            if isinstance(message, ToolResult) and id(message) not in kept:
+                self.unseen.pop(message.call_id, None)  # Its whole form would bring back what was left out.
         self._messages = messages
-        self.unseen = {}
 
     def close_calls(self) -> None:
         """Put the open calls' results into the prompt for good, with a stand-in for each that is missing."""
@@ -290,7 +292,7 @@ class View:
             if result.preview is not None:
                 self.hidden.append(result)
                 self.hidden_count += 1
-                self.preview_count += 1
+                self.previewed.add(result.call_id)
                 self.unseen[result.call_id] = call.as_told(whole=True)
             self._unfinished -= 1
             if not self._unfinished:
@@ -298,7 +300,7 @@ class View:
 
     def _send_whole(self, call_ids: tuple[str, ...]) -> None:
         wholes = {call_id: self.unseen.pop(call_id) for call_id in call_ids if call_id in self.unseen}
-        self.preview_count -= len(wholes)
+        self.previewed -= wholes.keys()
         for position, message in enumerate(self._messages):
             if isinstance(message, ToolResult) and message.call_id in wholes:
                 self._messages[position] = wholes[message.call_id]

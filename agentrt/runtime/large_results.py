@@ -13,17 +13,18 @@ from attrs import evolve
 from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import ResultShortened
-from agentrt.core.messages import Preview, ToolResult
+from agentrt.core.messages import Message, Preview, ToolResult
 from agentrt.core.request import Model, Request
 from agentrt.core.tool import Tool
 from agentrt.history.excerpts import preview_of
+from agentrt.history.transcript import Transcript
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.toolbox import Toolbox
-from agentrt.tools.builtin.recall import recall
+from agentrt.tools.builtin.recall import added_recall, recall
 
 
 class RecallHidden(BaseException):
-    """A layer took `recall` out of a request with new previews. No layer's `except Exception` may stop this."""
+    """A layer took `recall`, or a new preview, out of a request. No layer's `except Exception` may stop this."""
 
 
 class LargeResults:
@@ -65,8 +66,8 @@ class LargeResults:
         size = len(result.content if isinstance(result.content, str) else result.text)
         if limit is None or size <= limit or ctx.transcript.open_call(result.call_id) is None:
             return result
-        is_last_turn = ctx.transcript.run.turns >= ctx.config.max_turns
-        if self.is_blocked or is_last_turn or not self._can_offer((*ctx.tools, *offer.tools)):
+        wraps_up_next = ctx.config.force_final_answer and ctx.transcript.run.turns >= ctx.config.max_turns
+        if self.is_blocked or wraps_up_next or not self._can_offer((*ctx.tools, *offer.tools)):
             return result
         text = preview_of(result, ctx.transcript.hidden_count + 1, limit)
         if len(text) >= size:
@@ -77,14 +78,18 @@ class LargeResults:
     def offer_recall(self, ctx: RunContext) -> None:
         """Add `recall` to the run's tools if it can be. It goes last, so that the others keep their cached places."""
         if not has_recall(ctx.tools) and self._can_offer(ctx.tools):
-            self._toolbox.add(recall, ctx)
+            self._toolbox.add(added_recall, ctx)
 
-    def check(self, request: Request) -> None:
+    def check(self, request: Request, transcript: Transcript) -> None:
         """Raise `RecallHidden` unless this request, which has passed every layer, lets the model call `recall`."""
-        self.needs_recall = False
         if request.tool_choice == "none" or not has_recall(request.tools):
             self.is_blocked = True
             raise RecallHidden
+        # A layer that withholds a result has replaced its preview, and `recall` must not be a way around that layer.
+        new_previews = _pointing_to_recall(transcript.messages).intersection(transcript.unseen_previews)
+        if not new_previews <= _pointing_to_recall(request.messages):
+            raise RecallHidden
+        self.needs_recall = False
 
     def _can_offer(self, tools: tuple[Tool, ...]) -> bool:
         if recall.name in self._toolbox.deferred:
@@ -114,6 +119,11 @@ class LargeResults:
         if fallback is None:
             return [blueprint.model]
         return [blueprint.model, *map(blueprint.resolve_model, fallback.models)]
+
+
+def _pointing_to_recall(messages: Iterable[Message]) -> set[str]:
+    """The call ids of the results that name `recall`, as a preview does."""
+    return {each.call_id for each in messages if isinstance(each, ToolResult) and recall.name in each.text}
 
 
 def has_recall(tools: Iterable[Tool]) -> bool:

@@ -26,6 +26,11 @@ class ModelCallLimit:
         self._most = most
         self._used = used
 
+    @property
+    def left(self) -> int:
+        """How many more attempts it allows."""
+        return self._most - self._used
+
     async def reserve(self, claim: Claim) -> None:
         if self._used >= self._most:
             raise LimitExceeded("max_model_calls", self._most, self._run_id)
@@ -44,8 +49,13 @@ class ToolCallLimit:
         self._most = most
         self._used = used
 
+    @property
+    def left(self) -> int:
+        """How many more calls it allows."""
+        return self._most - self._used
+
     async def reserve_calls(self, wanted: int) -> int:
-        reserved = min(wanted, self._most - self._used)
+        reserved = min(wanted, self.left)
         if reserved <= 0:
             raise LimitExceeded("max_tool_calls", self._most, self._run_id)
         self._used += reserved
@@ -138,6 +148,15 @@ class Meters:
         if self._parent is None:
             return self._own_of_calls
         return _once_each([*self._parent.for_calls(), *self._own_of_calls])
+
+    def leave_room(self, *, tool_calls: int, model_calls: int) -> bool:
+        """Whether every `max_tool_calls` and `max_model_calls` that binds the run allows so many more."""
+        for meter in map(original, (*self.for_calls(), *self.for_attempts())):
+            if isinstance(meter, ToolCallLimit) and meter.left < tool_calls:
+                return False
+            if isinstance(meter, ModelCallLimit) and meter.left < model_calls:
+                return False
+        return True
 
     def release(self) -> None:
         """The run has ended. Its budgets refer back to it, so they are dropped."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from attrs import evolve
 
 from agentrt.core.entries import SentWhole
@@ -26,7 +24,9 @@ async def prepare_turn(run: Run) -> None:
         await follow_handoff(run)
     if run.blueprint.input_validators:
         await check_input(run)
-    if run.blueprint.context_notes and run.noted_prompts != run.transcript.prompt_count:
+    # After a handoff, the note of an agent that is no longer active may have to be withdrawn.
+    may_note = run.blueprint.context_notes or run.followed_handoff is not None
+    if may_note and run.noted_prompts != run.transcript.prompt_count:
         await note_context(run)
 
 
@@ -46,12 +46,12 @@ async def take_turn(run: Run) -> None:
 
 async def _ask_with_new_previews(run: Run) -> Response:
     """Send previews only beside `recall`. Otherwise start over with whole results, so that every layer sees those."""
-    is_wrapping_up = run.transcript.run.phase is Phase.WRAPPING_UP
-    if not is_wrapping_up and has_recall((request := await next_request(run)).tools):
+    if _has_room_to_recall(run) and has_recall((request := await next_request(run)).tools):
         run.large_results.needs_recall = True
         try:
-            with suppress(RecallHidden):
-                return await run.stack(request)
+            return await run.stack(request)
+        except* RecallHidden:  # A layer may have passed the request on in a task group.
+            pass
         finally:
             run.large_results.needs_recall = False
     call_ids = run.transcript.unseen_previews
@@ -59,6 +59,15 @@ async def _ask_with_new_previews(run: Run) -> Response:
         run.emit(ResultSentWhole, call_id)
     await run.append(SentWhole(call_ids))
     return await run.stack(await next_request(run))
+
+
+def _has_room_to_recall(run: Run) -> bool:
+    """Whether the run's limits let the next turn call a tool, and one more turn read its result."""
+    state = run.transcript.run
+    turns_left = run.config.max_turns - state.turns
+    if state.phase is Phase.WRAPPING_UP or (turns_left == 1 and not run.config.force_final_answer):
+        return False
+    return run.meters.leave_room(tool_calls=1, model_calls=2)
 
 
 async def next_request(run: Run) -> Request:

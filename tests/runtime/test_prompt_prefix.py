@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, ConfigError, Conversation, ModelError, Usage, tool
+from agentrt import Agent, ConfigError, Conversation, ModelError, Toolset, Usage, tool
 from agentrt.events import PromptCacheMissed
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 
@@ -76,3 +76,20 @@ async def test_a_miss_names_the_part_that_changed_in_another_process_too(change,
     changed = Agent(**{"model": model, **change}, subscribers=[seen])
     await changed.run("three", conversation=Conversation.from_json(conversation.to_json()))
     assert [(event.part, event.message_index) for event in seen.of(PromptCacheMissed)] == missed
+
+
+async def test_an_agents_note_is_withdrawn_when_it_hands_back():
+    model = ScriptedModel([call("transfer_to_shop"), call("transfer_to_front"), "Done."])
+    back = Toolset(lambda ctx: [front.as_handoff(description="The rest.")])
+    shop = Agent(model, name="shop", tools=[back], context_note=lambda ctx: "The cart has tea.")
+    front = Agent(model, name="front", tools=[shop.as_handoff(description="Sells.")])
+    await front.run("Hi")
+    assert notes(model.requests[-1]) == ["The cart has tea.", "The last note about the context no longer applies."]
+
+
+async def test_arguments_are_compared_as_the_json_that_is_sent():
+    seen = EventRecorder()
+    agent = Agent(ScriptedModel([call("look", at=(1, 10**30)), "Done.", "Again."]), tools=[look], subscribers=[seen])
+    first = await agent.run("Hi")
+    await agent.run("More", conversation=Conversation.from_json(first.conversation.to_json()))
+    assert seen.of(PromptCacheMissed) == []

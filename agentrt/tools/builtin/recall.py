@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 
+from attrs import evolve
+
 from agentrt._util.jsonio import dumps
+from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
 from agentrt.core.messages import Message, Response, ToolResult
 from agentrt.core.tool import ToolError
@@ -20,15 +23,34 @@ _PAGE = 2000
 async def recall(ctx: ToolContext, query: str = "", message: int | None = None, offset: int = 0) -> str:
     """Get exact details of shortened or summarised messages: search by query, or else read a message by its number."""
     await ctx.run.transcript.load()
-    hidden = list(ctx.run.transcript.hidden_messages)
+    hidden = _readable(ctx.run)
     if not hidden:
         return "Nothing is hidden: the whole conversation is still shown."
     limit = ctx.run.result_limit()
     if message is None or query.strip():  # Small models fill in every argument.
         return await asyncio.to_thread(_search, hidden, terms_of(query), message, max(0, offset), limit)
-    if not 1 <= message <= len(hidden):
-        raise ToolError(f"The messages are numbered from 1 to {len(hidden)}.")
-    return _read(hidden[message - 1], message, offset, limit)
+    if message not in hidden:
+        raise ToolError(f"Message {message} cannot be read. {_numbering(hidden)}")
+    return _read(hidden[message], message, offset, limit)
+
+
+added_recall = evolve(recall)
+"""The `recall` that a run adds by itself. It reads only large results, since the application did not ask for it."""
+
+
+def _readable(run: RunContext) -> dict[int, Message]:
+    """By number, the hidden messages that the model may read."""
+    transcript = run.transcript
+    reads_compacted = not any(each is added_recall for each in run.tools)
+    return {
+        number: message
+        for number, message in enumerate(transcript.hidden_messages, 1)
+        if transcript.is_previewed(message) or (reads_compacted and _large_limit(message) is None)
+    }
+
+
+def _numbering(hidden: dict[int, Message]) -> str:
+    return f"The messages are numbered from {min(hidden)} to {max(hidden)}."
 
 
 def _read(message: Message, number: int, offset: int, limit: int | None) -> str:
@@ -43,19 +65,19 @@ def _read(message: Message, number: int, offset: int, limit: int | None) -> str:
     return page
 
 
-def _search(hidden: list[Message], terms: list[str], chosen: int | None, offset: int, limit: int | None) -> str:
+def _search(hidden: dict[int, Message], terms: list[str], chosen: int | None, offset: int, limit: int | None) -> str:
     """Excerpts from the large result that was chosen or, if it has none, from the messages that match best."""
     lines = []
-    if chosen is not None and 1 <= chosen <= len(hidden) and _large_limit(hidden[chosen - 1]):
-        lines = _excerpts(hidden[chosen - 1], chosen, terms, offset, _most_matches(limit))
+    if chosen in hidden and _large_limit(hidden[chosen]):
+        lines = _excerpts(hidden[chosen], chosen, terms, offset, _most_matches(limit))
         if offset and not lines:
             return f"No match in message {chosen} after offset {offset}."
     if not lines:
         for number in _best_first(hidden, terms):
             if (room := _most_matches(limit) - len(lines)) <= 0:
                 break
-            lines += _excerpts(hidden[number - 1], number, terms, 0, room)
-    return "\n".join(lines) or f"No match. The messages are numbered from 1 to {len(hidden)}."
+            lines += _excerpts(hidden[number], number, terms, 0, room)
+    return "\n".join(lines) or f"No match. {_numbering(hidden)}"
 
 
 def _most_matches(limit: int | None) -> int:
@@ -63,10 +85,10 @@ def _most_matches(limit: int | None) -> int:
     return _MOST_MATCHES if limit is None else max(2, min(_MOST_MATCHES, limit // 400))
 
 
-def _best_first(hidden: list[Message], terms: list[str]) -> list[int]:
+def _best_first(hidden: dict[int, Message], terms: list[str]) -> list[int]:
     """The numbers of the messages that match. Each term adds to a message's score, a rare one more."""
     holders: dict[str, list[int]] = {term: [] for term in terms}
-    for number, message in enumerate(hidden, 1):
+    for number, message in hidden.items():
         if message.role == "tool" and message.name == "recall":
             continue
         text = folded(_text(message))
