@@ -21,6 +21,7 @@ from agentrt.history.transcript import Transcript
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.toolbox import Toolbox
 from agentrt.tools.builtin.recall import added_recall, recall
+from agentrt.tools.window import window_of
 
 
 class RecallHidden(BaseException):
@@ -46,7 +47,7 @@ class LargeResults:
         if limit is None:
             return None
         for model in self._models():  # A server may tell its window only when it is first asked, so this is not kept.
-            window = model.context_window or getattr(getattr(model, "profile", None), "context_window", None)
+            window = window_of(model)
             # A quarter of a window, at four characters a token, is as many characters as the window has tokens.
             if window is not None and window < limit:
                 limit = window
