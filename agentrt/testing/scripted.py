@@ -113,8 +113,6 @@ class ScriptedModel(Model):
         context_window: int | None = None,
         prices: Pricing | None = None,
     ) -> None:
-        if isinstance(context_window, str):
-            raise ConfigError(f"a ScriptedModel's context_window is a number of tokens, not {context_window!r}")
         self.name = name
         """The model's name in replies and events."""
         if isinstance(context_window, str):

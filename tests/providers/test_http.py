@@ -264,7 +264,7 @@ async def test_the_environments_key_is_not_sent_to_another_url(monkeypatch):
 
 @pytest.mark.parametrize("where", ["prompt", "large prompt", "large result"])
 async def test_what_a_host_refused_for_good_does_not_spoil_the_next_prompt(where):
-    poison = "POISON" if where == "prompt" else "x" * 50_000 + "POISON" + "x" * 50_000
+    poison = "POISON" if where == "prompt" else "x" * 35_000 + "POISON" + "x" * 35_000
 
     def fetch() -> str:
         return poison
