@@ -412,6 +412,8 @@ class Agent(Generic[Deps, Output]):
         return Subscription(self._blueprint.bus, _capture(capture))
 
     async def __aenter__(self) -> Self:
+        """Raises `ConfigError` if a model has no key, so that a service fails as it starts."""
+        assembly.check_model_keys(self._blueprint)
         return self
 
     async def __aexit__(self, *_: object) -> None:

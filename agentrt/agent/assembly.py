@@ -34,6 +34,7 @@ from agentrt.middleware import (
     RefusalRecovery,
     Retry,
 )
+from agentrt.runtime import replacing
 from agentrt.runtime.blueprint import AgentFunction, Blueprint
 from agentrt.runtime.handoff import check_transfers
 from agentrt.runtime.hosting import for_its_model
@@ -93,6 +94,7 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
         raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
     _check_models(blueprint)
+    blueprint = evolve(blueprint, keyless_models=tuple(filter(_lack_of_key, _models_of(blueprint))))
     prompt_file = blueprint.config.system_prompt_file
     if earlier is not None and prompt_file is not None and prompt_file == earlier.config.system_prompt_file:
         return blueprint  # The file was read when the agent was built.
@@ -134,6 +136,19 @@ def _check_models(blueprint: Blueprint) -> None:
     for model in _models_of(blueprint):
         if config.max_cost_usd is not None and model.prices is None:
             raise unpriced(model.name)
+
+
+def check_model_keys(blueprint: Blueprint) -> None:
+    """Raise `ConfigError` if a known model still has no key. One that a test replaces needs none."""
+    for model in blueprint.keyless_models:
+        replace = replacing.current()
+        if lack := _lack_of_key(model if replace is None else replace(model)):
+            raise ConfigError(lack)
+
+
+def _lack_of_key(model: Model) -> str | None:
+    lack: str | None = model.lack_of_key() if hasattr(model, "lack_of_key") else None
+    return lack
 
 
 def check_media(blueprint: Blueprint, prompt: UserMessage) -> None:

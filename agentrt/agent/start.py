@@ -147,6 +147,8 @@ class Start:
         )
 
     def _run(self, blueprint: Blueprint, writer: Writer, start: RunStart) -> Run:
+        if self.parent is None:  # A sub-agent's models were checked with its parent's.
+            assembly.check_model_keys(blueprint)
         deps = self.options.get("deps")
         run = Run(blueprint, self.conversation, writer, start, deps, self._reader(blueprint), self.parent, self.caller)
         if self.partial_output:

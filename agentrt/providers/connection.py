@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from agentrt._util.jsonio import loads
-from agentrt.core.errors import ModelError
+from agentrt.core.errors import ConfigError, ModelError
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
 from agentrt.providers import pool
@@ -27,6 +27,10 @@ _MOST_LOOK_UP_BYTES = 2**20
 _REDIRECTS = (301, 302, 307, 308)
 _MOST_REDIRECTS = 5
 _SSL_CONTEXT = re.compile(r" ssl:<[^>]*>")  # aiohttp names it even for plain HTTP.
+
+
+bans: set[object] = set()
+"""One for each `forbid_requests` block that is open."""
 
 
 class Connection:
@@ -58,6 +62,7 @@ class Connection:
 
     async def exchange(self, url: httpx.URL, beta: str | None, body: Body, decoder: Decoder, sink: Sink) -> Response:
         """Post `body`, and read the reply through `decoder`. `beta` is a feature to name in `anthropic-beta`."""
+        self._check_may_send()
         connections = None if self._client is not None else await pool.acquire(self, self._server)
         watchdog = Watchdog(self._first_token_s, self._idle_s)
         reading = Reading(self._where, decoder, sink, watchdog, self._idle_s)
@@ -90,8 +95,15 @@ class Connection:
                 await connections.give_back()
         return reading.result()
 
+    def _check_may_send(self) -> None:
+        if bans:
+            raise ConfigError(f"forbid_requests() stopped a request to {self._where}; replace it with override(model=)")
+        if lack := self._headers.lack_of_key():
+            raise ConfigError(lack)
+
     async def get_json(self, path: str) -> Any:
         """A small document at `path` beside the server's `/v1`, or `None` if it cannot be had."""
+        self._check_may_send()
         url = self._base.copy_with(path=self._base.path.rstrip("/").removesuffix("/v1") + path)
         connections = None if self._client is not None else await pool.acquire(self, self._server)
         response = None

@@ -55,19 +55,17 @@ class Headers:
         """What signs each request, if anything does."""
         self.has_credential = bool(credential or signed or auth)
         """Whether requests carry a credential of any kind."""
-        if endpoint.needs_key and not self.has_credential:
-            variables = " or ".join(endpoint.key_variables)
-            or_set = f"set {variables}, or " if variables else ""
-            raise ConfigError(f"{endpoint.host} needs a key: {or_set}pass api_key=")
+        self._endpoint = endpoint
+        self._key_header = key_header
+        self._may_look_again = credential is None
         self._credential = credential
         self._tokens = deque[str](maxlen=16)
         self._secrets = [*self._own.values(), *endpoint.url.params.values()]
         self._key: dict[str, str] = {}
+        self._fixed: dict[str | None, httpx.Headers] = {}
         if credential and isinstance(credential, str):
-            self._secrets.append(credential)
-            self._key[key_header] = f"Bearer {credential}" if key_header == "authorization" else credential
+            self._use_key(credential)
         checked = self._build(self._key, None)
-        self._fixed: dict[str | None, httpx.Headers] = {None: checked}
         chosen = self._own
         if client is not None:
             chosen = {**client.headers, "?": str(client.params), **self._own}
@@ -78,6 +76,24 @@ class Headers:
         client_id = None if client is None else id(client)
         self.fingerprint = hash((*checked.raw, signer_id, client_id))
         """Equal, within this process, for models that send the same headers and credential."""
+
+    def lack_of_key(self) -> str | None:
+        """What to do, if the host needs a key and there is none. The environment may have gained one meanwhile."""
+        endpoint = self._endpoint
+        if not self.has_credential and self._may_look_again and (key := endpoint.key()):
+            self._use_key(key)
+            self.has_credential = True
+            self.fingerprint = hash((self.fingerprint, key))
+        if self.has_credential or not endpoint.needs_key:
+            return None
+        variables = " or ".join(endpoint.key_variables)
+        or_set = f"set {variables}, or " if variables else ""
+        return f"{endpoint.host} needs a key: {or_set}pass api_key="
+
+    def _use_key(self, key: str) -> None:
+        self._secrets.append(key)
+        self._key[self._key_header] = f"Bearer {key}" if self._key_header == "authorization" else key
+        self._fixed.clear()
 
     def fixed(self, beta: str | None) -> httpx.Headers | None:
         """The headers of every request, or `None` if each needs a fresh token."""

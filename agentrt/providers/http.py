@@ -247,6 +247,10 @@ class HttpModel(Model):
         """What about this the model cannot be sent, by its profile. `None` if it can be."""
         return lack_of_media(media, self.profile)
 
+    def lack_of_key(self) -> str | None:
+        """What to do, if the host needs a key that was not given and is not in the environment. Otherwise `None`."""
+        return self._headers.lack_of_key()
+
     async def aclose(self) -> None:
         """Close the connections that no other model uses. The model may be used again afterwards."""
         await self._connection.aclose()

@@ -69,6 +69,8 @@ class Blueprint:
     """Gives the object for a `"host:model"`, and notes each model so that the agent can close it."""
     bus: Bus
     """The agent's subscribers and observers."""
+    keyless_models: tuple[Model, ...] = ()
+    """The known models, sub-agents' too, that had no key when this was built. A run must not start without those."""
 
     @cached_property
     def tools(self) -> tuple[Tool, ...]:

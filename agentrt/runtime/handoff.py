@@ -83,7 +83,7 @@ async def _stay_short_of(run: Run, names: tuple[str, ...]) -> None:
 
 
 async def _become(run: Run, team: tuple[Blueprint, ...]) -> None:
-    if team[-1] is run.blueprint:
+    if team[-1] is run.team[-1]:
         return
     run.become(team)
     if run.stack is not not_under_way:

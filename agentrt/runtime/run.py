@@ -18,6 +18,7 @@ from agentrt.core.request import TURN, Model, Request
 from agentrt.history.conversation import Conversation
 from agentrt.history.totals import Totals
 from agentrt.history.writer import Writer
+from agentrt.runtime import replacing
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.deltas import Deltas
 from agentrt.runtime.emitter import Emitter
@@ -63,6 +64,8 @@ class Run(RunContext):
         self.writer = writer
         self.parent = parent
         self.caller = caller
+        self.replace: replacing.Replace | None = replacing.current() if parent is None else parent.replace
+        """What replaces the run's models, in a test."""
         self._activate((blueprint,), totals)
         parent_emitter = parent.emitter if parent else None
         self.emitter: Emitter = Emitter(self.run_id, reader, blueprint.bus, self.policy.capture, parent_emitter)
@@ -90,6 +93,8 @@ class Run(RunContext):
 
     def _activate(self, team: tuple[Blueprint, ...], totals: Totals) -> None:
         blueprint = team[-1]
+        if self.replace is not None:
+            blueprint = replacing.with_models_replaced(blueprint, self.replace)
         self.team = team
         """The first agent, and each one that a handoff leads through to the active one."""
         self.blueprint = blueprint

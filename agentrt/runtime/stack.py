@@ -34,8 +34,10 @@ class _Link:
     def __call__(self, request: Request) -> Awaitable[Response]:
         run = self._run
         if request is not run.toolbox.innermost:  # Most layers pass on the request that they got.
-            if isinstance(request.model, str):  # A layer may name a model, and the next one gets the object.
-                request = evolve(request, model=run.resolve_model(request.model))
+            # A layer may name a model, and the next one gets the object. It may also bring one that a test replaces.
+            if isinstance(request.model, str) or run.replace is not None:
+                if (model := run.resolve_model(request.model)) is not request.model:
+                    request = evolve(request, model=model)
             if request.purpose == TURN:
                 run.toolbox.innermost = request
         if self._layer is None or self._call_next is None:

@@ -51,7 +51,7 @@ async def request_to(spec, **options):
 async def test_a_hosted_row(monkeypatch, host, variable, url, header):
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://127.0.0.1/")
     with pytest.raises(ConfigError, match=variable):
-        Agent(f"{host}:m:1")
+        await Agent(f"{host}:m:1").__aenter__()
     monkeypatch.setenv(variable, KEY + "\n")
     request = await request_to(f"{host}:m:1")
     assert (str(request.url), request.headers[header].removeprefix("Bearer ")) == (f"https://{url}", KEY)
@@ -127,8 +127,7 @@ async def test_mistral_gets_short_ids_and_no_user_message_straight_after_a_resul
 )
 def test_a_hosts_url_in_its_usual_spellings_is_known_and_needs_its_key(monkeypatch, dialect, options, url):
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://127.0.0.1/openai")
-    with pytest.raises(ConfigError, match="_API_KEY"):
-        dialect("m", **options)
+    assert "_API_KEY" in dialect("m", **options).lack_of_key()
     assert dialect("m", api_key=KEY, **options).base_url == url
 
 

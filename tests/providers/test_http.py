@@ -289,7 +289,6 @@ async def test_what_a_host_refused_for_good_does_not_spoil_the_next_prompt(where
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"base_url": None}, "OPENAI_API_KEY"),
         ({"base_url": ""}, "http://"),
         ({"top_p": 1}, "extra_body"),
         ({"base_url": "localhost:80"}, "http://"),

@@ -191,7 +191,7 @@ async def test_normalize_repairs_only_what_loses_nothing(written, repaired):
             lambda: Agent(ScriptedModel([]), tools=[wait], policy=RunPolicy(unknown_tool=Rewrite("wiat"))),
             "'wiat'.*wait",
         ),
-        (lambda: Agent(ScriptedModel([]), policy=RunPolicy(fallback=FallbackPolicy(["groq:m"]))), "GROQ_API_KEY"),
+        (lambda: Agent(ScriptedModel([]), policy=RunPolicy(fallback=FallbackPolicy(["grok:m"]))), "unknown host"),
         (lambda: Agent(ScriptedModel([]), output_type=Exception), "output_type"),
         (lambda: Agent(ScriptedModel([]), cache={}), "cache"),
     ],

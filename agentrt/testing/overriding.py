@@ -1,0 +1,116 @@
+"""Keeping a test's requests away from real models."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, cast
+
+from agentrt.agent.models import Models
+from agentrt.core.errors import ConfigError
+from agentrt.core.request import Model
+from agentrt.runtime import replacing
+
+
+@contextmanager
+def override(*, model: Model | str | Mapping[Any, Model | str]) -> Iterator[None]:
+    """Replace the models of every run that starts in the block: sub-agents', handoffs', fallbacks' and summaries' too.
+
+    ```python
+    agent = Agent("openai:gpt-5")
+    with override(model=ScriptedModel(["Hello."])):
+        assert (await agent.run("Hi")).output == "Hello."
+    ```
+
+    In plain code it covers the whole process. In async code it covers that task, and the tasks that it starts.
+
+    Args:
+        model: The model to use for all, or a mapping that replaces only the models that its keys name. A key is a
+            model, its `"host:model"` or its name.
+    """
+    replace = _Replacements(model, replacing.in_context.get())
+    with ExitStack() as undo:
+        undo.callback(replacing.in_context.reset, replacing.in_context.set(replace))
+        if not _is_async():
+            replacing.in_process.append(replace)
+            undo.callback(replacing.in_process.remove, replace)
+        yield
+
+
+@contextmanager
+def forbid_requests() -> Iterator[None]:
+    """Make each request of a built-in model a `ConfigError`, in the whole process, before anything is sent.
+
+    ```python
+    @pytest.fixture(autouse=True)
+    def no_real_models():
+        with forbid_requests():
+            yield
+    ```
+    """
+    from agentrt.providers.connection import bans
+
+    ban = object()
+    bans.add(ban)
+    try:
+        yield
+    finally:
+        bans.remove(ban)
+
+
+def _is_async() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+class _Replacements:
+    """One block's models. Those that it does not name are left to the block around it."""
+
+    def __init__(self, given: Model | str | Mapping[Any, Model | str], outer: replacing.Replace | None) -> None:
+        resolve = Models().resolve
+        self._outer = outer
+        self._for_all = None if isinstance(given, Mapping) else resolve(given)
+        self._by_key = {key: resolve(each) for key, each in given.items()} if isinstance(given, Mapping) else {}
+        for key in self._by_key:
+            if not isinstance(key, str | Model):
+                raise ConfigError(f"override's keys are models or their names, not {type(key).__name__}")
+        self._chosen: dict[int, tuple[Model, Model]] = {}
+        """By id, each model that was asked about and the answer. Layers tell models apart by identity."""
+
+    def __call__(self, model: Model) -> Model:
+        if id(model) not in self._chosen:
+            chosen = self._choose(model)
+            self._chosen[id(model)] = model, chosen
+            self._chosen.setdefault(id(chosen), (chosen, chosen))
+        return self._chosen[id(model)][1]
+
+    def _choose(self, model: Model) -> Model:
+        replacement = self._for_all or self._named(model)
+        if replacement is None:
+            return model if self._outer is None else self._outer(model)
+        if replacement.prices is None and model.prices is not None:
+            return _priced_like(model, replacement)
+        return replacement
+
+    def _named(self, model: Model) -> Model | None:
+        for name in (model, model.spec, f"{model.host}:{model.name}", model.name):
+            for key, replacement in self._by_key.items():
+                if key == name:
+                    return replacement
+        return None
+
+
+def _priced_like(original: Model, replacement: Model) -> Model:
+    """The replacement with the original's prices, so that an application's cap in money works in its tests."""
+
+    class Priced:
+        prices = original.prices
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(replacement, name)
+
+    return cast(Model, Priced())
