@@ -14,6 +14,7 @@ from local_model import demo
 from agentrt import Agent, AgentConfig, ContextOverflow, PayloadCapture, StopCause
 from agentrt.events import AttemptDiscarded, HistoryCompacted, ModelCompleted, TextDelta, ToolCompleted
 from agentrt.providers import Anthropic, OpenAIChat, OpenAIResponses
+from agentrt.testing import forbid_requests, recording
 from tests.support.runs import read
 
 pytestmark = pytest.mark.real_time
@@ -117,3 +118,17 @@ async def test_results_of_several_windows_are_compacted_and_overflow_without_it(
     events, result = await read(agent.stream(prompt))
     assert result.stop_cause is StopCause.COMPLETED and "7431" in result.output and events.of(HistoryCompacted)
     assert set(read_pages) >= set(range(1, 9)) and not any(event.error for event in events.of(ModelCompleted))
+
+
+async def test_a_recording_replays_without_the_server(llama, tmp_path, monkeypatch):
+    async def ask(url):
+        model = OpenAIChat(llama.name, host="llamacpp", base_url=url, temperature=0, context_window="auto")
+        with recording(tmp_path / "balance.json"):
+            return await Agent(model, tools=demo.TOOLS, config=AgentConfig(system_prompt=demo.SYSTEM)).run(demo.PROMPT)
+
+    monkeypatch.delenv("CI", raising=False)
+    recorded = await ask(llama.base_url)
+    with forbid_requests():
+        replayed = await ask("http://127.0.0.1:9/v1")
+    assert "317.42" in replayed.output
+    assert (replayed.output, replayed.usage) == (recorded.output, recorded.usage)

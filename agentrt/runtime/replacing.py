@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
 
@@ -14,15 +16,48 @@ from agentrt.runtime.blueprint import Blueprint
 Replace: TypeAlias = Callable[[Model], Model]
 """Gives the model to use in place of this one, which may be itself. A replacement is never replaced again."""
 
-in_context: ContextVar[Replace | None] = ContextVar("agentrt_replace", default=None)
-"""That of the innermost `override` around this code."""
-in_process: list[Replace] = []
-"""Those that also hold for other threads and for tasks that were started earlier, the newest last."""
+
+class Blocks:
+    """The open `with` blocks of one kind."""
+
+    def __init__(self, name: str) -> None:
+        self._in_context: ContextVar[Replace | None] = ContextVar(name, default=None)
+        self._in_process: list[Replace] = []
+
+    def current(self) -> Replace | None:
+        """That of the innermost block around this code, or else of the newest that covers the process."""
+        return self._in_context.get() or (self._in_process[-1] if self._in_process else None)
+
+    @contextmanager
+    def opened(self, replace: Replace) -> Iterator[None]:
+        """A block in plain code covers the process. In async code that would mix up concurrent tasks."""
+        with ExitStack() as undo:
+            undo.callback(self._in_context.reset, self._in_context.set(replace))
+            if not _is_async():
+                self._in_process.append(replace)
+                undo.callback(self._in_process.remove, replace)
+            yield
+
+
+def _is_async() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+overrides = Blocks("agentrt_override")
+recordings = Blocks("agentrt_recording")
 
 
 def current() -> Replace | None:
-    """What replaces the models of a run that starts here, if anything does."""
-    return in_context.get() or next(reversed(in_process), None)
+    """What replaces the models of a run that starts here. A recording is of the overriding model, however they nest."""
+    override = overrides.current()
+    record = recordings.current()
+    if override is None or record is None:
+        return override or record
+    return lambda model: model if hasattr(model, "is_recorded") else record(override(model))
 
 
 def with_models_replaced(blueprint: Blueprint, replace: Replace) -> Blueprint:

@@ -2,6 +2,7 @@
 
 from agentrt.testing.overriding import forbid_requests, override
 from agentrt.testing.recorder import EventRecorder
+from agentrt.testing.replaying import recording
 from agentrt.testing.scripted import Reply, ScriptedModel, call
 
-__all__ = ["EventRecorder", "Reply", "ScriptedModel", "call", "forbid_requests", "override"]
+__all__ = ["EventRecorder", "Reply", "ScriptedModel", "call", "forbid_requests", "override", "recording"]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, cast
 
 from agentrt.agent.models import Models
@@ -29,12 +28,7 @@ def override(*, model: Model | str | Mapping[Any, Model | str]) -> Iterator[None
         model: The model to use for all, or a mapping that replaces only the models that its keys name. A key is a
             model, its `"host:model"` or its name.
     """
-    replace = _Replacements(model, replacing.in_context.get())
-    with ExitStack() as undo:
-        undo.callback(replacing.in_context.reset, replacing.in_context.set(replace))
-        if not _is_async():
-            replacing.in_process.append(replace)
-            undo.callback(replacing.in_process.remove, replace)
+    with replacing.overrides.opened(_Replacements(model, replacing.overrides.current())):
         yield
 
 
@@ -57,14 +51,6 @@ def forbid_requests() -> Iterator[None]:
         yield
     finally:
         bans.remove(ban)
-
-
-def _is_async() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 class _Replacements:

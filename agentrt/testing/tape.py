@@ -1,0 +1,133 @@
+"""The file of a recording: requests, each with its reply or its error."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import cattrs
+from attrs import define, evolve
+
+from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
+from agentrt.core.messages import Response
+from agentrt.history.codec import converter
+from agentrt.testing.steady import Item
+
+_VERSION = 1
+_ERROR_FIELDS = ("retryable", "status", "prompt_refused", "refused_for", "bad_call")
+_MOST_DIFF_LINES = 30
+_LONGEST_DIFF_LINE = 200
+
+
+@define(eq=False)
+class _Exchange:
+    request: list[Item]
+    outcome: dict[str, Any]
+    """`reply` and perhaps `cost_usd`, or else `error`."""
+    is_used: bool = False
+
+
+class Tape:
+    """What was recorded, in the order in which the replies came."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._exchanges: list[_Exchange] = []
+        self._first_miss: str | None = None
+        self.windows: dict[str, int] = {}
+        """By model, the window that its server gave."""
+
+    def add(self, request: list[Item], outcome: Response | ModelError) -> None:
+        """Keep an outcome. It replaces the request's earlier error, so that a replay waits for no retry that worked."""
+        self._exchanges = [
+            each for each in self._exchanges if not ("error" in each.outcome and each.request == request)
+        ]
+        self._exchanges.append(_Exchange(request, _plain(outcome)))
+
+    def play(self, request: list[Item]) -> Response:
+        """The first unused reply to this request. Raises its recorded error, or `AssertionError` if it has neither."""
+        # A sub-agent's failure changes its parent's next request. The first miss is the cause, so it is reported again.
+        if self._first_miss is None:
+            for exchange in self._exchanges:
+                if not exchange.is_used and exchange.request == request:
+                    exchange.is_used = "reply" in exchange.outcome  # An error is the answer to every retry.
+                    return _replayed(exchange.outcome)
+            self._first_miss = f"{self._why_missed(request)}\nTo record it again, delete the file."
+        raise AssertionError(self._first_miss)
+
+    def _why_missed(self, request: list[Item]) -> str:
+        unused = [exchange.request for exchange in self._exchanges if not exchange.is_used]
+        if not unused:
+            return f"{self._path} has no more replies, and the model was asked again."
+        asked = _as_text(request).splitlines()
+        nearest = min((_as_text(each).splitlines() for each in unused), key=lambda lines: len({*lines} ^ {*asked}))
+        diff = difflib.unified_diff(nearest, asked, "recorded", "now", n=2, lineterm="")
+        shown = "\n".join(line[:_LONGEST_DIFF_LINE] for line in islice(diff, _MOST_DIFF_LINES))
+        return f"The request is not in {self._path}. It differs from the nearest one:\n{shown}"
+
+    def save(self) -> None:
+        """Write the file. A request that goes on from an earlier one has that one's number, and only what it adds."""
+        written = []
+        for number, exchange in enumerate(self._exchanges):
+            request = exchange.request
+            entry: dict[str, Any] = {"request": request}
+            for earlier in reversed(range(number)):
+                start = self._exchanges[earlier].request
+                if request[: len(start)] == start:
+                    entry = {"after": earlier, "request": request[len(start) :]}
+                    break
+            written.append(entry | exchange.outcome)
+        text = _as_text({"version": _VERSION, "windows": self.windows, "exchanges": written})
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
+
+    def load(self) -> None:
+        """Read the file. Raises `ConfigError` if it is not a recording that this release can read."""
+        try:
+            data = json.loads(self._path.read_bytes())
+            if data["version"] != _VERSION:
+                raise ValueError(f"its version is {data['version']!r}")
+            self.windows = dict(data["windows"])
+            for entry in data["exchanges"]:
+                start = self._exchanges[entry.pop("after")].request if "after" in entry else []
+                self._exchanges.append(_Exchange(start + entry.pop("request"), entry))
+                _outcome(entry)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, cattrs.BaseValidationError) as error:
+            raise ConfigError(f"{self._path} cannot be read as a recording: {type(error).__name__}: {error}") from None
+
+
+def _as_text(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _plain(outcome: Response | ModelError) -> dict[str, Any]:
+    if isinstance(outcome, ContextOverflow):
+        return {"error": {"message": str(outcome), "overflow": True, "context_window": outcome.context_window}}
+    if isinstance(outcome, ModelError):
+        return {"error": {"message": str(outcome), **{name: getattr(outcome, name) for name in _ERROR_FIELDS}}}
+    # Only the host needs the echo, which names its URL.
+    reply = converter.unstructure(evolve(outcome, echo=None, request_id=None))
+    if "usage" in reply:
+        reply["usage"] = {name: count for name, count in reply["usage"].items() if count}
+    return {"reply": reply} if outcome.cost_usd is None else {"reply": reply, "cost_usd": outcome.cost_usd}
+
+
+def _outcome(plain: dict[str, Any]) -> Response | ModelError:
+    if "reply" in plain:
+        return evolve(converter.structure(plain["reply"], Response), cost_usd=plain.get("cost_usd"))
+    error = plain["error"]
+    if error.get("overflow"):
+        overflow = ContextOverflow(error["message"])
+        overflow.context_window = error["context_window"]
+        return overflow
+    return ModelError(error["message"], **{name: error[name] for name in _ERROR_FIELDS})
+
+
+def _replayed(plain: dict[str, Any]) -> Response:
+    outcome = _outcome(plain)
+    if isinstance(outcome, ModelError):
+        raise outcome
+    return outcome
