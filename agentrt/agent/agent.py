@@ -413,8 +413,12 @@ class Agent(Generic[Deps, Output]):
 
     async def __aenter__(self) -> Self:
         """Raises `ConfigError` if a model has no key, so that a service fails as it starts."""
-        assembly.check_model_keys(self._blueprint)
+        self._check_model_keys()
         return self
+
+    def _check_model_keys(self) -> None:
+        """A `Worker` calls this too, as it starts."""
+        assembly.check_model_keys(self._blueprint)
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()

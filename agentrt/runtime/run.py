@@ -64,7 +64,7 @@ class Run(RunContext):
         self.writer = writer
         self.parent = parent
         self.caller = caller
-        self.replace: replacing.Replace | None = replacing.current() if parent is None else parent.replace
+        self.replace: replacing.Replace | None = _replace_for(parent, caller)
         """What replaces the run's models, in a test."""
         self._activate((blueprint,), totals)
         parent_emitter = parent.emitter if parent else None
@@ -253,3 +253,13 @@ async def _in_a_toolset(request: Request) -> Response:
 async def not_under_way(request: Request) -> Response:
     """Stands for the stack before a run has started, and after it has ended."""
     raise ConfigError("the run has ended or has not started, so it can make no calls")
+
+
+def _replace_for(parent: Run | None, caller: Caller | None) -> replacing.Replace | None:
+    """A run that outlives a test's block hands its models on, also to a run that one of its tools starts."""
+    if parent is not None:
+        return parent.replace
+    replace = replacing.current()
+    if replace is None and caller is not None and isinstance(caller.run, Run):
+        return caller.run.replace
+    return replace

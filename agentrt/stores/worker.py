@@ -75,6 +75,9 @@ class Worker:
         if self._store._access is Access.READ_ONLY:
             raise ConfigError("a worker cannot use a store that was opened with read_only=True")
         self._keeper.database.check_usable()
+        # With no key, it would claim every queued message and mark it failed.
+        if check_model_keys := getattr(self._orders.agent, "_check_model_keys", None):
+            check_model_keys()
         self._may_have_work = asyncio.Event()
         self._keeper.on_work.add(self._may_have_work.set)
         self._looking = asyncio.create_task(self._look(), name="agentrt worker")

@@ -80,6 +80,9 @@ class _Replacements:
             return model if self._outer is None else self._outer(model)
         if replacement.prices is None and model.prices is not None:
             return _priced_like(model, replacement)
+        if self._named(replacement) not in (None, replacement):
+            # A key names the replacement too. Only its own uses are replaced, so this use needs another object.
+            return _priced_like(replacement, replacement)
         return replacement
 
     def _named(self, model: Model) -> Model | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
+from uuid import uuid4
 
 from attrs import evolve
 
@@ -69,6 +70,12 @@ class _Wrapper:
     def __init__(self, real: Model, tape: Tape) -> None:
         self._real = real
         self._tape = tape
+        self._cache_scope = uuid4().hex
+
+    @property
+    def identity(self) -> str:
+        """New in each block. A reply that a response cache had from before the block would be missing from the file."""
+        return f"{self._real.identity} {self._cache_scope}"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)

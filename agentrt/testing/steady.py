@@ -11,6 +11,7 @@ import attrs
 
 from agentrt._util.jsonio import dumps_exact
 from agentrt.core.hosted import Hosted
+from agentrt.core.hosted_tools import HostedTool
 from agentrt.core.media import Media
 from agentrt.core.messages import Message, Note, Response, ToolResult
 from agentrt.core.request import Request
@@ -54,7 +55,10 @@ def _settings(request: Request) -> Item:
 
 
 def _hosted(tool: Hosted) -> Item:
-    return {"hosted_tool": tool.kind, "options": attrs.asdict(tool, filter=attrs.filters.exclude("fallback"))}
+    options = attrs.asdict(tool, filter=attrs.filters.exclude("fallback"))
+    if isinstance(tool, HostedTool):  # Any other value of its spec may be a secret, such as an MCP server's token.
+        options["spec"] = {key: value if key in ("type", "name") else "(left out)" for key, value in tool.spec.items()}
+    return {"hosted_tool": tool.kind, "options": options}
 
 
 def _is_date(message: Message) -> bool:
