@@ -17,3 +17,12 @@ def is_cancellation(error: BaseException) -> bool:
     """Whether this task is being cancelled, as opposed to having awaited something that was."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+def has_running_loop() -> bool:
+    """Whether this code runs on an event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

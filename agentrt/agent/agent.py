@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable
@@ -12,6 +11,7 @@ from typing import Any, Generic, Self, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
+from agentrt._util.awaiting import has_running_loop
 from agentrt.agent import assembly
 from agentrt.agent.file import agent_keywords
 from agentrt.agent.handoff import HandoffOptions, HandOver
@@ -343,7 +343,7 @@ class Agent(Generic[Deps, Output]):
         """
         from agentrt._util import blocking
 
-        if _has_running_loop():
+        if has_running_loop():
             raise ConfigError("run_sync cannot be used inside an event loop; use `await agent.run(...)`")
 
         async def run_and_flush() -> Any:
@@ -483,14 +483,6 @@ def _conversation_under(caller: Caller, options: dict[str, Any]) -> Conversation
     if caller.run is None or "tenant" in options or "user" in options:
         return Conversation()
     return Conversation(tenant=caller.run.tenant, user=caller.run.user)
-
-
-def _has_running_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 def _capture(capture: Capture) -> PayloadCapture | None:

@@ -122,7 +122,7 @@ def _check_rewrite(blueprint: Blueprint) -> None:
 
 def _check_models(blueprint: Blueprint) -> None:
     config = blueprint.config
-    for model in _chain(blueprint):
+    for model in blueprint.chain():
         request = Request(
             model,
             tools=blueprint.tools,
@@ -154,23 +154,16 @@ def _lack_of_key(model: Model) -> str | None:
 def check_media(blueprint: Blueprint, prompt: UserMessage) -> None:
     """Raise `ConfigError` for media in a run's prompt that every model of the chain must take, and one cannot."""
     for media in filter(needs_whole_chain, prompt.media):
-        for model in _chain(blueprint):
+        for model in blueprint.chain():
             # A model need not inherit from `Model`, and then it may lack the method.
             if hasattr(model, "lack_of_media") and (what := model.lack_of_media(media)):
                 raise ConfigError(f"{model.name} cannot be sent {what}; nothing was sent to any model")
 
 
-def _chain(blueprint: Blueprint) -> Iterator[Model]:
-    """The models that may get a run's turns."""
-    fallback = blueprint.policy.fallback
-    others = fallback.models if fallback else ()
-    return map(blueprint.resolve_model, (blueprint.model, *others))
-
-
 def _models_of(blueprint: Blueprint) -> Iterator[Model]:
     """Every model that a run is known to use, its sub-agents' too."""
     summarisers = [layer.model for layer in blueprint.layers if isinstance(layer, Compaction) and layer.model]
-    yield from _chain(blueprint)
+    yield from blueprint.chain()
     yield from map(blueprint.resolve_model, summarisers)
     for tool in blueprint.known_tools:
         if isinstance(tool.fn, AgentFunction):

@@ -114,6 +114,13 @@ class Blueprint:
         """The form that the answer must take: that of `output_type`, or else the policy's default."""
         return self.output_format or self.policy.default_response_format
 
+    def chain(self) -> list[Model]:
+        """The models that may get a run's turns: its own, and then the fallbacks."""
+        fallback = self.policy.fallback
+        if fallback is None:
+            return [self.model]
+        return [self.model, *map(self.resolve_model, fallback.models)]
+
 
 def _is_built_in(part: object) -> bool:
     if isinstance(part, partial):

@@ -46,7 +46,8 @@ class LargeResults:
         limit = self._blueprint.policy.limits.max_result_chars
         if limit is None:
             return None
-        for model in self._models():  # A server may tell its window only when it is first asked, so this is not kept.
+        # A server may tell its window only when it is first asked, so this is not kept.
+        for model in self._blueprint.chain():
             window = window_of(model)
             # A quarter of a window, at four characters a token, is as many characters as the window has tokens.
             if window is not None and window < limit:
@@ -97,7 +98,7 @@ class LargeResults:
             return False
         if any(tool.name == recall.name for tool in tools):
             return has_recall(tools)
-        return all(self._takes_recall(model, tools) for model in self._models())
+        return all(self._takes_recall(model, tools) for model in self._blueprint.chain())
 
     def _takes_recall(self, model: Model, tools: tuple[Tool, ...]) -> bool:
         """Whether one more function costs the model none of its hosted tools, and suits the agent's settings."""
@@ -113,13 +114,6 @@ class LargeResults:
             except ConfigError:
                 return False
         return True
-
-    def _models(self) -> list[Model]:
-        blueprint = self._blueprint
-        fallback = blueprint.policy.fallback
-        if fallback is None:
-            return [blueprint.model]
-        return [blueprint.model, *map(blueprint.resolve_model, fallback.models)]
 
 
 def _pointing_to_recall(messages: Iterable[Message]) -> set[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ from typing import TypeAlias
 
 from attrs import evolve
 
+from agentrt._util.awaiting import has_running_loop
 from agentrt.core.request import Model
 from agentrt.runtime.blueprint import Blueprint
 
@@ -33,18 +33,10 @@ class Blocks:
         """A block in plain code covers the process. In async code that would mix up concurrent tasks."""
         with ExitStack() as undo:
             undo.callback(self._in_context.reset, self._in_context.set(replace))
-            if not _is_async():
+            if not has_running_loop():
                 self._in_process.append(replace)
                 undo.callback(self._in_process.remove, replace)
             yield
-
-
-def _is_async() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 overrides = Blocks("agentrt_override")
