@@ -1,5 +1,8 @@
 """An asyncio agent runtime: one small loop, typed events, and middleware round each model call."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from agentrt.agent.agent import Agent
 from agentrt.agent.file import AgentFile, MCPServerSettings
 from agentrt.context.result import RunResult
@@ -11,6 +14,7 @@ from agentrt.core.capture import PayloadCapture
 from agentrt.core.entries import Record
 from agentrt.core.errors import (
     AgentError,
+    CapReached,
     ConfigError,
     ContextOverflow,
     ConversationBusy,
@@ -47,6 +51,10 @@ from agentrt.settings.policy import (
 from agentrt.tools.function import tool
 from agentrt.tools.toolset import Toolset
 
+if TYPE_CHECKING:
+    from agentrt.agent.mapping.job import MapJob
+    from agentrt.agent.mapping.outcome import MapOutcome
+
 __all__ = [
     "COMPACT_FRACTION",
     "PDF",
@@ -58,6 +66,7 @@ __all__ = [
     "Approve",
     "Audio",
     "CachePolicy",
+    "CapReached",
     "Citation",
     "ConfigError",
     "ContextOverflow",
@@ -75,6 +84,8 @@ __all__ = [
     "InvalidToolArgs",
     "LimitExceeded",
     "MCPServerSettings",
+    "MapJob",
+    "MapOutcome",
     "ModelError",
     "Note",
     "PayloadCapture",
@@ -112,3 +123,11 @@ __all__ = [
     "WrapUp",
     "tool",
 ]
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        """`MapJob` and `MapOutcome` are imported on first use."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("agentrt.agent.mapping.job"), name)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -16,10 +16,17 @@ from agentrt.agent import assembly
 from agentrt.agent.file import agent_keywords
 from agentrt.agent.handoff import HandoffOptions, HandOver
 from agentrt.agent.models import Models
-from agentrt.agent.options import Capture, ResumeOptions, RunOptions, StartOptions, StreamOptions, StreamResumeOptions
-from agentrt.agent.start import Start
+from agentrt.agent.options import (
+    Capture,
+    MapOptions,
+    ResumeOptions,
+    RunOptions,
+    StartOptions,
+    StreamOptions,
+    StreamResumeOptions,
+)
+from agentrt.agent.start import Start, caller_for, new_conversation
 from agentrt.agent.subagent import Delegate
-from agentrt.context.calling import Caller, current_caller
 from agentrt.context.layers import Guard, Layer, ToolLayer
 from agentrt.context.meters import Meter, ToolCallMeter
 from agentrt.context.result import Output, RunResult
@@ -46,7 +53,11 @@ from agentrt.tools.function import ToolOptions
 from agentrt.tools.signature import is_async
 from agentrt.tools.toolset import ToolLike, Toolset, as_sources
 
+if TYPE_CHECKING:
+    from agentrt.agent.mapping.job import MapJob
+
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 _NO_TYPE: Any = None  # pyright takes a plain `None` for the type `None`, and then refuses `Agent[Deps](...)`.
@@ -355,6 +366,60 @@ class Agent(Generic[Deps, Output]):
         result: RunResult[Any] = blocking.run(run_and_flush)
         return result
 
+    @overload
+    def map(
+        self,
+        items: Mapping[Any, Item],
+        *,
+        output_type: TypeForm[T],
+        **options: Unpack[MapOptions[Item, Deps]],
+    ) -> MapJob[Item, T]: ...
+    @overload
+    def map(self, items: Mapping[Any, Item], **options: Unpack[MapOptions[Item, Deps]]) -> MapJob[Item, Output]: ...
+    @overload
+    def map(
+        self,
+        items: Iterable[Item] | AsyncIterable[Item],
+        *,
+        output_type: TypeForm[T],
+        **options: Unpack[MapOptions[Item, Deps]],
+    ) -> MapJob[Item, T]: ...
+    @overload
+    def map(
+        self, items: Iterable[Item] | AsyncIterable[Item], **options: Unpack[MapOptions[Item, Deps]]
+    ) -> MapJob[Item, Output]: ...
+    def map(self, items: Any, **options: Any) -> MapJob[Any, Any]:
+        """One run for each item, several at a time. The job gives each item's `MapOutcome` as its run ends.
+
+        ```python
+        reviews = {"r1": "Arrived broken.", "r2": "Works well."}
+        async for outcome in agent.map(reviews, prompt=lambda review: f"Good or bad? {review}"):
+            print(outcome.key, outcome.error or outcome.output)
+        ```
+
+        An item that fails does not stop the job. A mistake that fails every item, such as a bad key, is raised.
+
+        Args:
+            items: Any sync or async iterable, which is read as the job goes. A mapping gives keys and items.
+            prompt: A sync or async function that gives an item's prompt. By default the item is the prompt.
+            key: A function that gives an item's key, or the name of the item's field. By default its position.
+            store: Where each item's run is kept. Running the job again then gives stored results and resumes the rest.
+            job: Names the job in the store. By default the agent's name, model, system prompt, tools and output do.
+            concurrency: How many items are under way at once. By default 8.
+            max_cost_usd: The most that the job may spend, in all of its runs on one store.
+            redo_unanswered: Whether to start again a stored run that stopped without an answer, such as a cut one.
+            **options: Those of `run`, for every item: `deps`, `tenant`, `user`, `config`, `policy`, `model`, `tools`
+                and `output_type`.
+
+        Raises:
+            ConfigError: A keyword cannot be used. Two items with one key raise it during iteration.
+        """
+        from agentrt.agent.mapping.job import MapJob
+
+        keywords = (*MapOptions.__annotations__, "output_type")
+        check_keys("map", options, keywords, "A setting goes in config= or policy=.")
+        return MapJob(self._blueprint, self._clock, items, options)
+
     def as_tool(self, *, input_type: TypeForm[Any] | None = None, **options: Unpack[ToolOptions]) -> Tool:
         """This agent as a tool for another agent. It takes one argument, `task`, and its result is this agent's output.
 
@@ -449,9 +514,9 @@ class Agent(Generic[Deps, Output]):
         own_keyword = "conversation" if prompt else "approvals"
         keywords = (*_RUN_KEYWORDS, own_keyword)
         check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
-        caller = _caller(options)
+        caller = caller_for(options)
         if conversation is None and prompt is not None:
-            conversation = Conversation() if caller is None else _conversation_under(caller, options)
+            conversation = new_conversation(caller, options)
         conversation = checked("conversation", instance(Conversation, "a Conversation"), conversation)
         start = Start(
             self._blueprint,
@@ -466,23 +531,6 @@ class Agent(Generic[Deps, Output]):
             caller=caller,
         )
         return RunHandle(conversation, start.prepare)
-
-
-def _caller(options: dict[str, Any]) -> Caller | None:
-    """The tool call that a run with these keywords counts towards, if any."""
-    if "parent" not in options:
-        caller = current_caller.get()
-        return None if caller is None else caller.nearest()
-    if options["parent"] is not None:
-        raise ConfigError("parent= takes only None; without it, a run that a tool starts counts towards the tool's run")
-    return None
-
-
-def _conversation_under(caller: Caller, options: dict[str, Any]) -> Conversation:
-    """A new conversation. Unless the run names a tenant or a user, it has those of the run whose tool starts it."""
-    if caller.run is None or "tenant" in options or "user" in options:
-        return Conversation()
-    return Conversation(tenant=caller.run.tenant, user=caller.run.user)
 
 
 def _capture(capture: Capture) -> PayloadCapture | None:

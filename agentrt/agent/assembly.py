@@ -133,8 +133,14 @@ def _check_models(blueprint: Blueprint) -> None:
             hosted_tools=blueprint.hosted_tools,
         )
         model.check(for_its_model(request) if request.hosted_tools else request)
+    if config.max_cost_usd is not None:
+        check_prices(blueprint)
+
+
+def check_prices(blueprint: Blueprint) -> None:
+    """Raise `ConfigError` if a known model has no prices, which a cap in money needs."""
     for model in _models_of(blueprint):
-        if config.max_cost_usd is not None and model.prices is None:
+        if model.prices is None:
             raise unpriced(model.name)
 
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Generic, TypeAlias, TypedDict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypedDict, TypeVar
 
 from agentrt.context.run import Deps
 from agentrt.core.approvals import Approval
 from agentrt.core.capture import PayloadCapture
+from agentrt.core.messages import Prompt
 from agentrt.core.request import Model
 from agentrt.history.conversation import Conversation
 from agentrt.settings.config import ConfigChanges
 from agentrt.settings.policy import PolicyChanges
 from agentrt.tools.toolset import ToolLike, Toolset
+
+if TYPE_CHECKING:
+    from agentrt.stores.store import Store
+
+Item = TypeVar("Item")
 
 Capture: TypeAlias = PayloadCapture | Mapping[str, bool] | None
 """Which payloads a consumer sees: a `PayloadCapture`, a mapping of its fields, or `None` for the run's own."""
@@ -51,6 +57,25 @@ class ResumeOptions(RunOptions[Deps], total=False):
 
     approvals: Mapping[str, Approval] | None
     """A decision for some or all of the pending calls, by id. An id that is not pending is a `ConfigError`."""
+
+
+class MapOptions(RunOptions[Deps], Generic[Item, Deps], total=False):
+    """The keywords of `Agent.map`."""
+
+    prompt: Callable[[Item], Prompt | Awaitable[Prompt]] | None
+    """Gives an item's prompt. By default the item is the prompt."""
+    key: Callable[[Item], object] | str | None
+    """Gives an item's key, or names the field that holds it. By default the key is the item's position."""
+    store: Store | None
+    """Where each item's run is kept, so that the job can go on after a crash."""
+    job: str | None
+    """Names the job's results and its cap in the store."""
+    concurrency: int
+    """How many items are under way at once."""
+    max_cost_usd: float | None
+    """The most that the job may spend, in all of its runs on one store."""
+    redo_unanswered: bool
+    """Whether to start again a stored run that stopped without an answer."""
 
 
 class _Streaming(TypedDict, total=False):

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from agentrt._util import imports
 from agentrt.agent import assembly, overrides
-from agentrt.context.calling import Caller
+from agentrt.context.calling import Caller, current_caller
 from agentrt.core.capture import PayloadCapture
 from agentrt.core.entries import Entry, RunStart
 from agentrt.core.errors import ConfigError
@@ -73,10 +73,7 @@ class Start:
         try:
             if writer.transcript._offset and self.blueprint.may_read_history:
                 await writer.transcript.load()
-            if self.prompt is None:
-                prepared = await self._resumed(writer, own)
-            else:
-                prepared = self._new_run(writer, overrides.apply(self.blueprint, own), own)
+            prepared = await self._prepared(writer, own)
         except BaseException:
             # A run that was refused makes no claim to the conversation.
             self.conversation.tenant, self.conversation.user = owner
@@ -85,6 +82,11 @@ class Start:
         if not isinstance(prepared, Life):
             await writer.close()
         return prepared
+
+    async def _prepared(self, writer: Writer, own: dict[str, Any]) -> Life | Ended:
+        if self.prompt is None:
+            return await self._resumed(writer, own)
+        return self._new_run(writer, overrides.apply(self.blueprint, own), own)
 
     async def _resumed(self, writer: Writer, own: dict[str, Any]) -> Life | Ended:
         transcript = writer.transcript
@@ -161,3 +163,20 @@ class Start:
         if not self.streamed:
             return None
         return Reader(self.capture or blueprint.policy.capture, self.children)
+
+
+def caller_for(options: Mapping[str, Any]) -> Caller | None:
+    """The tool call that a run with these keywords counts towards, if any."""
+    if "parent" not in options:
+        caller = current_caller.get()
+        return None if caller is None else caller.nearest()
+    if options["parent"] is not None:
+        raise ConfigError("parent= takes only None; without it, a run that a tool starts counts towards the tool's run")
+    return None
+
+
+def new_conversation(caller: Caller | None, options: Mapping[str, Any]) -> Conversation:
+    """A new conversation. Unless the run names a tenant or a user, it has those of the run whose tool starts it."""
+    if caller is None or caller.run is None or "tenant" in options or "user" in options:
+        return Conversation()
+    return Conversation(tenant=caller.run.tenant, user=caller.run.user)

@@ -114,6 +114,20 @@ class LimitExceeded(AgentError):
         return f"the run reached its limit {self.limit}={self.value:g}"
 
 
+class CapReached(LimitExceeded):
+    """The `max_cost_usd` of `Agent.map` left an item unstarted or unfinished. A higher cap lets the job go on."""
+
+    def __init__(self, cap_usd: float, spent_usd: float, run_id: str | None = None) -> None:
+        super().__init__("max_cost_usd", cap_usd, run_id)
+        self.spent_usd = spent_usd
+        """What the job had spent by then, in all of its runs."""
+
+    def __str__(self) -> str:
+        return (
+            f"the job has spent ${self.spent_usd:.4g} of its ${self.value:g}, which may not leave enough for this item"
+        )
+
+
 class EmptyResponse(AgentError):
     """The final reply was empty, and `error_on_empty_response` is on."""
 

@@ -34,7 +34,7 @@ def cache_key(request: Request, tenant: str | None, user: str | None = None) -> 
     if request.hosted_tools:
         settings.append([_hosted(tool) for tool in request.hosted_tools])
     tools = [tool.memo.get("digest") or _tool_digest(tool) for tool in request.tools]
-    messages = [message.memo.get("digest") or _message_digest(message) for message in request.messages]
+    messages = [message.memo.get("digest") or message_digest(message) for message in request.messages]
     return sha256(b"".join([_digest(settings), *tools, *messages])).hexdigest()
 
 
@@ -62,7 +62,8 @@ def _tool_digest(tool: Tool) -> bytes:
     return digest
 
 
-def _message_digest(message: Message) -> bytes:
+def message_digest(message: Message) -> bytes:
+    """A hash of what the message says. Stores keep it, so it must be the same in every release."""
     content: list[object]
     if isinstance(message, Response):
         calls = [[call.name, call.arguments] for call in message.tool_calls]

@@ -1,0 +1,171 @@
+"""From one item to its outcome. With a store, an item is a conversation, so its transcript says what is left to do."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from attrs import define, evolve, field, frozen
+
+from agentrt._util.awaiting import awaited
+from agentrt.agent import assembly, overrides
+from agentrt.agent.mapping.cap import JobCap, Tally, TallyInMemory
+from agentrt.agent.mapping.items import Keyed
+from agentrt.agent.mapping.outcome import MapOutcome
+from agentrt.agent.start import Start, caller_for, new_conversation
+from agentrt.context.result import RunResult
+from agentrt.core.entries import RunStart
+from agentrt.core.errors import AgentError, ConfigError, ConversationBusy
+from agentrt.core.fields import checked, flag, instance, number, optional, text
+from agentrt.core.messages import UserMessage
+from agentrt.core.verdicts import StopCause
+from agentrt.guards.date import Clock
+from agentrt.history.conversation import Conversation
+from agentrt.history.state import Phase
+from agentrt.history.transcript import Transcript
+from agentrt.history.writer import Writer
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.handle import RunHandle
+from agentrt.runtime.life import Ended, Life, read_ended
+
+if TYPE_CHECKING:
+    from agentrt.agent.mapping.stored import StoredJob
+
+_RESUMED_CAUSES = (StopCause.FAILED, StopCause.CANCELLED, StopCause.INTERRUPTED)
+_BUSY_WAIT_S = 0.25
+
+
+class ItemRuns:
+    """What a job's runs have in common. Building it checks every keyword, so no item fails for a bad one."""
+
+    def __init__(self, blueprint: Blueprint, clock: Clock | None, options: dict[str, Any]) -> None:
+        self._prompt = checked(
+            "prompt", optional(instance(Callable, "a function of an item")), options.pop("prompt", None)
+        )
+        self._cap_usd: float | None = checked("max_cost_usd", optional(number(0)), options.pop("max_cost_usd", None))
+        self._redo: bool = checked("redo_unanswered", flag, options.pop("redo_unanswered", False))
+        store = options.pop("store", None)
+        name = checked("job", optional(text), options.pop("job", None))
+        self._blueprint = blueprint
+        self._clock = clock
+        self._options = options
+        self._caller = caller_for(options)
+        self._cap: JobCap | None = None
+        self._with_overrides = overrides.apply(blueprint, overrides.given(options))
+        if self._cap_usd is not None:
+            assembly.check_prices(self._with_overrides)
+        inherited = new_conversation(self._caller, options)
+        tenant = checked("tenant", optional(text), options.get("tenant", inherited.tenant))
+        user = checked("user", optional(text), options.get("user", inherited.user))
+        self._stored: StoredJob | None = None
+        if store is not None:
+            from agentrt.agent.mapping import stored
+
+            self._stored = stored.StoredJob(store, name or stored.name_of(self._with_overrides), tenant, user)
+
+    async def open(self) -> None:
+        """Check the models' keys, and read what the job has spent."""
+        assembly.check_model_keys(self._with_overrides)
+        if self._cap_usd is None:
+            return
+        tally: Tally = TallyInMemory() if self._stored is None else await self._stored.tally()
+        self._cap = JobCap(self._cap_usd, tally)
+        self._blueprint = evolve(self._blueprint, meters=(self._cap, *self._blueprint.meters))
+
+    async def run(self, keyed: Keyed) -> tuple[MapOutcome[Any, Any], bool]:
+        """The item's outcome, and whether the item had failed in an earlier run of the job."""
+        found = _Found()
+        result = None
+        try:
+            prompt = await self._prompt_for(keyed.item)
+            result = await self._result(keyed, prompt, found)
+            result.output  # noqa: B018
+        except Exception as error:
+            if isinstance(error, AgentError):
+                result = error.partial
+            return MapOutcome(keyed.key, keyed.item, result, error, found.has_result), found.has_failed
+        return MapOutcome(keyed.key, keyed.item, result, None, found.has_result), found.has_failed
+
+    async def _prompt_for(self, item: Any) -> UserMessage:
+        if self._prompt is not None:
+            return UserMessage.of(await awaited(self._prompt(item)))
+        try:
+            return UserMessage.of(item)
+        except ConfigError as error:
+            raise ConfigError(f"{error}; to make a prompt from each item, pass prompt=") from None
+
+    async def _result(self, keyed: Keyed, prompt: UserMessage, found: _Found) -> RunResult[Any]:
+        if self._stored is None:
+            return await self._run_in(new_conversation(self._caller, self._options), prompt, found)
+        conversation = self._stored.conversation(keyed.name, prompt)
+        while True:
+            try:
+                result = await self._run_in(conversation, prompt, found)
+                if not (self._redo and found.has_result) or result.has_output or result.pending:
+                    return result
+                await conversation.delete()
+            except ConversationBusy:  # Another process is working on it, or has died and its lease has yet to lapse.
+                await asyncio.sleep(_BUSY_WAIT_S)
+
+    async def _run_in(self, conversation: Conversation, prompt: UserMessage, found: _Found) -> RunResult[Any]:
+        start = _ItemStart(
+            self._blueprint,
+            self._clock,
+            prompt,
+            conversation,
+            self._options,
+            streamed=False,
+            capture=None,
+            caller=self._caller,
+            cap=self._cap,
+            found=found,
+        )
+        answered_for = None
+        try:
+            async with RunHandle[Any](conversation, start.prepare) as run:
+                result = await run.result()
+            if result.has_output and not found.has_result:
+                answered_for = result.cost_usd
+            return result
+        finally:
+            if self._cap is not None:
+                self._cap.leave(conversation, answered_for)
+
+
+@define
+class _Found:
+    """What an item's conversation held when it was opened."""
+
+    has_result: bool = False
+    has_failed: bool = False
+
+
+@frozen(repr=False)
+class _ItemStart(Start):
+    """Starts, resumes or reads the item's run. It chooses with the conversation in hand, so no prompt is doubled."""
+
+    cap: JobCap | None = field(kw_only=True)
+    found: _Found = field(kw_only=True)
+
+    async def _prepared(self, writer: Writer, own: dict[str, Any]) -> Life | Ended:
+        transcript = await _first_run(writer.transcript)
+        end = transcript.run.end
+        was_followed_up = transcript is not writer.transcript
+        self.found.has_result = end is not None and (end.cause not in _RESUMED_CAUSES or was_followed_up)
+        self.found.has_failed = end is not None and end.cause is StopCause.FAILED
+        if self.found.has_result:
+            form = overrides.apply(self.blueprint, own).response_format
+            return await read_ended(self.conversation, transcript, form, None)
+        if self.cap is not None:
+            self.cap.check()
+        if transcript.run.phase is Phase.NO_RUN:
+            return await super()._prepared(writer, own)
+        return await self._resumed(writer, own)
+
+
+async def _first_run(transcript: Transcript) -> Transcript:
+    """The transcript without the runs that the application has added since. Their answers are not the item's."""
+    await transcript.load()
+    starts = [index for index, entry in enumerate(transcript) if isinstance(entry, RunStart) and not entry.resumed]
+    return Transcript(transcript[: starts[1]]) if starts[1:] else transcript

@@ -1,0 +1,52 @@
+"""Where a store keeps a job: a conversation for each item, and what the job has spent."""
+
+from __future__ import annotations
+
+from agentrt.core.fields import checked, instance
+from agentrt.core.messages import UserMessage
+from agentrt.middleware.cache.key import message_digest
+from agentrt.runtime.blueprint import Blueprint
+from agentrt.stores.conversation import StoredConversation
+from agentrt.stores.database import key_of
+from agentrt.stores.store import Store
+from agentrt.stores.tally import StoredTally
+
+
+def name_of(blueprint: Blueprint) -> str:
+    """The name of a job that was given none. Ceilings are left out, so that one can be raised and the job go on."""
+    config = blueprint.config
+    form = blueprint.response_format
+    return key_of(
+        None,
+        blueprint.name,
+        blueprint.model.name,
+        blueprint.system_prompt,
+        sorted(tool.name for tool in blueprint.known_tools),
+        None if form is None else [form.kind, form.schema],
+        None if config.effort is None else config.effort.value,
+        config.thinking,
+    )
+
+
+class StoredJob:
+    """One tenant's and user's job of that name."""
+
+    def __init__(self, store: object, name: str, tenant: str | None, user: str | None) -> None:
+        self._store: Store = checked("store", instance(Store, "a SQLiteStore or a PostgresStore"), store)
+        self._key = key_of(tenant, "map", user, name)
+        self._tenant = tenant
+        self._user = user
+
+    def conversation(self, key: str, prompt: UserMessage) -> StoredConversation:
+        """The item's conversation. The prompt is part of its id, so an item that has changed gets no stale answer.
+
+        No `Worker` resumes it, since a worker's agent is another.
+        """
+        digest = key_of(None, self._key, key, message_digest(prompt).hex())
+        return self._store.conversation(f"map-{digest}", tenant=self._tenant, user=self._user, recover=False)
+
+    async def tally(self) -> StoredTally:
+        """What the job has spent under a cap."""
+        tally = StoredTally(self._store._database, self._key)
+        await tally.load()
+        return tally
