@@ -12,6 +12,7 @@ from agentrt.core.approvals import PendingCall
 from agentrt.core.errors import IncompleteRun
 from agentrt.core.hosted import Citation
 from agentrt.core.media import Media
+from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 from agentrt.history.conversation import Conversation
@@ -56,10 +57,20 @@ class RunResult(Generic[Output]):
     """The sources of `text`, with offsets into it."""
     media: tuple[Media, ...] = ()
     """The images that the model made during the run."""
+    _calls: tuple[ToolCall, ...] = field(default=(), repr=False, alias="calls")
+    """The history's own objects, which are copied only for someone who reads them."""
 
     def __copy__(self) -> RunResult[Output]:
         # The conversation is the one part that changes, so even a shallow copy gets its own.
         return evolve(self, conversation=copy.copy(self.conversation))
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The calls that the model made in this run, in order and across resumptions, whether or not they ran.
+
+        A sub-agent's own calls are not among them. Each read gives new copies, so changing them changes no history.
+        """
+        return tuple(call.detached() for call in self._calls)
 
     @property
     def has_output(self) -> bool:

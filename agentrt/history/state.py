@@ -14,7 +14,7 @@ from attrs import define, field
 from agentrt.core.entries import Ceilings, Entry, Fork, InputChecked, Refusal, RunEnd, RunStart, WrapUpStart
 from agentrt.core.hosted import Citation
 from agentrt.core.media import Media
-from agentrt.core.messages import Note, Response, ToolResult, UserMessage
+from agentrt.core.messages import Note, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.verdicts import StopCause
 from agentrt.history.totals import Totals
 
@@ -116,6 +116,8 @@ class RunState:
     """The sources of `text`."""
     media: tuple[Media, ...] = ()
     """The images that the model has made."""
+    calls: list[ToolCall] = field(factory=list)
+    """The calls that the model has made, in order."""
     paused_text: str = ""
     """The start of an answer whose turn the provider paused."""
     refused_input: bool = False
@@ -257,6 +259,7 @@ class RunState:
         self.agent = reply.agent
         text = self.paused_text + reply.text
         self.media += reply.media
+        self.calls += reply.tool_calls
         if reply.citations or self.citations:
             self._cite(reply, text)
         if reply.stopped_by is not StopCause.CANCELLED:

@@ -390,6 +390,7 @@ def _result(
         state.agent,
         state.citations,
         state.media,
+        tuple(state.calls),
     )
 
 
