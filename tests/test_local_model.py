@@ -9,7 +9,7 @@ from pathlib import Path
 import failover
 import pytest
 from attrs import evolve
-from local_model import demo
+from local_model import demo, serve
 
 from agentrt import Agent, AgentConfig, ContextOverflow, PayloadCapture, StopCause
 from agentrt.events import AttemptDiscarded, HistoryCompacted, ModelCompleted, TextDelta, ToolCompleted
@@ -127,8 +127,10 @@ async def test_a_recording_replays_without_the_server(llama, tmp_path, monkeypat
             return await Agent(model, tools=demo.TOOLS, config=AgentConfig(system_prompt=demo.SYSTEM)).run(demo.PROMPT)
 
     monkeypatch.delenv("CI", raising=False)
-    recorded = await ask(llama.base_url)
+    with serve() as server:
+        recorded = await ask(server.base_url)
+    assert server.process.poll() is not None
     with forbid_requests():
-        replayed = await ask("http://127.0.0.1:9/v1")
+        replayed = await ask(server.base_url)
     assert "317.42" in replayed.output
     assert (replayed.output, replayed.usage) == (recorded.output, recorded.usage)

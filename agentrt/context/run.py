@@ -80,7 +80,7 @@ class RunContext(ABC, Generic[Deps]):
 
     @abstractmethod
     def is_ended_by(self, error: BaseException) -> bool:
-        """Whether `error`, raised inside a tool, is a limit of this run or of an ancestor."""
+        """Whether `error`, raised inside a tool, ends the run, as a limit of this run or of an ancestor does."""
 
     @overload
     def emit(self, event: str, /, data: Any = None) -> None: ...

@@ -43,6 +43,10 @@ class ConfigError(AgentError):
     """A setting, tool, prompt or saved document is wrong."""
 
 
+class RequestForbidden(ConfigError):
+    """`forbid_requests` stopped a request. It passes through tool calls, so that the test sees it."""
+
+
 class WrongUser(ConfigError):
     """A conversation or a run was opened without its user, or for another."""
 

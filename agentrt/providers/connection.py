@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from agentrt._util.jsonio import loads
-from agentrt.core.errors import ConfigError, ModelError
+from agentrt.core.errors import ConfigError, ModelError, RequestForbidden
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
 from agentrt.providers import pool
@@ -97,7 +97,10 @@ class Connection:
 
     def _check_may_send(self) -> None:
         if bans:
-            raise ConfigError(f"forbid_requests() stopped a request to {self._where}; replace it with override(model=)")
+            raise RequestForbidden(
+                f"forbid_requests() stopped a request to {self._where}; replace it with override(model=) or, "
+                "to make a recording, run the test once without forbid_requests()"
+            )
         if lack := self._headers.lack_of_key():
             raise ConfigError(lack)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from agentrt._util.awaiting import has_running_loop
 from agentrt.core.request import Model
@@ -17,26 +17,59 @@ Replace: TypeAlias = Callable[[Model], Model]
 """Gives the model to use in place of this one, which may be itself. A replacement is never replaced again."""
 
 
+@frozen(eq=False)
+class _Block:
+    replace: Replace
+    outer: _Block | None
+    """The block that this one was entered in."""
+    in_plain_code: bool
+
+    def lineage(self) -> list[_Block]:
+        """This block and those around it."""
+        return [self] if self.outer is None else [self, *self.outer.lineage()]
+
+
 class Blocks:
-    """The open `with` blocks of one kind."""
+    """The open `with` blocks of one kind.
+
+    A block covers the whole process, since a worker or a server may have started before it. The exception is code in a
+    block beside it, so that concurrent tasks can each have their own.
+    """
 
     def __init__(self, name: str) -> None:
-        self._in_context: ContextVar[Replace | None] = ContextVar(name, default=None)
-        self._in_process: list[Replace] = []
+        self._own: ContextVar[_Block | None] = ContextVar(name, default=None)
+        """The innermost block around this code, or around the start of its task. It may have ended since."""
+        self._open: list[_Block] = []
 
     def current(self) -> Replace | None:
-        """That of the innermost block around this code, or else of the newest that covers the process."""
-        return self._in_context.get() or (self._in_process[-1] if self._in_process else None)
+        """That of the newest block that covers this code."""
+        own = self._own.get()
+        if not self._open:
+            return own.replace if own else None
+        open_now = self._open.copy()  # Another thread may change the list.
+        around = own.lineage() if own else []
+        still_around = {block for block in around if block in open_now}
+        for block in reversed(open_now):
+            if block not in around and still_around.issubset(block.lineage()):
+                return block.replace
+        return own.replace if own else None
+
+    def enclosing(self) -> Replace | None:
+        """That of the block which a new one would be inside. Another task's is beside it."""
+        block = self._own.get() or next((each for each in self._open[::-1] if each.in_plain_code), None)
+        return block.replace if block else None
 
     @contextmanager
     def opened(self, replace: Replace) -> Iterator[None]:
-        """A block in plain code covers the process. In async code that would mix up concurrent tasks."""
-        with ExitStack() as undo:
-            undo.callback(self._in_context.reset, self._in_context.set(replace))
-            if not has_running_loop():
-                self._in_process.append(replace)
-                undo.callback(self._in_process.remove, replace)
+        """Keep a block open."""
+        block = _Block(replace, self._own.get(), in_plain_code=not has_running_loop())
+        token = self._own.set(block)
+        self._open.append(block)
+        try:
             yield
+        finally:
+            self._open.remove(block)
+            self._own.reset(token)
 
 
 overrides = Blocks("agentrt_override")

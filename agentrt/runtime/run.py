@@ -11,7 +11,7 @@ from agentrt.context.calling import Caller
 from agentrt.context.layers import CallNext
 from agentrt.context.run import RunContext
 from agentrt.core.entries import Charge, Entry, Handoff, Record, RunStart
-from agentrt.core.errors import ConfigError, LimitExceeded
+from agentrt.core.errors import ConfigError, LimitExceeded, RequestForbidden
 from agentrt.core.events import NoteAdded
 from agentrt.core.messages import Note, Prompt, Response, ToolResult, UserMessage
 from agentrt.core.request import TURN, Model, Request
@@ -168,6 +168,8 @@ class Run(RunContext):
             self.stopwatch.check()
 
     def is_ended_by(self, error: BaseException) -> bool:
+        if isinstance(error, RequestForbidden):
+            return True
         return isinstance(error, LimitExceeded) and any(error.run_id == run.run_id for run in self.lineage())
 
     def emit(self, event: Any, /, *args: Any, **kwargs: Any) -> None:

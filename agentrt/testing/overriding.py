@@ -22,19 +22,22 @@ def override(*, model: Model | str | Mapping[Any, Model | str]) -> Iterator[None
         assert (await agent.run("Hi")).output == "Hello."
     ```
 
-    In plain code it covers the whole process. In async code it covers that task, and the tasks that it starts.
+    It covers the whole process, with any `Worker` or server that started earlier. Concurrent tasks or threads can
+    differ if each has a block of its own.
 
     Args:
         model: The model to use for all, or a mapping that replaces only the models that its keys name. A key is a
             model, its `"host:model"` or its name.
     """
-    with replacing.overrides.opened(_Replacements(model, replacing.overrides.current())):
+    with replacing.overrides.opened(_Replacements(model, replacing.overrides.enclosing())):
         yield
 
 
 @contextmanager
 def forbid_requests() -> Iterator[None]:
     """Make each request of a built-in model a `ConfigError`, in the whole process, before anything is sent.
+
+    The error of a sub-agent, or of a run that a tool starts, also ends the run that called it.
 
     ```python
     @pytest.fixture(autouse=True)

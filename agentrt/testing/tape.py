@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import textwrap
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from agentrt.testing.steady import Item
 
 _VERSION = 1
 _ERROR_FIELDS = ("retryable", "status", "prompt_refused", "refused_for", "bad_call")
+_HOW_TO_RENEW = "To record it again, delete the file."
 _MOST_DIFF_LINES = 30
 _LONGEST_DIFF_LINE = 200
 
@@ -55,17 +57,17 @@ class Tape:
                 if not exchange.is_used and exchange.request == request:
                     exchange.is_used = "reply" in exchange.outcome  # An error is the answer to every retry.
                     return _replayed(exchange.outcome)
-            self._first_miss = f"{self._why_missed(request)}\nTo record it again, delete the file."
+            self._first_miss = f"{self._why_missed(request)}\n{_HOW_TO_RENEW}"
         raise AssertionError(self._first_miss)
 
     def _why_missed(self, request: list[Item]) -> str:
         unused = [exchange.request for exchange in self._exchanges if not exchange.is_used]
         if not unused:
             return f"{self._path} has no more replies, and the model was asked again."
-        asked = _as_text(request).splitlines()
-        nearest = min((_as_text(each).splitlines() for each in unused), key=lambda lines: len({*lines} ^ {*asked}))
+        asked = _short_lines(request)
+        nearest = min((_short_lines(each) for each in unused), key=lambda lines: len({*lines} ^ {*asked}))
         diff = difflib.unified_diff(nearest, asked, "recorded", "now", n=2, lineterm="")
-        shown = "\n".join(line[:_LONGEST_DIFF_LINE] for line in islice(diff, _MOST_DIFF_LINES))
+        shown = "\n".join(islice(diff, _MOST_DIFF_LINES))
         return f"The request is not in {self._path}. It differs from the nearest one:\n{shown}"
 
     def save(self) -> None:
@@ -92,15 +94,27 @@ class Tape:
                 raise ValueError(f"its version is {data['version']!r}")
             self.windows = dict(data["windows"])
             for entry in data["exchanges"]:
-                start = self._exchanges[entry.pop("after")].request if "after" in entry else []
+                start = self._request_of(entry.pop("after")) if "after" in entry else []
                 self._exchanges.append(_Exchange(start + entry.pop("request"), entry))
                 _outcome(entry)
         except (OSError, ValueError, LookupError, TypeError, AttributeError, cattrs.BaseValidationError) as error:
-            raise ConfigError(f"{self._path} cannot be read as a recording: {type(error).__name__}: {error}") from None
+            reason = f"{type(error).__name__}: {error}"
+            raise ConfigError(f"{self._path} cannot be read as a recording: {reason}\n{_HOW_TO_RENEW}") from None
+
+    def _request_of(self, number: object) -> list[Item]:
+        if not isinstance(number, int) or not 0 <= number < len(self._exchanges):
+            raise ValueError(f'"after" must be the number of an earlier exchange, not {number!r}')
+        return self._exchanges[number].request
 
 
 def _as_text(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _short_lines(request: list[Item]) -> list[str]:
+    """Long lines are wrapped, so that a diff shows a change at the end of a paragraph."""
+    lines = _as_text(request).splitlines()
+    return [piece for line in lines for piece in textwrap.wrap(line, _LONGEST_DIFF_LINE, drop_whitespace=False)]
 
 
 def _plain(outcome: Response | ModelError) -> dict[str, Any]:
