@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import io
 import logging
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -15,18 +16,19 @@ from typing import Any
 import click
 
 from agentrt import AgentError, ConfigError
-from agentrt.cli import check, run, show, streams
+from agentrt.cli import check, run, show, starting, streams
 from agentrt.cli.display import Display
 from agentrt.cli.status import Status
 from agentrt.cli.text import one_line
 
 _LONGEST_ERROR = 1000
+_PATH = click.Path(path_type=Path)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="agentrt")
 def agentrt() -> None:
-    """Run an agent, look at stored conversations, or check a model."""
+    """Run an agent on one prompt or on many, look at stored conversations, or check a model."""
 
 
 @agentrt.command("run")
@@ -55,7 +57,53 @@ def run_command(words: tuple[str, ...], resume: bool, as_json: bool, **options: 
     with streams.reserved_stdout(encoding) as out:
         display = Display(out, as_json=as_json)
         with streams.prints_to(display.note):
-            return asyncio.run(run.run(job, run.local_tools(job), display))
+            return asyncio.run(run.run(job, starting.local_tools(job.tools), display))
+
+
+@agentrt.command("map", short_help="Run one prompt for each row of a file, or each document of a folder.")
+@click.argument("paths", nargs=-1, metavar="[FILE] INPUT", type=_PATH)
+@click.option("--prompt", "-p", metavar="TEMPLATE", help="The prompt, with a {field} for each column that it uses.")
+@click.option("--prompt-file", metavar="PATH", type=_PATH, help="A file that holds the template.")
+@click.option("--output", "-o", metavar="PATH", type=_PATH, required=True, help="The JSON Lines file to write.")
+@click.option("--key", metavar="COLUMN", help="What names an item. By default its number, or a document's path.")
+@click.option("--schema", metavar="PATH", type=_PATH, help="A file with the JSON Schema of an answer.")
+@click.option("--model", metavar="HOST:MODEL", help="The model, in place of the file's.")
+@click.option("--tools", metavar="MODULE", multiple=True, help="A module or .py file of tools. May be repeated.")
+@click.option("--concurrency", metavar="N", type=click.IntRange(1), default=8, help="Items at once. By default 8.")
+@click.option("--max-cost", metavar="USD", type=float, help="The most that the job may cost, across restarts.")
+@click.option("--glob", metavar="PATTERN", help="Take only these files of a folder, such as '*.pdf'.")
+@click.option("--encoding", metavar="NAME", help="The encoding of an input file that is not Unicode, such as cp1252.")
+@click.option("--redo-unanswered", is_flag=True, help="Ask again where an answer was cut, refused or blank.")
+@click.option("--replace", is_flag=True, help="Drop the output's answers to another template, model or input.")
+def map_command(paths: tuple[Path, ...], prompt: str | None, **options: Any) -> Status:
+    """Answer a prompt for each item of INPUT: a JSON Lines, CSV or TSV file, or a folder of documents.
+
+    The agent is in FILE, or give --model. A document has the fields {name} and {text}. After an interruption, the same
+    command goes on where it stopped.
+
+    \b
+    agentrt map --model ollama:qwen3 reviews.csv -p "Translate: {text}" -o out.jsonl
+
+    Exit codes: 0 every item has an answer, 1 an error stopped the job, 2 a mistake in the command or its files,
+    3 items failed or the cap left some, 130 interrupted.
+    """
+    from agentrt.cli.map.arguments import Arguments
+    from agentrt.cli.map.command import run_map
+
+    if not paths or paths[-1].suffix.lower() == ".toml":
+        raise click.UsageError("the input is missing: agentrt map agent.toml INPUT")
+    if len(paths) > 2:
+        raise click.UsageError("too many arguments; give one input file or folder, and the template after --prompt")
+    file = paths[0] if len(paths) == 2 else None
+    if file is None and options["model"] is None:
+        raise click.UsageError("give an agent file before the input, or --model HOST:MODEL")
+    if (prompt is None) == (options["prompt_file"] is None):
+        raise click.UsageError("give either --prompt or --prompt-file")
+    if options["max_cost"] is not None and not 0 < options["max_cost"] < math.inf:
+        raise click.UsageError("--max-cost must be a number of dollars above 0")
+    if prompt is not None:
+        prompt = _prompt_text(prompt)
+    return run_map(Arguments(file=file, source=paths[-1], prompt=prompt, **options))
 
 
 @agentrt.command("show", short_help="List stored conversations, or draw one as a timeline.")

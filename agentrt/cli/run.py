@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import signal
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -13,7 +11,6 @@ from attrs import evolve, frozen
 
 from agentrt import (
     Agent,
-    AgentFile,
     Approve,
     ConfigError,
     Conversation,
@@ -22,7 +19,7 @@ from agentrt import (
     RunResult,
     StopCause,
 )
-from agentrt.cli import approvals, modules, servers
+from agentrt.cli import approvals, starting
 from agentrt.cli.database import store_at
 from agentrt.cli.display import Display
 from agentrt.cli.status import Status
@@ -53,9 +50,9 @@ class Job:
 
 async def run(job: Job, tools: list[Any], display: Display) -> Status:
     """Do the job with these tools and its file's servers, and give the exit code."""
-    _interrupt_on_termination()
+    starting.interrupt_on_termination()
     async with AsyncExitStack() as stack:
-        agent = await _agent(job, tools, stack)
+        agent = await starting.agent(job.file, job.model, tools, stack)
         await stack.enter_async_context(agent)
         conversation = Conversation(tenant=job.tenant, user=job.user)
         if job.store is not None:
@@ -66,34 +63,6 @@ async def run(job: Job, tools: list[Any], display: Display) -> Status:
         started = time.monotonic()
         result = await _converse(agent, job.prompt, conversation, display)
         return _report(result, time.monotonic() - started, display, stored=job.store is not None)
-
-
-def local_tools(job: Job) -> list[Any]:
-    """The tools of the job's modules. Call it before the event loop starts, since a module may run one of its own."""
-    return [tool for source in dict.fromkeys(job.tools) for tool in modules.tools_of(source)]
-
-
-def _interrupt_on_termination() -> None:
-    """Make SIGTERM and SIGHUP act as Ctrl-C does: the run is recorded as cancelled, and servers are stopped."""
-    task = asyncio.current_task()
-    assert task is not None
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # A signal that `nohup` ignores stays ignored.
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-
-
-async def _agent(job: Job, tools: list[Any], stack: AsyncExitStack) -> Agent[Any, Any]:
-    given: dict[str, Any] = {} if job.model is None else {"model": job.model}
-    if job.file is None:
-        return Agent(**given, tools=tools)
-    file = AgentFile(job.file, **given)
-    settings = file.servers()
-    try:
-        Agent(**file.keywords)  # Every mistake in the file is found before a server starts.
-        remote = await servers.connect(settings, stack)
-    except ConfigError as error:
-        raise ConfigError(f"{job.file}: {error}") from None
-    return Agent(**file.keywords, tools=[*tools, *remote])
 
 
 async def _converse(

@@ -13,7 +13,7 @@ class Status(IntEnum):
     MISTAKE = 2
     """The command, the agent's file or the tools are wrong."""
     INCOMPLETE = 3
-    """There is no whole answer or, for `check`, a wrong one."""
+    """There is no whole answer: for `map`, to some item. For `check`, an answer is wrong."""
     AWAITING_APPROVAL = 4
     """A call waits for a decision, and there is no terminal to ask on."""
     INTERRUPTED = 130

@@ -1,0 +1,1 @@
+"""`agentrt map`. `command` has its steps in order."""
