@@ -308,3 +308,94 @@ async def test_the_cap_covers_runs_under_an_item_and_ends_the_item_itself(how):
     assert isinstance(outcome.error, CapReached)
     assert len(model.requests) == 1
     assert 0.5 < outcome.result.cost_usd <= 1
+
+
+async def test_waiting_for_room_under_the_cap_does_not_use_up_an_items_time():
+    agent = Agent(echo(prices=PRICES), config=CAPPED, policy={"limits": {"max_wall_clock_s": 2}})
+    outcomes = await outcomes_of(agent.map(numbers(30), max_cost_usd=1, concurrency=30))
+    assert [each.error for each in outcomes] == [None] * 30
+
+
+async def test_parallel_sub_agents_under_a_tight_cap_take_turns():
+    inner = Agent(echo(prices=PRICES), name="dig", config=CAPPED)
+
+    def script(request):
+        if len(request.messages) == 1:
+            return Reply(calls=[call("dig", task=f"part {part}") for part in range(4)])
+        return "ok"
+
+    agent = Agent(ScriptedModel(script, prices=PRICES), tools=[inner.as_tool(description="Digs.")], config=CAPPED)
+    job = agent.map(numbers(40), max_cost_usd=3)
+    outcomes = await outcomes_of(job)
+    assert {type(each.error) for each in outcomes} == {type(None), CapReached}
+    assert 1 < job.cost_usd <= 3
+
+
+async def test_a_reply_that_the_caps_own_max_tokens_cuts_is_asked_for_again():
+    model = ScriptedModel([Reply("cu", finish="length"), "whole"], prices=Prices(input=1, output=1))
+    [outcome] = await outcomes_of(Agent(model).map(["x"], max_cost_usd=1))
+    assert outcome.output == "whole"
+
+
+async def test_an_error_of_the_applications_own_keeps_the_result_so_far_and_its_cost():
+    async def broken(request, ctx, call_next):
+        await call_next(request)
+        raise KeyError("oops")
+
+    job = Agent(echo(prices=PRICES), middleware=[broken]).map(["x"])
+    [outcome] = await outcomes_of(job)
+    assert isinstance(outcome.error, KeyError)
+    assert job.cost_usd == pytest.approx(0.015)
+    assert outcome.result.stop_cause is StopCause.FAILED
+
+
+@pytest.mark.parametrize("words", ["API key not valid. Please pass a valid API key.", "Your credit balance is too low"])
+async def test_a_bad_key_or_no_credit_stops_the_job_as_soon_with_status_400(words):
+    model = ScriptedModel(lambda _: ModelError(words, status=400))
+    outcomes, _ = await until_it_raises(Agent(model).map(numbers(100), concurrency=1), ModelError)
+    assert len(outcomes) == 3
+
+
+@pytest.mark.parametrize(("first_status", "failures"), [(401, 3), (400, 20)])
+async def test_a_fallback_chain_is_badly_set_up_only_if_all_of_it_is(first_status, failures):
+    first = ScriptedModel(lambda _: ModelError("no", status=first_status))
+    spare = ScriptedModel(lambda _: ModelError("no", status=401), name="spare")
+    job = Agent(first, policy={"fallback": {"models": [spare]}}).map(numbers(100), concurrency=1)
+    outcomes, _ = await until_it_raises(job, ModelError)
+    assert len(outcomes) == failures
+
+
+def lead_of(inner_model):
+    model = ScriptedModel(lambda request: request.messages[-1].text if request.messages[1:] else call("dig", task="x"))
+    return Agent(model, tools=[Agent(inner_model, name="dig").as_tool(description="Digs.")])
+
+
+async def test_a_sub_agents_bad_key_stops_the_job():
+    job = lead_of(ScriptedModel(lambda _: ModelError("no", status=401))).map(numbers(100), concurrency=1)
+    outcomes, _ = await until_it_raises(job, ModelError)
+    assert [type(each.error) for each in outcomes] == [ModelError] * 3
+
+
+async def test_a_sub_agents_other_failures_are_told_to_the_model():
+    [outcome] = await outcomes_of(lead_of(ScriptedModel([ModelError("no", status=400)])).map(["x"]))
+    assert "failed with ModelError" in outcome.output
+
+
+async def test_a_stretch_of_items_without_a_prompt_does_not_stop_a_job_that_has_answers():
+    outcomes = await outcomes_of(Agent(echo()).map(["a", *[""] * 50, "b"], concurrency=1))
+    assert outcomes[-1].output == "B"
+
+
+async def test_the_block_waits_for_the_runs_however_long_ago_the_loop_was_left():
+    cancelled = []
+    async with slow_tool_agent(cancelled).map(numbers(3)) as job:
+        async for _ in job:
+            await asyncio.sleep(1)
+            break
+        await asyncio.sleep(0.1)
+    assert len(cancelled) == 2
+
+
+async def test_a_sets_items_are_their_own_keys_since_its_order_changes():
+    outcomes = await outcomes_of(Agent(echo()).map({"a", "b"}))
+    assert {each.key: each.output for each in outcomes} == {"a": "A", "b": "B"}

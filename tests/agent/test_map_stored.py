@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from agentrt import Agent, Approve, CapReached, IncompleteRun, ModelError, Refuse, tool
+from agentrt import Agent, Approve, CapReached, IncompleteRun, ModelError, Refuse, StructuredOutputError, tool
 from agentrt.testing import Reply, ScriptedModel, call
-from tests.agent.test_map import CAPPED, PRICES, numbers, outcomes_of, prompt_of
+from tests.agent.test_map import CAPPED, PRICES, lead_of, numbers, outcomes_of, prompt_of
 from tests.support.databases import store_at
 
 pytestmark = pytest.mark.real_time
@@ -163,3 +163,56 @@ async def test_a_stretch_of_bad_items_is_passed_on_a_later_run(address):
             await outcomes_of(Agent(model).map(numbers(30), store=store, concurrency=1))
         outcomes = await outcomes_of(Agent(model).map(numbers(30), store=store, concurrency=1))
     assert len([each for each in outcomes if each.error is None]) == 5
+
+
+@pytest.mark.parametrize("refused_for", ["content", "length", "media"])
+async def test_a_prompt_that_the_host_refused_is_never_answered_without_its_content(address, refused_for):
+    def script(request):
+        if "the document" in prompt_of(request):
+            return ModelError("no", status=400, prompt_refused=True, refused_for=refused_for)
+        return "I see no document."
+
+    agent = Agent(ScriptedModel(script))
+    async with store_at(address) as store:
+        for redo in (False, False, True, False):
+            [outcome] = await outcomes_of(agent.map(["the document"], store=store, redo_unanswered=redo))
+            assert outcome.error is not None
+
+
+async def test_a_prompt_that_the_host_refused_is_sent_whole_when_it_is_redone(address):
+    model = ScriptedModel([ModelError("no", status=400, prompt_refused=True), "ok"])
+    async with store_at(address) as store:
+        await outcomes_of(Agent(model).map(["x"], store=store))
+        [outcome] = await outcomes_of(Agent(model).map(["x"], store=store, redo_unanswered=True))
+    assert outcome.output == "ok"
+    assert [message.text for message in model.requests[-1].messages] == ["x"]
+
+
+async def test_an_invalid_answer_can_be_redone(address):
+    reply = "no JSON"
+    agent = Agent(ScriptedModel(lambda _: reply), output_type=list[int])
+    async with store_at(address) as store:
+        [first] = await outcomes_of(agent.map(["x"], store=store))
+        reply = '{"value": [1]}'
+        [redone] = await outcomes_of(agent.map(["x"], store=store, redo_unanswered=True))
+    assert first.error is not None
+    assert redone.output == [1]
+
+
+async def test_a_stored_answer_of_another_type_is_an_error_until_it_is_redone(address):
+    agent = Agent(ScriptedModel(["text", '{"value": [1]}']))
+    async with store_at(address) as store:
+        await outcomes_of(agent.map(["x"], store=store, job="one"))
+        typed = {"store": store, "job": "one", "output_type": list[int]}
+        [kept] = await outcomes_of(agent.map(["x"], **typed))
+        [redone] = await outcomes_of(agent.map(["x"], **typed, redo_unanswered=True))
+    assert isinstance(kept.error, StructuredOutputError)
+    assert redone.output == [1]
+
+
+async def test_an_item_goes_on_in_its_sub_agent_once_the_key_is_right(address):
+    agent = lead_of(ScriptedModel([ModelError("no", status=401), ModelError("no", status=401), "found"]))
+    async with store_at(address) as store:
+        for _ in range(3):
+            [outcome] = await outcomes_of(agent.map(["x"], store=store))
+    assert outcome.output == "found"

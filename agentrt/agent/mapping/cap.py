@@ -10,6 +10,8 @@ import asyncio
 import math
 from typing import NamedTuple, Protocol
 
+from attrs import define
+
 from agentrt.context.budget import DOLLARS, fit
 from agentrt.context.meters import Claim
 from agentrt.core.entries import Spend
@@ -18,9 +20,9 @@ from agentrt.history.conversation import Conversation
 from agentrt.runtime.run import Run
 
 _ATTEMPTS_UNTIL_KNOWN = 10
-"""Until an item has been answered, each is taken to need so many attempts like its first."""
+"""Until an item has been answered, each is taken to need so many attempts."""
 _MARGIN = 2
-"""From then on, each is taken to need its first attempt and so many times the mean cost of an item."""
+"""From then on, each is taken to need room for one attempt and so many times the mean cost of an item."""
 _MOST_REFUSALS = 20
 """One item may just be too large for what is left. After so many in a row, no more are tried."""
 
@@ -52,44 +54,79 @@ class _Reservation(NamedTuple):
     """How much more the attempt could cost."""
 
 
+@define
+class _Mean:
+    """The mean of some amounts. It is 0 until there is one."""
+
+    count: int = 0
+    usd: float = 0
+
+    def add(self, usd: float) -> None:
+        self.count += 1
+        self.usd += (usd - self.usd) / self.count
+
+
 class JobCap:
-    """The meter of `max_cost_usd`, which all of a job's runs share."""
+    """The meter of `max_cost_usd`, which all of a job's runs share.
+
+    `reserve` keeps the cap. `admit` only guesses how many items can be finished, so that little goes on half answers.
+    """
 
     def __init__(self, usd: float, tally: Tally) -> None:
         self._usd = usd
         self._tally = tally
-        self._first_attempts: dict[Conversation, float] = {}
-        """For each item that has been admitted, the most that its first attempt could cost."""
+        self._admitted: set[Conversation] = set()
+        self._unsent: set[Conversation] = set()
+        """The admitted items that have yet to send an attempt."""
         self._open: dict[Claim, _Reservation] = {}
         self._refusals = 0
         self._dearest_attempt = 0.0
-        self._answered = 0
-        self._answered_usd = 0.0
+        self._attempt_bound = _Mean()
+        """Of the most that each attempt could have cost."""
+        self._item_cost = _Mean()
+        """Of the items that were answered."""
         self._queue = asyncio.Lock()
         self._changed = asyncio.Event()
 
-    def check(self) -> None:
-        """Raise `CapReached` if the money has run out, so that an item need not begin a run to find that out."""
-        if self._refusals >= _MOST_REFUSALS:
-            raise CapReached(self._usd, self._tally.usd)
+    async def admit(self, conversation: Conversation) -> None:
+        """Wait until the item can probably be finished beside the others. Raises `CapReached` if the money is gone.
 
-    def leave(self, conversation: Conversation, answered_for: float | None) -> None:
-        """An item's run has ended. `answered_for` is its cost, if it has an answer."""
-        self._first_attempts.pop(conversation, None)
-        if answered_for:
-            self._answered += 1
-            self._answered_usd += answered_for
+        This comes before the item's run, so the wait does not count towards `max_wall_clock_s`.
+        """
+        async with self._queue:
+            while self._admitted and (len(self._admitted) + 1) * self._need_of_an_item() > self._left():
+                await self._wait()
+            if self._refusals >= _MOST_REFUSALS:
+                raise CapReached(self._usd, self._tally.usd)
+            self._admitted.add(conversation)
+            self._unsent.add(conversation)
+
+    def count_answer(self, usd: float) -> None:
+        """Learn what an answered item has cost."""
+        self._item_cost.add(usd)
+
+    def leave(self, conversation: Conversation) -> None:
+        """The item's run has ended, or will not begin."""
+        self._admitted.discard(conversation)
+        self._unsent.discard(conversation)
         self._changed.set()
 
     async def reserve(self, claim: Claim) -> None:
-        most = fit(claim, DOLLARS, math.inf, 0, 0, claim.ctx)
+        most = fit(claim, DOLLARS, total=math.inf, spent=0, reserved=0, owner=claim.ctx)
         assert most is not None
-        if _conversation_of(claim) not in self._first_attempts:
-            await self._admit(claim, most)
-        while most + sum(reservation.rest for reservation in self._open.values()) > self._left():
+        conversation = _conversation_of(claim)
+        needed = most
+        if conversation in self._unsent:  # Better to leave an item unstarted than unfinished.
+            needed += self._item_cost.usd
+        while needed + sum(reservation.rest for reservation in self._open.values()) > self._left():
             if not self._open:
+                self._refusals += 1
                 raise self._reached(claim)
             await self._wait()
+        self._refusals = 0
+        self._unsent.discard(conversation)
+        self._attempt_bound.add(most)
+        self._changed.set()
         advance = min(most, self._dearest_attempt or most)
         self._open[claim] = _Reservation(advance, most - advance)
         try:
@@ -105,29 +142,13 @@ class JobCap:
         self._changed.set()
         await self._tally.add(cost - reservation.advance)
 
-    async def _admit(self, claim: Claim, first_attempt: float) -> None:
-        """Wait until the item can probably be finished beside the others, so that no money goes on half an answer."""
-        conversation = _conversation_of(claim)
-        async with self._queue:
-            if conversation in self._first_attempts:  # Another of its attempts was ahead in the queue.
-                return
-            while self._first_attempts and self._needed_with(first_attempt) > self._left():
-                await self._wait()
-            if first_attempt + self._mean_item() > self._left():
-                self._refusals += 1
-                raise self._reached(claim)
-            self._refusals = 0
-            self._first_attempts[conversation] = first_attempt
-
-    def _needed_with(self, first_attempt: float) -> float:
-        """What the items under way and one more will probably need."""
-        first_attempts = sum(self._first_attempts.values()) + first_attempt
-        if not self._answered:
-            return first_attempts * _ATTEMPTS_UNTIL_KNOWN
-        return first_attempts + (len(self._first_attempts) + 1) * _MARGIN * self._mean_item()
-
-    def _mean_item(self) -> float:
-        return self._answered_usd / self._answered if self._answered else 0
+    def _need_of_an_item(self) -> float:
+        """What an item will probably need. While nothing is known, items start one at a time."""
+        if self._item_cost.count:
+            return self._attempt_bound.usd + _MARGIN * self._item_cost.usd
+        if self._attempt_bound.count:
+            return _ATTEMPTS_UNTIL_KNOWN * self._attempt_bound.usd
+        return math.inf
 
     def _left(self) -> float:
         return self._usd - self._tally.usd
@@ -138,9 +159,10 @@ class JobCap:
 
     def _reached(self, claim: Claim) -> CapReached:
         """The error names the item's own run, so that it ends that one and not only a sub-agent's."""
-        assert isinstance(claim.ctx, Run)
-        conversation = _conversation_of(claim)
-        *_, own = (run for run in claim.ctx.lineage() if run.conversation is conversation)
+        own = claim.payer or claim.ctx
+        assert isinstance(own, Run)
+        while own.parent is not None:
+            own = own.parent
         return CapReached(self._usd, self._tally.usd, own.run_id)
 
 

@@ -34,6 +34,8 @@ class Items:
         if not (key is None or isinstance(key, str) or callable(key)):
             raise ConfigError(f"key must be a function of an item, or the name of a field, not {type(key).__name__}")
         self._items = items
+        if key is None and isinstance(items, set | frozenset):  # Its positions differ in each process.
+            self._items = {item: item for item in items}
         self._key = itemgetter(key) if isinstance(key, str) else key
 
     async def read(self) -> AsyncGenerator[Keyed, None]:

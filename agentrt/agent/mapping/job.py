@@ -41,6 +41,7 @@ class MapJob(Generic[Item, Output]):
         self._under_way: set[asyncio.Task[Any]] = set()
         """The tasks of the items whose outcomes have not been given. So a slow reader slows the job."""
         self._feeder: asyncio.Task[None] | None = None
+        self._stopping: asyncio.Future[Any] | None = None
         self._ended = asyncio.Queue[asyncio.Task[Any]]()
         self._place_freed = asyncio.Event()
         self.cost_usd: float | None = 0.0
@@ -100,13 +101,17 @@ class MapJob(Generic[Item, Output]):
         return outcome
 
     async def _stop(self) -> None:
+        """Both the loop and the block call this. The tasks are cancelled once, and each caller waits for them."""
         tasks = [*self._under_way]
         if self._feeder is not None:
             tasks.append(self._feeder)
         self._under_way.clear()
         self._feeder = None
-        for task in tasks:
-            task.cancel()
-        # Shielded, or a cancel scope round the caller would leave the runs to end after their store has closed.
-        with anyio.CancelScope(shield=True):
-            await asyncio.gather(*tasks, return_exceptions=True)
+        if tasks:
+            for task in tasks:
+                task.cancel()
+            self._stopping = asyncio.gather(*tasks, return_exceptions=True)
+        if self._stopping is not None:
+            # Shielded, or a cancel scope round the caller would leave the runs to end after their store has closed.
+            with anyio.CancelScope(shield=True):
+                await self._stopping

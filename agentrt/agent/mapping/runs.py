@@ -13,10 +13,11 @@ from agentrt.agent import assembly, overrides
 from agentrt.agent.mapping.cap import JobCap, Tally, TallyInMemory
 from agentrt.agent.mapping.items import Keyed
 from agentrt.agent.mapping.outcome import MapOutcome
+from agentrt.agent.mapping.set_up import fail_with_sub_agent
 from agentrt.agent.start import Start, caller_for, new_conversation
 from agentrt.context.result import RunResult
 from agentrt.core.entries import RunStart
-from agentrt.core.errors import AgentError, ConfigError, ConversationBusy
+from agentrt.core.errors import AgentError, ConfigError, ConversationBusy, IncompleteRun, StructuredOutputError
 from agentrt.core.fields import checked, flag, instance, number, optional, text
 from agentrt.core.messages import UserMessage
 from agentrt.core.verdicts import StopCause
@@ -28,6 +29,7 @@ from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.handle import RunHandle
 from agentrt.runtime.life import Ended, Life, read_ended
+from agentrt.runtime.run import Run
 
 if TYPE_CHECKING:
     from agentrt.agent.mapping.stored import StoredJob
@@ -47,7 +49,7 @@ class ItemRuns:
         self._redo: bool = checked("redo_unanswered", flag, options.pop("redo_unanswered", False))
         store = options.pop("store", None)
         name = checked("job", optional(text), options.pop("job", None))
-        self._blueprint = blueprint
+        self._blueprint = evolve(blueprint, tool_layers=(fail_with_sub_agent, *blueprint.tool_layers))
         self._clock = clock
         self._options = options
         self._caller = caller_for(options)
@@ -76,16 +78,13 @@ class ItemRuns:
     async def run(self, keyed: Keyed) -> tuple[MapOutcome[Any, Any], bool]:
         """The item's outcome, and whether the item had failed in an earlier run of the job."""
         found = _Found()
-        result = None
         try:
             prompt = await self._prompt_for(keyed.item)
             result = await self._result(keyed, prompt, found)
-            result.output  # noqa: B018
         except Exception as error:
-            if isinstance(error, AgentError):
-                result = error.partial
-            return MapOutcome(keyed.key, keyed.item, result, error, found.has_result), found.has_failed
-        return MapOutcome(keyed.key, keyed.item, result, None, found.has_result), found.has_failed
+            partial = await _result_so_far(error, found)
+            return MapOutcome(keyed.key, keyed.item, partial, error, found.has_result), found.has_failed
+        return MapOutcome(keyed.key, keyed.item, result, _why_no_output(result), found.has_result), found.has_failed
 
     async def _prompt_for(self, item: Any) -> UserMessage:
         if self._prompt is not None:
@@ -101,10 +100,10 @@ class ItemRuns:
         conversation = self._stored.conversation(keyed.name, prompt)
         while True:
             try:
-                result = await self._run_in(conversation, prompt, found)
-                if not (self._redo and found.has_result) or result.has_output or result.pending:
-                    return result
-                await conversation.delete()
+                try:
+                    return await self._run_in(conversation, prompt, found)
+                except _Redo:
+                    await conversation.delete()
             except ConversationBusy:  # Another process is working on it, or has died and its lease has yet to lapse.
                 await asyncio.sleep(_BUSY_WAIT_S)
 
@@ -119,26 +118,32 @@ class ItemRuns:
             capture=None,
             caller=self._caller,
             cap=self._cap,
+            redo=self._redo,
             found=found,
         )
-        answered_for = None
         try:
             async with RunHandle[Any](conversation, start.prepare) as run:
                 result = await run.result()
-            if result.has_output and not found.has_result:
-                answered_for = result.cost_usd
+            if self._cap is not None and result.has_output and not found.has_result:
+                self._cap.count_answer(result.cost_usd or 0)
             return result
         finally:
             if self._cap is not None:
-                self._cap.leave(conversation, answered_for)
+                self._cap.leave(conversation)
+
+
+class _Redo(Exception):
+    """The item's stored run has no answer, and is to be deleted."""
 
 
 @define
 class _Found:
-    """What an item's conversation held when it was opened."""
+    """What came of opening an item's conversation."""
 
     has_result: bool = False
     has_failed: bool = False
+    run: Run | None = None
+    """The run that was then started or resumed."""
 
 
 @frozen(repr=False)
@@ -146,6 +151,7 @@ class _ItemStart(Start):
     """Starts, resumes or reads the item's run. It chooses with the conversation in hand, so no prompt is doubled."""
 
     cap: JobCap | None = field(kw_only=True)
+    redo: bool = field(kw_only=True)
     found: _Found = field(kw_only=True)
 
     async def _prepared(self, writer: Writer, own: dict[str, Any]) -> Life | Ended:
@@ -155,13 +161,48 @@ class _ItemStart(Start):
         self.found.has_result = end is not None and (end.cause not in _RESUMED_CAUSES or was_followed_up)
         self.found.has_failed = end is not None and end.cause is StopCause.FAILED
         if self.found.has_result:
-            form = overrides.apply(self.blueprint, own).response_format
-            return await read_ended(self.conversation, transcript, form, None)
+            return await self._read(transcript, own)
         if self.cap is not None:
-            self.cap.check()
+            await self.cap.admit(self.conversation)
         if transcript.run.phase is Phase.NO_RUN:
-            return await super()._prepared(writer, own)
-        return await self._resumed(writer, own)
+            prepared = await super()._prepared(writer, own)
+        else:
+            prepared = await self._resumed(writer, own)
+        if isinstance(prepared, Life):
+            self.found.run = prepared.run
+        return prepared
+
+    async def _read(self, transcript: Transcript, own: dict[str, Any]) -> Ended:
+        form = overrides.apply(self.blueprint, own).response_format
+        try:
+            ended = await read_ended(self.conversation, transcript, form, None)
+        except StructuredOutputError:  # The output type has changed since.
+            if self.redo:
+                raise _Redo from None
+            raise
+        if self.redo and not ended.result.has_output and not ended.result.pending:
+            raise _Redo
+        return ended
+
+
+def _why_no_output(result: RunResult[Any]) -> IncompleteRun | None:
+    try:
+        _ = result.output
+    except IncompleteRun as error:
+        return error
+    return None
+
+
+async def _result_so_far(error: Exception, found: _Found) -> RunResult[Any] | None:
+    """An error of the application's own, such as a layer's, does not carry the result, so that is read."""
+    if isinstance(error, AgentError):
+        partial: RunResult[Any] | None = error.partial
+        return partial
+    run = found.run
+    if run is None or run.transcript.run.end is None:
+        return None
+    ended = await read_ended(run.conversation, run.transcript, None, None)
+    return ended.result
 
 
 async def _first_run(transcript: Transcript) -> Transcript:
