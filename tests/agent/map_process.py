@@ -5,6 +5,10 @@ import json
 import logging
 import sys
 
+# The first request would import these, which among stored outcomes looks like growth.
+import httpx_aiohttp  # noqa: F401
+import tzlocal  # noqa: F401
+
 from agentrt import Agent, Prices
 from agentrt.providers import OpenAIChat
 from tests.support.databases import store_at
