@@ -93,13 +93,14 @@ class JobCap:
 
         This comes before the item's run, so the wait does not count towards `max_wall_clock_s`.
         """
-        async with self._queue:
-            while self._admitted and (len(self._admitted) + 1) * self._need_of_an_item() > self._left():
-                await self._wait()
-            if self._refusals >= _MOST_REFUSALS:
-                raise CapReached(self._usd, self._tally.usd)
-            self._admitted.add(conversation)
-            self._unsent.add(conversation)
+        if not self._has_room():
+            async with self._queue:  # So each change wakes one item, and not all that wait.
+                while not self._has_room():
+                    await self._wait()
+        if self._refusals >= _MOST_REFUSALS:
+            raise CapReached(self._usd, self._tally.usd)
+        self._admitted.add(conversation)
+        self._unsent.add(conversation)
 
     def count_answer(self, usd: float) -> None:
         """Learn what an answered item has cost."""
@@ -141,6 +142,12 @@ class JobCap:
         reservation = self._open.pop(claim)
         self._changed.set()
         await self._tally.add(cost - reservation.advance)
+
+    def _has_room(self) -> bool:
+        """Whether one more item may begin. One always may, since only `reserve` knows what it needs."""
+        if not self._admitted:
+            return True
+        return (len(self._admitted) + 1) * self._need_of_an_item() <= self._left()
 
     def _need_of_an_item(self) -> float:
         """What an item will probably need. While nothing is known, items start one at a time."""
