@@ -9,11 +9,12 @@ from pathlib import Path
 from agentrt import ConfigError, Image
 
 
-def save(data: bytes) -> Path:
-    """Write it to the current folder or, if that fails, to a new temporary one. No file is ever overwritten."""
+def save(data: bytes, folder: Path = Path()) -> Path:
+    """Write it to `folder` or, if that fails, to a new temporary one. No file is ever overwritten."""
     name = f"image-{sha256(data).hexdigest()[:12]}.{_suffix(data)}"
     try:
-        return _write(Path(name), data)
+        folder.mkdir(exist_ok=True)
+        return _write(folder / name, data)
     except OSError:
         return _write(Path(tempfile.mkdtemp(prefix="agentrt-"), name), data)
 

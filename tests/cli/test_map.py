@@ -12,7 +12,7 @@ from subprocess import PIPE
 import pytest
 
 from tests.cli.driving import bounded, cli, on_terminal, start
-from tests.support.server import Server, error, streamed
+from tests.support.server import Server, delta, error, streamed, wire_call
 
 pytestmark = pytest.mark.real_time
 
@@ -140,7 +140,29 @@ async def test_a_bad_key_stops_the_job():
         code, _, err = await cli(*MAP, server=server)
     assert code == 1
     assert "bad key" in err.splitlines()[-1]
+    assert "The error below stopped the job" in err
     assert len(server.requests) < 20
+
+
+async def test_an_item_that_waits_for_approval_is_answered_once_that_is_decided(folder):
+    write_input(1)
+    (folder / "guarded.py").write_text("from shop import guarded\n")
+    job = (*MAP, "--tools", "guarded")
+    calling = streamed(delta(tool_calls=[{"index": 0, **wire_call("refund", '{"order": "7"}')}]), finish="tool_calls")
+    async with Server(calling, streamed("re 0")) as server:
+        code, _, err = await cli(*job, server=server)
+        assert code == 3
+        assert "agentrt run --resume" in err
+        assert "--redo-unanswered" not in err
+        stored = ("--store", "out.jsonl.agentrt/store.db", "--conversation", written()[0]["error"].split()[-1])
+        async with on_terminal(
+            "run", "agent.toml", "--tools", "guarded", *stored, "--resume", server=server
+        ) as terminal:
+            await terminal.shows("[y/N]")
+            terminal.type("y\n")
+            assert await terminal.ended() == 0
+        assert (await cli(*job, server=server)).code == 0
+    assert_all_answered(1)
 
 
 async def test_the_cap_holds_across_commands_and_can_be_raised():

@@ -9,6 +9,7 @@ import pytest
 from agentrt import PDF, Document, Image
 from agentrt.cli.commands import execute
 from agentrt.testing import ScriptedModel, override
+from tests.cli.test_sources import FOUND
 
 pytestmark = pytest.mark.real_time
 
@@ -23,10 +24,10 @@ class Command:
     def __init__(self, capsys):
         self.capsys = capsys
 
-    def __call__(self, name, content, *options, prompt="Rate: {Review text}"):
+    def __call__(self, name, content, *options, prompt="Rate: {Review text}", script=("{}",) * 10):
         if content is not None:
             Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        model = ScriptedModel(["{}"] * 10)
+        model = ScriptedModel(script)
         template = () if prompt is None else ("--prompt", prompt)
         with override(model=model):
             code = execute(["map", "agent.toml", name, *template, "-o", "out.jsonl", "--concurrency", "1", *options])
@@ -159,6 +160,7 @@ def test_a_mistake_in_the_schema_is_named(command, schema, said):
 
 @pytest.fixture
 def documents():
+    Path("agent.toml").write_text('model = "openai:gpt-5"\n')  # It takes PDFs.
     files = {"a.txt": "One {name}".encode("utf-16"), "b/c.pdf": b"%PDF-1.7", "b/d.png": PNG}
     files |= dict.fromkeys([".DS_Store", ".git/config", "Thumbs.db", "~$e.docx"], b"\0")
     for name, content in files.items():
@@ -193,6 +195,70 @@ def test_a_file_that_cannot_be_used_is_named_and_can_be_left_out(command):
     command.assert_refused(command("docs", None, prompt="Summarise."), "cannot use docs/old.txt")
     assert command("docs", None, "--glob", "*.pdf", prompt="Summarise.") == 0
     assert command.keys() == ["b/c.pdf"]
+
+
+@pytest.mark.usefixtures("documents")
+@pytest.mark.parametrize("glob", ["*.txt", "**/*.txt", "./*.TXT"])
+def test_a_glob_matches_at_any_depth_and_in_any_case(command, glob):
+    Path("docs/b/E.TXT").write_text("Two")
+    assert command("docs", None, "--glob", glob, prompt="Summarise.") == 0
+    assert command.keys() == ["a.txt", "b/E.TXT"]
+
+
+@pytest.mark.usefixtures("documents")
+@pytest.mark.parametrize(
+    ("glob", "said"),
+    [("", "give a pattern"), ("b/**/*.pdf", "without **"), ("docs/*.txt", "whose path inside it matches 'docs/*.txt'")],
+)
+def test_a_mistake_in_the_glob_is_named(command, glob, said):
+    command.assert_refused(command("docs", None, "--glob", glob, prompt="Summarise."), said)
+
+
+@pytest.mark.usefixtures("documents")
+def test_a_file_that_no_model_takes_is_named_before_anything_is_sent(command):
+    Path("agent.toml").write_text('model = "llamacpp:m"\n')
+    command.assert_refused(command("docs", None, prompt="Summarise."), "docs/b/c.pdf: m cannot be sent a PDF")
+    Path("agent.toml").write_text('model = "llamacpp:m"\n[policy]\nfallback = { models = ["openai:gpt-5"] }\n')
+    assert command("docs", None, prompt="Summarise.") == 0
+
+
+@pytest.mark.usefixtures("documents")
+def test_an_attachment_that_changes_meanwhile_is_not_answered_as_the_old_one(command):
+    def edit(request):
+        Path("docs/b/c.pdf").write_bytes(b"%PDF-1.7 edited")
+        return "Done."
+
+    assert command("docs", None, prompt="Summarise.", script=edit) == 3
+    assert "docs/b/c.pdf has changed since the command started" in command.said
+    assert command("docs", None, prompt="Summarise.") == 0
+    assert kinds_in(command.messages) == [PDF]
+
+
+def test_a_cap_without_prices_says_how_a_file_gives_them(command):
+    command.assert_refused(command("a.csv", TABLE, "--max-cost", "1"), "prices = { input = 1, output = 5 }")
+
+
+@pytest.mark.usefixtures("documents")
+def test_sources_and_images_are_in_the_output_and_the_images_do_not_become_items(command, monkeypatch):
+    Path("agent.toml").rename("docs/agent.toml")
+    monkeypatch.chdir("docs")
+    assert command(".", None, prompt="Draw.", script=[FOUND] * 3) == 0
+    line = json.loads(Path("out.jsonl").read_text().splitlines()[0])
+    assert line["sources"][0] == {"title": "Tea\x1b[2J\n[/b]", "url": "https://example.com/tea"}
+    assert line["sources"][-1] == {"title": "file:///notes", "url": None}
+    [image] = map(Path, line["images"])
+    assert image.parent == Path("out.jsonl.images")
+    assert image.read_bytes() == FOUND.media[0].data
+    assert command(".", None, prompt="Draw.") == 0
+    assert not command.prompts
+
+
+def test_a_new_hosted_tool_makes_another_job(command):
+    Path("agent.toml").write_text('model = "openai:gpt-5"\n')
+    Path("looking_up.py").write_text("from agentrt.tools import WebSearch\nsearch = WebSearch()\n")
+    assert command("a.csv", TABLE) == 0
+    assert command("a.csv", None, "--tools", "looking_up.py") == 2
+    assert "answers from another set of tools" in command.said
 
 
 def test_the_check_does_not_hold_the_input_in_memory(command):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agentrt import Agent, Citation, Document, Image, Usage
-from agentrt.cli import images, modules, run
+from agentrt.cli import images, modules, run, starting
 from agentrt.cli.display import Display
 from agentrt.extend import HostedCall
 from agentrt.stores import SQLiteStore
@@ -34,8 +34,8 @@ async def answer(monkeypatch, *, as_json):
     async def agent(*_):
         return Agent(ScriptedModel([FOUND]))
 
-    monkeypatch.setattr(run, "_agent", agent)
-    monkeypatch.setattr(run, "_interrupt_on_termination", lambda: None)
+    monkeypatch.setattr(starting, "agent", agent)
+    monkeypatch.setattr(starting, "interrupt_on_termination", lambda: None)
     out = io.StringIO()
     await run.run(run.Job(None, "Tea?", None, (), None, None, None, None), [], Display(out, as_json=as_json))
     return out.getvalue()

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from agentrt import CapReached, ConfigError, ResponseFormat
 from agentrt.cli import starting, streams
-from agentrt.cli.map import identity, items, schema
+from agentrt.cli.map import identity, items, models, schema
 from agentrt.cli.map.arguments import Arguments
 from agentrt.cli.map.files import text_of
 from agentrt.cli.map.ledger import Ledger
@@ -35,7 +35,8 @@ def run_map(arguments: Arguments) -> Status:
         tools = starting.local_tools(arguments.tools)
         ledger.add_items(items.read(arguments, template))
         if not ledger.total:
-            raise ConfigError(f"{arguments.source} has no items")
+            matching = "" if arguments.glob is None else f" whose path inside it matches {arguments.glob!r}"
+            raise ConfigError(f"{arguments.source} has no items{matching}")
         return asyncio.run(_answer(arguments, template, form, tools, ledger, output, console))
 
 
@@ -61,9 +62,12 @@ async def _answer(
     async with AsyncExitStack() as stack:
         agent = await starting.agent(arguments.file, arguments.model, tools, stack)
         await stack.enter_async_context(agent)
+        if arguments.max_cost is not None:
+            models.check_prices(agent)
+        models.check_attachments(agent, ledger.one_of_each_media_type())
         form = form or agent.policy.default_response_format
-        name = identity.job_name(template, agent, form)
-        store = SQLiteStore(output.state / "store.db")
+        name = identity.job_name(template, agent, tools, form)
+        store = SQLiteStore(output.store)
         job = agent.map(
             ledger.unanswered(),
             prompt=items.Item.prompt,
@@ -78,7 +82,7 @@ async def _answer(
         stack.enter_context(output.writing(name))
         await stack.enter_async_context(store)
         progress = Progress(console, ledger.total, *ledger.answered())
-        stack.callback(progress.report, arguments.output)
+        stack.enter_context(progress.reporting(arguments.output))
         stack.enter_context(progress.showing())
         async with job:
             async for outcome in job:

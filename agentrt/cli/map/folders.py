@@ -13,25 +13,28 @@ from agentrt.cli.map.rows import Row
 
 STATE_SUFFIX = ".agentrt"
 """What is added to the output's name for the folder that holds the job's state."""
+IMAGES_SUFFIX = ".images"
+"""What is added to the output's name for the folder of the images that the model makes."""
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
 _HIDDEN_PREFIXES = (".", "~$")  # Office keeps a `~$` file beside each document that is open.
 
 
 def rows(folder: Path, glob: str | None, skipped: Collection[Path], *, inline: bool) -> Iterator[Row]:
     """A row with `name` and `text` for each file at any depth. A file is attached, unless it is text and `inline`."""
+    pattern = "*" if glob is None else _pattern(glob)
     for path in _files(folder):
-        relative = path.relative_to(folder)
-        if path.resolve() in skipped or (glob is not None and not relative.match(glob)):
+        name = path.relative_to(folder).as_posix()
+        if path.resolve() in skipped or not Path(name.lower()).match(pattern):
             continue
         try:
             media = attachment(path)
         except ConfigError as error:
             raise ConfigError(f"{error}. To leave it out, move it or choose files with --glob") from None
-        name = relative.as_posix()
         if inline and isinstance(media, Document) and media.text is not None:
             yield Row(str(path), [("name", name), ("text", media.text)], name)
         else:
-            yield Row(str(path), [("name", name), ("text", "(the attached file)")], name, attachment=path)
+            fields = [("name", name), ("text", "(the attached file)")]
+            yield Row(str(path), fields, name, attachment=path, media_type=media.media_type)
 
 
 def attachment(path: Path) -> Document | PDF | Image | Audio | Video:
@@ -52,8 +55,16 @@ def attachment(path: Path) -> Document | PDF | Image | Audio | Video:
         raise
 
 
+def _pattern(glob: str) -> str:
+    """The pattern for `Path.match`, in lower case. That matches at any depth, but takes `**` for exactly one folder."""
+    pattern = glob.lower().removeprefix("./").removeprefix("**/")
+    if not Path(pattern).parts or "**" in pattern:
+        raise ConfigError(f"--glob {glob!r}: give a pattern such as '*.pdf', which matches at any depth without **")
+    return pattern
+
+
 def _files(folder: Path) -> Iterator[Path]:
-    """The files in order of name, without hidden ones and without the output and state of any job."""
+    """The files in order of name, without hidden ones and without any job's output, images and state."""
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
@@ -62,7 +73,7 @@ def _files(folder: Path) -> Iterator[Path]:
     for name in names:
         if name.startswith(_HIDDEN_PREFIXES) or name.lower() in _SYSTEM_NAMES:
             continue
-        if name in states or name + STATE_SUFFIX in states:
+        if name in states or name.removesuffix(IMAGES_SUFFIX) + STATE_SUFFIX in states:
             continue
         path = folder / name
         if not path.is_dir():

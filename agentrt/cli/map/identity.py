@@ -8,13 +8,15 @@ from typing import Any
 
 from agentrt import Agent, ResponseFormat
 from agentrt.cli.map.template import Template
+from agentrt.extend import Hosted
 
 _PARTS = ("template", "model", "system prompt", "thinking setting", "set of tools", "schema")
 
 
-def job_name(template: Template, agent: Agent[Any, Any], form: ResponseFormat | None) -> str:
+def job_name(template: Template, agent: Agent[Any, Any], local_tools: list[Any], form: ResponseFormat | None) -> str:
     """A short hash of each part, joined by dashes. Limits, prices and retries are left out, so they may be changed."""
     tools = sorted(tool.name for tool in agent.tools)
+    tools += sorted(f"hosted {tool.kind}" for tool in local_tools if isinstance(tool, Hosted))
     schema = None if form is None else [form.kind, form.schema]
     config = agent.config
     thinking = [config.thinking, None if config.effort is None else config.effort.value]

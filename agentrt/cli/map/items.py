@@ -31,6 +31,8 @@ class Item:
     """The filled template."""
     attachment: str | None
     """The path of a file to send after the text."""
+    media_type: str | None
+    """The attachment's type."""
     digest: str
     """A hash of the text and the attachment, which tells whether an earlier answer is to this prompt."""
 
@@ -38,7 +40,10 @@ class Item:
         """What is sent. An attachment is read now, so that only those under way are in memory."""
         if self.attachment is None:
             return self.text
-        return [self.text, await asyncio.to_thread(folders.attachment, Path(self.attachment))]
+        media = await asyncio.to_thread(folders.attachment, Path(self.attachment))
+        if _digest(self.text, media.data) != self.digest:  # Its answer would be kept as the old content's.
+            raise ConfigError(f"{self.place} has changed since the command started")
+        return [self.text, media]
 
 
 def read(arguments: Arguments, template: Template) -> Iterator[Item]:
@@ -55,8 +60,11 @@ def read(arguments: Arguments, template: Template) -> Iterator[Item]:
             f"{key}{row.place}{text}".encode()
         except UnicodeEncodeError:
             raise ConfigError(f"{row.place}: its name or text is not valid Unicode") from None
-        attachment = None if row.attachment is None else str(row.attachment.absolute())
-        yield Item(key, row.place, text, attachment, _digest(text, row.attachment))
+        if row.attachment is None:
+            yield Item(key, row.place, text, None, None, _digest(text, None))
+        else:
+            digest = _digest(text, row.attachment.read_bytes())
+            yield Item(key, row.place, text, str(row.attachment.absolute()), row.media_type, digest)
 
 
 def _rows(arguments: Arguments, template: Template) -> Iterator[Row]:
@@ -98,8 +106,8 @@ def _key(row: Row, column: str) -> str | int:
     return key
 
 
-def _digest(text: str, attachment: Path | None) -> str:
+def _digest(text: str, attachment: bytes | None) -> str:
     digest = hashlib.sha256(text.encode())
     if attachment is not None:
-        digest.update(attachment.read_bytes())
+        digest.update(attachment)
     return digest.hexdigest()

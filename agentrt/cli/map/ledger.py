@@ -1,6 +1,6 @@
 """The input's items, and every line that was written for one. Both are in SQLite, so memory stays flat.
 
-`items` is temporary: it is the checked input, so a file that is edited while the job runs changes nothing. `lines` is
+`items` is temporary: it is the checked input, so a row that is edited while the job runs changes nothing. `lines` is
 kept beside the output. It is what the output is rebuilt from, and how a line is known to be this command's.
 """
 
@@ -9,13 +9,14 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from attrs import frozen
 
 from agentrt import ConfigError
 from agentrt.cli.map.items import Item
 
-_ITEMS = "CREATE TABLE items (key TEXT UNIQUE, is_number, place, text, attachment, digest)"
+_ITEMS = "CREATE TABLE items (key TEXT UNIQUE, is_number, place, text, attachment, media_type, digest)"
 # The exclusive lock lasts until the process ends, however it ends, and keeps a second command off the output.
 _LINES = """
     PRAGMA kept.locking_mode = EXCLUSIVE;
@@ -44,7 +45,7 @@ class Written:
 
 
 class Ledger:
-    """Call `add_items`, then `attach`, and then the rest."""
+    """Call `add_items` first, and `attach` before any method that needs the lines."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("", isolation_level=None, timeout=0)  # With no name, it is a temporary file.
@@ -62,14 +63,20 @@ class Ledger:
         self._database.execute("BEGIN")
         for item in items:
             key = str(item.key)
-            values = (key, isinstance(item.key, int), item.place, item.text, item.attachment, item.digest)
+            is_number = isinstance(item.key, int)
+            values = (key, is_number, item.place, item.text, item.attachment, item.media_type, item.digest)
             try:
-                self._database.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?)", values)
+                self._database.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)", values)
             except sqlite3.IntegrityError:
                 (first,) = self._database.execute("SELECT place FROM items WHERE key = ?", (key,)).fetchone()
                 raise ConfigError(f"{item.place}: duplicate key {key!r:.80}, which is also at {first}") from None
             self.total += 1
         self._database.execute("COMMIT")
+
+    def one_of_each_media_type(self) -> list[Item]:
+        """For each type of attachment, the first item that has one."""
+        query = "SELECT min(rowid), * FROM items WHERE attachment IS NOT NULL GROUP BY media_type ORDER BY 1"
+        return [_item(*columns) for _, *columns in self._database.execute(query)]
 
     def attach(self, path: Path, job: str) -> None:
         """Open or create the file of lines, and work on those of `job`. Raises `ConfigError` if it is in use."""
@@ -126,5 +133,10 @@ class Ledger:
         position = 0
         # One query an item, since SQLite cannot empty its log while a query is open.
         while found := self._database.execute(query, {"after": position, **self._job}).fetchall():
-            position, key, is_number, *rest = found[0]
-            yield Item(int(key) if is_number else key, *rest)
+            position, *columns = found[0]
+            yield _item(*columns)
+
+
+def _item(key: str, is_number: bool, *rest: Any) -> Item:
+    """The item in a row of `items`."""
+    return Item(int(key) if is_number else key, *rest)

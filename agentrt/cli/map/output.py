@@ -12,13 +12,14 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from agentrt import ConfigError, MapOutcome
 from agentrt.cli import images
 from agentrt.cli.map import identity
 from agentrt.cli.map.arguments import Arguments
-from agentrt.cli.map.folders import STATE_SUFFIX
+from agentrt.cli.map.folders import IMAGES_SUFFIX, STATE_SUFFIX
 from agentrt.cli.map.ledger import Ledger
 from agentrt.cli.text import safe_json
 
@@ -31,8 +32,10 @@ class Output:
         self._path = arguments.output.resolve()
         self._replace = arguments.replace
         self._ledger = ledger
-        self.state = self._path.with_name(self._path.name + STATE_SUFFIX) if self._path.name else self._path
-        """The folder that holds the store and the ledger."""
+        self._images = Path(f"{self._name}{IMAGES_SUFFIX}")
+        self._state = Path(f"{self._path}{STATE_SUFFIX}")
+        self.store = self._state / "store.db"
+        """The file that holds the items' conversations."""
         if str(self._name) == "-" or (self._name.exists() and not self._name.is_file()):
             raise ConfigError(f"--output {self._name}: it must be an ordinary file, so that the job can be resumed")
         if not self._path.parent.is_dir():
@@ -40,17 +43,17 @@ class Output:
         if self._path.exists():
             if arguments.source.exists() and self._path.samefile(arguments.source):
                 raise ConfigError(f"--output {self._name}: that is the input")
-            if self._path.stat().st_size and not self.state.is_dir():
+            if self._path.stat().st_size and not self._state.is_dir():
                 raise ConfigError(
-                    f"{self._name} exists, and there is no {self.state.name} to show that this command wrote it; "
+                    f"{self._name} exists, and there is no {self._state.name} to show that this command wrote it; "
                     "move it, or choose another --output"
                 )
 
     @contextmanager
     def writing(self, job: str) -> Iterator[None]:
         """Take the output for `job`, and leave it in the input's order however the block ends."""
-        self.state.mkdir(exist_ok=True)
-        self._ledger.attach(self.state / "lines.db", job)
+        self._state.mkdir(exist_ok=True)
+        self._ledger.attach(self._state / "lines.db", job)
         self._check_lines(job)
         self._rebuild(failures=False)
         self._ledger.forget_failures()
@@ -62,7 +65,7 @@ class Output:
 
     def add(self, outcome: MapOutcome[Any, Any]) -> None:
         """Append an item's answer or error."""
-        fields = _fields(outcome)
+        fields = _fields(outcome, self._images)
         line = safe_json(json.dumps(fields, ensure_ascii=False)).encode() + b"\n"
         self._ledger.record(outcome.item, line, failed="error" in fields, cost_usd=fields.get("cost_usd"))
         with self._path.open("ab") as file:
@@ -95,7 +98,7 @@ class Output:
 
     def _rebuild(self, *, failures: bool) -> None:
         """Put a new file in the old one's place in one step, so that a reader sees one or the other."""
-        draft = self.state / "draft"
+        draft = self._state / "draft"
         with draft.open("wb") as file:
             file.writelines(self._ledger.lines(failures=failures))
             file.flush()
@@ -105,15 +108,18 @@ class Output:
         draft.replace(self._path)
 
 
-def error_text(error: BaseException) -> str:
+def error_text(outcome: MapOutcome[Any, Any]) -> str:
     """An item's error, as the output and the list of failures give it."""
-    return f"{type(error).__name__}: {error}"
+    result = outcome.result
+    if result is not None and result.pending:
+        return f"IncompleteRun: a call waits for approval in the conversation {result.conversation.id}"
+    return f"{type(outcome.error).__name__}: {outcome.error}"
 
 
-def _fields(outcome: MapOutcome[Any, Any]) -> dict[str, Any]:
+def _fields(outcome: MapOutcome[Any, Any], image_folder: Path) -> dict[str, Any]:
     fields: dict[str, Any] = {"key": outcome.item.key}
     if outcome.error is not None:
-        return {**fields, "error": error_text(outcome.error)}
+        return {**fields, "error": error_text(outcome)}
     result = outcome.result
     assert result is not None
     fields["output"] = outcome.output
@@ -123,5 +129,5 @@ def _fields(outcome: MapOutcome[Any, Any]) -> dict[str, Any]:
         sources = dict.fromkeys((each.title, each.link) for each in result.citations)
         fields["sources"] = [{"title": title, "url": url} for title, url in sources]
     if result.media:
-        fields["images"] = [str(images.save(media.data)) for media in result.media if media.data]
+        fields["images"] = [str(images.save(media.data, image_folder)) for media in result.media if media.data]
     return fields

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -14,7 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from agentrt import CapReached, IncompleteRun, MapOutcome
+from agentrt import AgentError, CapReached, IncompleteRun, MapOutcome
 from agentrt.cli.map.output import error_text
 from agentrt.cli.text import money, one_line, safe
 
@@ -35,7 +36,9 @@ class Progress:
         self._failed = 0
         self._capped = 0
         self._failures: list[str] = []
-        self._any_unanswered = False
+        self._unanswered = 0
+        self._waiting = 0
+        self._was_stopped = False
         self._worked = 0
         """The items that this command ran. Stored ones take no time, so they say nothing of the time left."""
         self._started = time.monotonic()
@@ -73,15 +76,25 @@ class Progress:
         if outcome.error is None:
             self._done += 1
         else:
-            self._count_failure(outcome.item.key, outcome.error)
+            self._count_failure(outcome)
         if not outcome.from_store:
             self._worked += 1
         if not self._console.is_terminal and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             note(self._console, self._status())
 
-    def report(self, output: object) -> None:
-        """List the first failures, give the totals, and say how to go on."""
+    @contextmanager
+    def reporting(self, output: Path) -> Iterator[None]:
+        """After the block, list the first failures, give the totals, and say how to go on."""
+        try:
+            yield
+        except AgentError:
+            self._was_stopped = True
+            raise
+        finally:
+            self._report(output)
+
+    def _report(self, output: Path) -> None:
         lines = list(self._failures)
         if more := self._failed - len(self._failures):
             lines.append(f'and {more:,} more, each with an "error" in {output}')
@@ -91,12 +104,14 @@ class Progress:
         for line in self._advice():
             note(self._console, line, "yellow")
 
-    def _count_failure(self, key: object, error: BaseException) -> None:
+    def _count_failure(self, outcome: MapOutcome[Any, Any]) -> None:
         self._failed += 1
-        if isinstance(error, IncompleteRun):
-            self._any_unanswered = True
+        if outcome.result is not None and outcome.result.pending:
+            self._waiting += 1
+        elif isinstance(outcome.error, IncompleteRun):
+            self._unanswered += 1
         if len(self._failures) < _MOST_FAILURES_SHOWN:
-            self._failures.append(one_line(f"failed {key}: {error_text(error)}", _LONGEST_FAILURE))
+            self._failures.append(one_line(f"failed {outcome.item.key}: {error_text(outcome)}", _LONGEST_FAILURE))
 
     def _left(self) -> int:
         return self._total - self._done - self._failed - self._capped
@@ -116,11 +131,15 @@ class Progress:
     def _advice(self) -> Iterator[str]:
         if self._capped:
             yield f"The cap left {self._capped:,} undone. To go on, run the command with a higher --max-cost."
-        if self._left():
+        if self._waiting:
+            yield "To decide a call that waits for approval, use agentrt run --resume. Then run this command again."
+        if self._was_stopped:
+            yield "The error below stopped the job. When it is put right, the same command goes on."
+        elif self._left():
             yield f"{self._left():,} left. To go on, run the same command."
-        elif self._any_unanswered:
+        elif self._unanswered:
             yield "To try the failed items again, run the command with --redo-unanswered."
-        elif self._failed:
+        elif self._failed > self._waiting:
             yield "To try the failed items again, run the same command."
 
 

@@ -26,6 +26,8 @@ class Row:
     """A document's path in its folder."""
     attachment: Path | None = None
     """A file to send after the prompt."""
+    media_type: str | None = None
+    """The attachment's type."""
 
     def has(self, column: str) -> bool:
         """Whether `column` names one of the fields, or several."""
@@ -48,7 +50,8 @@ def folded(name: str) -> str:
 
 def no_column(place: str, column: str, names: Collection[str]) -> ConfigError:
     """The error for a column that the template or `--key` names, and the input lacks."""
-    shown = [repr(name[:40]) for name in list(names)[:_MOST_NAMES_SHOWN]]
+    names = [name for name in names if name.strip()]  # A spreadsheet saves its empty columns too.
+    shown = [repr(name[:40]) for name in names[:_MOST_NAMES_SHOWN]]
     if len(names) > len(shown):
         shown.append("...")
     message = f"{place}: there is no column {column!r}; the columns are {', '.join(shown) or 'none'}"
