@@ -1,6 +1,7 @@
 """What `Agent.map` costs beside the same runs under a bare semaphore. Usage: bulk.py
 
-The model is a script that answers at once, so the runs themselves are as cheap as they can be.
+The model is a script that answers at once, so the runs themselves are as cheap as they can be. Beside a job with a
+cap, the bare runs have the nearest thing to one: a budget in their store, or with no store one for each run.
 """
 
 import asyncio
@@ -35,6 +36,12 @@ async def bare(agent: Agent[Any, Any], items: list[str], store: Store | None) ->
     return (await asyncio.gather(*map(one, items))).count("Done.")
 
 
+async def bare_with_budget(agent: Agent[Any, Any], items: list[str], store: Store | None) -> int:
+    if store is None:
+        return await bare(Agent(agent.model, config={"max_cost_usd": 1000}), items, store)
+    return await bare(Agent(agent.model, meters=[store.budget(usd=1000)]), items, store)
+
+
 def mapped(**options: Any) -> Way:
     async def way(agent: Agent[Any, Any], items: list[str], store: Store | None) -> int:
         job = agent.map(items, key=str, store=store, concurrency=CONCURRENCY, **options)
@@ -58,18 +65,19 @@ async def cost(way: Way, count: int, new_database: databases.NewDatabase | None)
 
 
 async def compare(title: str, count: int, new_database: databases.NewDatabase | None) -> None:
-    ways = (bare, mapped(), mapped(max_cost_usd=1000))
+    ways = (bare, mapped(), mapped(max_cost_usd=1000), bare_with_budget)
     samples = [[await cost(way, count, new_database) for way in ways] for _ in range(SAMPLES + 1)][1:]
     cells = []
     for clock in (0, 1):
         cells.append(figure(median(sample[0][clock] for sample in samples)))
-        for side in (1, 2):
-            cells.append(f"{median(sample[side][clock] / sample[0][clock] for sample in samples):.2f}x")
+        for side, base in ((1, 0), (2, 0), (2, 3)):
+            cells.append(f"{median(sample[side][clock] / sample[base][clock] for sample in samples):.2f}x")
     row(title, f"{count:,}", *cells)
 
 
 async def main() -> None:
-    header("map", "store", "items", "bare, CPU µs", "map", "with a cap", "bare, wall µs", "map", "with a cap")
+    ratios = "map", "with a cap", "with a cap, beside a budget"
+    header("map", "store", "items", "bare, CPU µs", *ratios, "bare, wall µs", *ratios)
     for count in (200, 5000):
         await compare("none", count, None)
     for title, server in (("SQLite", databases.sqlite), ("PostgreSQL", databases.postgres)):

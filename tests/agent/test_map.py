@@ -78,6 +78,11 @@ async def test_any_iterable_key_and_prompt(form, key, prompt):
     assert {each.key: each.output for each in outcomes} == {"a": "X", "b": "Y"}
 
 
+async def test_a_key_can_name_an_attribute():
+    [outcome] = await outcomes_of(Agent(echo()).map([Path("a.txt")], key="stem", prompt=str))
+    assert outcome.key == "a"
+
+
 async def test_a_mapping_gives_keys_and_items():
     outcomes = await outcomes_of(Agent(echo()).map({Path("a"): "x", (1, "b"): "{y}"}))
     assert {each.key: each.output for each in outcomes} == {Path("a"): "X", (1, "b"): "{Y}"}

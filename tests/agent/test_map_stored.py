@@ -6,6 +6,7 @@ import pytest
 
 from agentrt import Agent, Approve, CapReached, IncompleteRun, ModelError, Refuse, StructuredOutputError, tool
 from agentrt.testing import Reply, ScriptedModel, call
+from agentrt.tools import WebSearch
 from tests.agent.test_map import CAPPED, PRICES, lead_of, numbers, outcomes_of, prompt_of
 from tests.support.databases import store_at
 
@@ -40,6 +41,7 @@ async def test_stored_results_are_given_again_and_not_sent_again(address):
         {"prompt": lambda item: f"Now {item}"},
         {"config": {"system_prompt": "Be brief."}},
         {"model": shouting(name="other")},
+        {"tools": [WebSearch()]},
         {"job": "second"},
         {"tenant": "acme"},
         {"user": "ann"},

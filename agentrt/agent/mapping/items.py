@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence, Set
 from contextlib import aclosing, closing
 from datetime import date
-from operator import itemgetter
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -36,7 +36,7 @@ class Items:
         self._items = items
         if key is None and isinstance(items, set | frozenset):  # Its positions differ in each process.
             self._items = {item: item for item in items}
-        self._key = itemgetter(key) if isinstance(key, str) else key
+        self._key = partial(_field, key) if isinstance(key, str) else key
 
     async def read(self) -> AsyncGenerator[Keyed, None]:
         """Each item in turn. Raises `ConfigError` for a bad key: at once if the items are all there to be checked."""
@@ -81,6 +81,11 @@ class Items:
         else:
             for pair in items.items() if isinstance(items, Mapping) else enumerate(items):
                 yield pair
+
+
+def _field(name: str, item: Any) -> object:
+    """A field of a mapping or of a database's row, or else an attribute, as of a dataclass."""
+    return item[name] if hasattr(item, "keys") else getattr(item, name)
 
 
 def _name_of(key: object, position: int) -> str:

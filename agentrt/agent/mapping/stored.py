@@ -22,6 +22,7 @@ def name_of(blueprint: Blueprint) -> str:
         blueprint.model.name,
         blueprint.system_prompt,
         sorted(tool.name for tool in blueprint.known_tools),
+        sorted(tool.kind for tool in blueprint.hosted_tools),
         None if form is None else [form.kind, form.schema],
         None if config.effort is None else config.effort.value,
         config.thinking,
