@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, TypeAlias
 
-import httpx
-
 from agentrt._util.jsonio import dumps
 
 Body: TypeAlias = list[bytes]
 """Pieces of JSON text, which are sent one after another."""
+Content: TypeAlias = bytes | AsyncIterator[bytes] | None
+"""A body as HTTP clients take it."""
 
 _SLICE = 2**20  # aiohttp warns of more at once.
 _PAUSE_S = 0.001
@@ -46,43 +46,35 @@ def _merged(settings: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
-def post(url: httpx.URL, headers: httpx.Headers, body: Body, extensions: dict[str, Any]) -> httpx.Request:
-    """A POST of `body`. One over 1 MiB is written in slices."""
-    if (size := sum(map(len, body))) > _SLICE:
-        request = httpx.Request("POST", url, headers=headers, stream=_Slices(body), extensions=extensions)
-        request.headers["content-length"] = str(size)
-    else:
-        joined = httpx.ByteStream(b"".join(body))
-        request = httpx.Request("POST", url, headers=headers, stream=joined, extensions=extensions)
-        request.read()
-    return request
+def content_of(headers: Mapping[str, str], body: Body) -> tuple[Mapping[str, str], Content]:
+    """The headers and the content to give to an HTTP client. A body over 1 MiB is written in slices."""
+    size = sum(map(len, body))
+    if size > _SLICE:
+        return {**headers, "content-length": str(size)}, _paced(body)
+    return headers, b"".join(body) or None
 
 
-class _Slices(httpx.AsyncByteStream):
-    """A large body, written a slice at a time.
+async def _paced(body: Body) -> AsyncIterator[bytes]:
+    """A large body, a slice at a time.
 
     The pause between slices lets other runs go on. It also lets an early refusal be read, before the next write
     fails on a closed connection.
     """
+    for number, data in enumerate(_slices(body)):
+        if number:
+            await asyncio.sleep(_PAUSE_S)
+        yield data
 
-    def __init__(self, body: Body) -> None:
-        self._body = body
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for number, data in enumerate(self._slices()):
-            if number:
-                await asyncio.sleep(_PAUSE_S)
-            yield data
-
-    def _slices(self) -> Iterator[bytes]:
-        starts = list(accumulate(map(len, self._body), initial=0))
-        first = 0
-        while first < len(self._body):
-            # Take as many pieces as fit in a slice, and at least one.
-            after = max(first + 1, bisect_right(starts, starts[first] + _SLICE) - 1)
-            if after == first + 1:
-                data = self._body[first]
-            else:
-                data = b"".join(self._body[first:after])
-            yield from (data[start : start + _SLICE] for start in range(0, len(data), _SLICE))
-            first = after
+def _slices(body: Body) -> Iterator[bytes]:
+    starts = list(accumulate(map(len, body), initial=0))
+    first = 0
+    while first < len(body):
+        # Take as many pieces as fit in a slice, and at least one.
+        after = max(first + 1, bisect_right(starts, starts[first] + _SLICE) - 1)
+        if after == first + 1:
+            data = body[first]
+        else:
+            data = b"".join(body[first:after])
+        yield from (data[start : start + _SLICE] for start in range(0, len(data), _SLICE))
+        first = after

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import httpx
@@ -13,15 +14,14 @@ from agentrt.core.errors import ConfigError, ModelError, RequestForbidden
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
 from agentrt.providers import pool
-from agentrt.providers.body import Body, post
+from agentrt.providers.body import Body, Content, content_of
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.headers import Headers
+from agentrt.providers.incoming import Incoming, from_httpx
 from agentrt.providers.reading import Reading
 from agentrt.providers.sending import current_sink
 from agentrt.providers.watchdog import Watchdog
 
-_CONNECT_TIMEOUT_S = 20
-_EXTENSIONS = {"timeout": {"connect": _CONNECT_TIMEOUT_S}}  # No read timeout: the watchdog has that job.
 _LOOK_UP_TIMEOUT_S = 2
 _MOST_LOOK_UP_BYTES = 2**20
 _REDIRECTS = (301, 302, 307, 308)
@@ -60,7 +60,7 @@ class Connection:
         """Stop using the pool, which closes if no other model uses it."""
         await pool.release(self)
 
-    async def exchange(self, url: httpx.URL, beta: str | None, body: Body, decoder: Decoder, sink: Sink) -> Response:
+    async def exchange(self, url: str, beta: str | None, body: Body, decoder: Decoder, sink: Sink) -> Response:
         """Post `body`, and read the reply through `decoder`. `beta` is a feature to name in `anthropic-beta`."""
         self._check_may_send()
         connections = None if self._client is not None else await pool.acquire(self, self._server)
@@ -71,12 +71,12 @@ class Connection:
             async with watchdog:
                 headers = self._headers.fixed(beta) or await self._headers.with_token(beta)
                 response = await self._post(connections, url, headers, body, sink)
-                if response.status_code in _REDIRECTS:
+                if response.status in _REDIRECTS:
                     for _ in range(_MOST_REDIRECTS):
-                        moved = _moved_to(response, url)
+                        moved = _moved_to(response, httpx.URL(url))
                         if moved is None:
                             break
-                        await response.aclose()
+                        await response.close()
                         url = moved
                         response = await self._send(connections, "POST", url, headers, body)
                 await reading.read(response)
@@ -90,7 +90,7 @@ class Connection:
                 raise self._failure(error, watchdog.expired(), reading.began, has_status) from None
         finally:
             if response is not None:
-                await response.aclose()
+                await response.close()
             if connections is not None:
                 await connections.give_back()
         return reading.result()
@@ -113,26 +113,22 @@ class Connection:
         try:
             async with asyncio.timeout(_LOOK_UP_TIMEOUT_S):
                 headers = self._headers.fixed(None) or await self._headers.with_token(None)
-                response = await self._send(connections, "GET", url, headers, [])
-                body = bytearray()
-                async for chunk in response.aiter_bytes():
-                    body += chunk
-                    if len(body) > _MOST_LOOK_UP_BYTES:
-                        return None
-                return loads(bytes(body)) if response.status_code == 200 else None
+                response = await self._send(connections, "GET", str(url), headers, [])
+                body = await response.start_of_body(_MOST_LOOK_UP_BYTES)
+                return loads(body) if response.status == 200 and len(body) <= _MOST_LOOK_UP_BYTES else None
         except Exception as error:
             if not (isinstance(error, ValueError) or _is_transport_error(error)):
                 raise
             return None
         finally:
             if response is not None:
-                await response.aclose()
+                await response.close()
             if connections is not None:
                 await connections.give_back()
 
     async def _post(
-        self, connections: pool.Pool | None, url: httpx.URL, headers: httpx.Headers, body: Body, sink: Sink
-    ) -> httpx.Response:
+        self, connections: pool.Pool | None, url: str, headers: Mapping[str, str], body: Body, sink: Sink
+    ) -> Incoming:
         if connections is None:  # The user's own client does not say when it has connected.
             sink.sent = True
         token = current_sink.set(sink)
@@ -142,24 +138,25 @@ class Connection:
             current_sink.reset(token)
 
     async def _send(
-        self, connections: pool.Pool | None, method: str, url: httpx.URL, headers: httpx.Headers, body: Body
-    ) -> httpx.Response:
+        self, connections: pool.Pool | None, method: str, url: str, headers: Mapping[str, str], body: Body
+    ) -> Incoming:
         auth = self._headers.auth
-        if connections is None:
-            assert self._client is not None
-            client = self._client
-            timeout = httpx.Timeout(None, connect=client.timeout.connect)
-            request = client.build_request(method, url, headers=headers, content=b"".join(body), timeout=timeout)
-        elif auth is None and method == "POST":  # The usual case goes round httpx's client, which costs CPU.
-            return await connections.transport.handle_async_request(post(url, headers, body, _EXTENSIONS))
+        content: Content
+        if connections is None or auth is not None:  # What signs a request may have to read its body.
+            content = b"".join(body)
         else:
-            client = httpx.AsyncClient(transport=connections.transport, trust_env=False)
-            request = httpx.Request(method, url, headers=headers, content=b"".join(body), extensions=_EXTENSIONS)
+            headers, content = content_of(headers, body)
+            if connections.transport.proxy is None:
+                return await connections.transport.send(method, url, headers, content)
+        client = self._client if connections is None else connections.transport.client
+        assert client is not None
+        timeout = httpx.Timeout(None, connect=client.timeout.connect)  # The watchdog limits the rest.
+        request = client.build_request(method, url, headers=headers, content=content, timeout=timeout)
         response = await client.send(
             request, stream=True, follow_redirects=False, auth=auth or httpx.USE_CLIENT_DEFAULT
         )
         self._headers.keep_secret(response.request.headers)
-        return response
+        return from_httpx(response)
 
     def _failure(self, error: Exception, timed_out: bool, began: bool, has_status: bool) -> ModelError:
         if timed_out and began:
@@ -172,9 +169,9 @@ class Connection:
         return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
 
 
-def _moved_to(response: httpx.Response, url: httpx.URL) -> httpx.URL | None:
+def _moved_to(response: Incoming, url: httpx.URL) -> str | None:
     """Where a redirect leads, unless that is another origin, which must get neither the key nor the prompt."""
-    if response.status_code not in _REDIRECTS or "location" not in response.headers:
+    if response.status not in _REDIRECTS or "location" not in response.headers:
         return None
     try:
         moved = url.join(response.headers["location"])
@@ -182,10 +179,10 @@ def _moved_to(response: httpx.Response, url: httpx.URL) -> httpx.URL | None:
         return None
     is_same_origin = moved.scheme == url.scheme and moved.netloc == url.netloc
     if is_same_origin and not moved.userinfo:
-        return moved
+        return str(moved)
     return None
 
 
 def _is_transport_error(error: Exception) -> bool:
-    # httpx-aiohttp lets a few of aiohttp's own errors through, such as the one for a reply that is not HTTP.
+    # aiohttp is known by name, since a model with the user's own client never imports it.
     return isinstance(error, httpx.HTTPError | OSError) or type(error).__module__.startswith("aiohttp")

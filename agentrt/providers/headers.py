@@ -62,7 +62,7 @@ class Headers:
         self._tokens = deque[str](maxlen=16)
         self._secrets = [*self._own.values(), *endpoint.url.params.values()]
         self._key: dict[str, str] = {}
-        self._fixed: dict[str | None, httpx.Headers] = {}
+        self._fixed: dict[str | None, Mapping[str, str]] = {}
         if credential and isinstance(credential, str):
             self._use_key(credential)
         checked = self._build(self._key, None)
@@ -74,7 +74,7 @@ class Headers:
         signer = credential if callable(credential) else auth
         signer_id = None if signer is None else id(signer)
         client_id = None if client is None else id(client)
-        self.fingerprint = hash((*checked.raw, signer_id, client_id))
+        self.fingerprint = hash((*checked.items(), signer_id, client_id))
         """Equal, within this process, for models that send the same headers and credential."""
 
     def lack_of_key(self) -> str | None:
@@ -95,7 +95,7 @@ class Headers:
         self._key[self._key_header] = f"Bearer {key}" if self._key_header == "authorization" else key
         self._fixed.clear()
 
-    def fixed(self, beta: str | None) -> httpx.Headers | None:
+    def fixed(self, beta: str | None) -> Mapping[str, str] | None:
         """The headers of every request, or `None` if each needs a fresh token."""
         if callable(self._credential):
             return None
@@ -103,7 +103,7 @@ class Headers:
             self._fixed[beta] = self._build(self._key, beta)
         return self._fixed[beta]
 
-    async def with_token(self, beta: str | None) -> httpx.Headers:
+    async def with_token(self, beta: str | None) -> Mapping[str, str]:
         """The headers of one request, with a fresh token. Raises `ConfigError` if that is blank or not text."""
         assert callable(self._credential)
         token: object = await awaited(self._credential())
@@ -113,7 +113,7 @@ class Headers:
         self.keep_secret(headers)
         return headers
 
-    def keep_secret(self, sent: httpx.Headers) -> None:
+    def keep_secret(self, sent: Mapping[str, str]) -> None:
         """Note the credentials of a request, so that an error which quotes one does not show it."""
         for name in (*_AUTH_HEADERS, "x-amz-security-token"):
             if name in sent and sent[name] not in self._tokens:
@@ -130,7 +130,7 @@ class Headers:
                 text = text.replace(secret, "[secret]")
         return text
 
-    def _build(self, key: Mapping[str, str], beta: str | None) -> httpx.Headers:
+    def _build(self, key: Mapping[str, str], beta: str | None) -> Mapping[str, str]:
         merged = {**self._base, **key, **self._own}
         if beta is not None and beta not in str(merged.get("anthropic-beta")):
             merged["anthropic-beta"] = ",".join(filter(None, [merged.get("anthropic-beta"), beta]))
@@ -139,4 +139,4 @@ class Headers:
             if not (is_printable and re.fullmatch(r"[\w-]+", name)):
                 culprit = f"header {name!r}" if name in self._own else "api_key"
                 raise ConfigError(f"{culprit} must be printable ASCII text")
-        return httpx.Headers(merged, encoding="ascii")
+        return merged

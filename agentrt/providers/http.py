@@ -119,7 +119,7 @@ class _Encoded(NamedTuple):
     request: Request
     target: Target
     answer_tool: Tool | None
-    url: httpx.URL
+    url: str
     beta: str | None
     body: Body
 
@@ -169,7 +169,7 @@ class HttpModel(Model):
         """The `context_window` option, in tokens. What the table of profiles says is in `profile`."""
         self._seeks_window = is_auto and self.context_window is None
         self._stream: bool | None = given["stream"]
-        self._urls: dict[tuple[bool, bool], httpx.URL] = {}
+        self._urls: dict[tuple[bool, bool], str] = {}
         self._target = Target(
             name,
             f"{type(self).__name__} {self.base_url} {name}",
@@ -372,11 +372,11 @@ class HttpModel(Model):
         url = self._url(streamed, request.thinking is not None or request.effort is not None)
         return _Encoded(request, target, answer_tool, url, self._beta(request, profile), body)
 
-    def _url(self, streamed: bool, sets_reasoning: bool) -> httpx.URL:
+    def _url(self, streamed: bool, sets_reasoning: bool) -> str:
         key = streamed, sets_reasoning
         if key not in self._urls:
             parameters = self._endpoint.parameters(sets_reasoning)
-            self._urls[key] = httpx.URL(self.base_url + self._path(streamed)).copy_merge_params(parameters)
+            self._urls[key] = str(httpx.URL(self.base_url + self._path(streamed)).copy_merge_params(parameters))
         return self._urls[key]
 
     def _adaptation(self, error: ModelError, request: Request, sent: _Encoded, sink: Sink) -> Adaptation | None:
@@ -408,11 +408,11 @@ class HttpModel(Model):
             return response
         return evolve(response, cost_usd=served(response.usage))
 
-    def _presentable(self, error: ModelError, url: httpx.URL) -> str:
+    def _presentable(self, error: ModelError, url: str) -> str:
         """One bounded line, with no secret and no control character: the provider wrote part of it."""
         message = str(error)
         if error.status in (404, 405):
-            message = message.replace(": ", f" for {url.path}: ", 1)
+            message = message.replace(": ", f" for {httpx.URL(url).path}: ", 1)
         elif error.status in (401, 403) and not self._headers.has_credential:
             message += "; no key was sent: pass api_key=, as a key from the environment goes only to its own host"
         message = self._headers.without_secrets(message)[:_LONGEST_ERROR]

@@ -13,12 +13,16 @@ import weakref
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import cache
+from typing import TYPE_CHECKING
 
 import httpx
 
 from agentrt._util import blocking, imports
 from agentrt.core.errors import ConfigError
 from agentrt.providers.proxies import proxy_for
+
+if TYPE_CHECKING:
+    from agentrt.providers.transport import Transport
 
 _Key = tuple[asyncio.AbstractEventLoop, str]
 _pools: dict[_Key, Pool] = {}
@@ -28,7 +32,7 @@ _building: dict[_Key, asyncio.Lock] = {}
 class Pool:
     """The connections of one event loop to one server."""
 
-    def __init__(self, key: _Key, transport: httpx.AsyncBaseTransport) -> None:
+    def __init__(self, key: _Key, transport: Transport) -> None:
         self._key = key
         self.transport = transport
         """Sends requests over them."""
@@ -103,7 +107,7 @@ async def _build(key: _Key) -> None:
     else:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so it needs no certificates.
     if key not in _pools:
-        pool = Pool(key, transport.Transport(verify=context, proxy=proxy))
+        pool = Pool(key, transport.Transport(context, proxy))
         _pools[key] = pool
         await pool.start()
 

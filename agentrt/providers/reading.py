@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from typing import Any, cast
-
-import httpx
+from collections.abc import Mapping
+from typing import Any
 
 from agentrt._util.digits import loads_written
 from agentrt._util.jsonio import loads
@@ -20,6 +18,7 @@ from agentrt.core.request import Sink
 from agentrt.providers.counts import dollars
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.failures import ReportedError, classify
+from agentrt.providers.incoming import Incoming
 from agentrt.providers.sse import SSEParser
 from agentrt.providers.watchdog import Watchdog
 
@@ -44,7 +43,7 @@ class Reading:
         self._watchdog = watchdog
         self._idle_s = idle_s
         self._status = 200
-        self._headers: dict[str, str] = {}
+        self._headers: Mapping[str, str] = {}
         self.began = False
         """Whether the model has produced anything yet."""
 
@@ -53,33 +52,25 @@ class Reading:
         """Whether enough has come for `result`, even if the connection now fails."""
         return self._status >= 300 or self._decoder.ended or self._decoder.finish is not None
 
-    async def read(self, response: httpx.Response) -> None:
+    async def read(self, response: Incoming) -> None:
         """Feed the body to the decoder. Raises `ModelError` for an error that the host sent, or an unreadable body."""
-        self._status = response.status_code
-        self._headers = {
-            name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw
-        }
-        raw = "content-encoding" not in self._headers and not response.is_stream_consumed
-        source = cast("AsyncIterable[bytes]", response.stream) if raw else response.aiter_bytes()
-        chunks = aiter(source)
+        self._status = response.status
+        self._headers = response.headers
         try:
             if 300 <= self._status < 400:
                 raise self._not_followed()
             if self._status >= 300:
                 self._watchdog.allow(self._idle_s)
-                raise classify(self._where, self._status, self._headers, await self._error_body(chunks))
-            first = await _first_content(chunks)
+                raise classify(self._where, self._status, self._headers, await _error_body(response))
+            first = await _first_content(response)
             if self._is_stream(first):
-                await self._read_stream(first, chunks)
+                await self._read_stream(first, response)
             else:
-                await self._read_unstreamed(first, chunks)
+                await self._read_unstreamed(first, response)
         except ReportedError as error:
             raise classify(self._where, None, {}, error.body) from None
         except (ValueError, *_WRONG_SHAPE) as error:
             raise self._unreadable(error) from None
-        finally:
-            if isinstance(chunks, AsyncGenerator):
-                await chunks.aclose()
 
     def result(self) -> Response:
         """The reply. Raises `ModelError` if it is not whole."""
@@ -100,13 +91,12 @@ class Reading:
             return start != b"{"
         return first.startswith((b"data:", b"event:")) or ("json" in kind and start in _EVENT_STARTS)
 
-    async def _read_stream(self, first: bytes, chunks: AsyncIterator[bytes]) -> None:
+    async def _read_stream(self, chunk: bytes, response: Incoming) -> None:
         parser = SSEParser()
         decoder = self._decoder
         watchdog = self._watchdog
         pings_count_until = 0.0
-        chunk: bytes | None = first
-        while chunk is not None and not decoder.ended:
+        while chunk and not decoder.ended:
             before = decoder.content_size
             self._decode(parser.feed(chunk))
             if decoder.size > MAX_REPLY_BYTES:
@@ -122,9 +112,9 @@ class Reading:
                     pings_count_until = time.monotonic() + _LONGEST_HOSTED_CALL_S
             elif decoder.awaits_host and time.monotonic() < pings_count_until:
                 watchdog.allow(self._idle_s)
-            chunk = await anext(chunks, None)
-        async for _ in chunks:  # A connection can be used again only once its body has been read.
-            pass
+            chunk = await response.next_chunk()
+        while chunk:  # A connection can be used again only once its body has been read.
+            chunk = await response.next_chunk()
         if not decoder.ended:
             for event in parser.feed(b"\n\n"):  # Some servers leave out the last blank line.
                 try:
@@ -153,20 +143,19 @@ class Reading:
             if type(event) is dict:
                 decoder.read_event(event)
 
-    async def _read_unstreamed(self, first: bytes, chunks: AsyncIterator[bytes]) -> None:
+    async def _read_unstreamed(self, chunk: bytes, response: Incoming) -> None:
         pieces = []
         size = 0
-        chunk: bytes | None = first
-        while chunk is not None:
+        while chunk:
             pieces.append(chunk)
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
                 raise ValueError(_TOO_LARGE)
-            if chunk and not chunk.isspace():  # Some hosts send blank lines to keep the connection open.
+            if not chunk.isspace():  # Some hosts send blank lines to keep the connection open.
                 self.began = True
                 self._decoder.undecoded = size
                 self._watchdog.allow(self._idle_s)
-            chunk = await anext(chunks, None)
+            chunk = await response.next_chunk()
         text = b"".join(pieces).decode("utf-8-sig", errors="replace").strip()
         text = text.removesuffix("data: [DONE]").rstrip()  # Some gateways add it to a reply that is no stream.
         if text[:1] != "{":
@@ -182,17 +171,6 @@ class Reading:
         self._decoder.undecoded = 0
         self._decoder.read_unstreamed(body)
         self._decoder.ended = True
-
-    async def _error_body(self, chunks: AsyncIterable[bytes]) -> Any:
-        body = bytearray()
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > _MAX_ERROR_BYTES:
-                break
-        try:
-            return loads(bytes(body))
-        except ValueError:
-            return body.decode(errors="replace")
 
     def _not_followed(self) -> ModelError:
         target = self._headers.get("location", "no location").partition("?")[0]
@@ -211,9 +189,17 @@ class Reading:
         return ModelError(f"{self._where} sent a reply that cannot be read: {reason}")
 
 
-async def _first_content(chunks: AsyncIterator[bytes]) -> bytes:
+async def _first_content(response: Incoming) -> bytes:
     """The first chunk that is not blank, or nothing if the body has none."""
-    async for chunk in chunks:
+    while chunk := await response.next_chunk():
         if content := chunk.lstrip(_BLANKS):
             return content
     return b""
+
+
+async def _error_body(response: Incoming) -> Any:
+    body = await response.start_of_body(_MAX_ERROR_BYTES)
+    try:
+        return loads(body)
+    except ValueError:
+        return body.decode(errors="replace")

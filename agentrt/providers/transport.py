@@ -1,35 +1,77 @@
-"""httpx's interface on aiohttp's connections. Imported on first use, as aiohttp is slow to import."""
+"""aiohttp's connections to one server. Imported on first use, as aiohttp is slow to import."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
-from functools import partial
+import ssl
+from collections.abc import Coroutine, Mapping
+from functools import cached_property, partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import aiohttp
+import httpx
 from aiohttp.connector import Connection
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
+from agentrt.providers.body import Content
+from agentrt.providers.incoming import Incoming
 from agentrt.providers.sending import current_sink
 
+_CONNECT_TIMEOUT_S = 20
 _KEEP_ALIVE_S = 30
 _LONGEST_HEADER = 2**16  # Gateways send cookies and policies that pass aiohttp's own limit of 8 KB.
 
 
-class Transport(AiohttpTransport):
-    """An httpx transport with no limit on connections, which keeps no cookies."""
+class Transport:
+    """A session with no limit on connections, which keeps no cookies."""
 
-    def get_client(self) -> aiohttp.ClientSession:
-        """Build the aiohttp session. The base class calls this when it first needs one."""
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
-        return aiohttp.ClientSession(
-            connector=connector,
+    def __init__(self, context: ssl.SSLContext, proxy: httpx.Proxy | None) -> None:
+        self.proxy = proxy
+        """The proxy that the environment sets for the server. Only `client` goes through it."""
+        self._context = context
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=context),
             cookie_jar=aiohttp.DummyCookieJar(),
+            request_class=_Request,
             response_class=_Response,
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT_S),  # No read timeout: the watchdog has that job.
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
         )
+
+    async def send(self, method: str, url: str, headers: Mapping[str, str], content: Content) -> Incoming:
+        """Send a request straight to the server."""
+        response = await self._session.request(
+            method, URL(url, encoded=True), headers=headers, data=content, allow_redirects=False
+        )
+        return Incoming(response.status, response.headers, response.content.readany, partial(_close, response))
+
+    @cached_property
+    def client(self) -> httpx.AsyncClient:
+        """The same connections behind httpx, which can sign a request. That costs a third more CPU than `send`."""
+        from httpx_aiohttp import AiohttpTransport
+
+        transport = AiohttpTransport(verify=self._context, proxy=self.proxy, client=self._session)
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        client = httpx.AsyncClient(transport=transport, trust_env=False, timeout=_CONNECT_TIMEOUT_S, cookies=no_cookies)
+        client.headers.clear()
+        return client
+
+    async def aclose(self) -> None:
+        """Close every connection."""
+        await self._session.close()
+
+
+async def _close(response: aiohttp.ClientResponse) -> None:
+    response.release()
+    await response.wait_for_close()
+
+
+class _Request(aiohttp.ClientRequest):
+    """A request that does not ask for compression, with which a gateway may hold deltas back."""
+
+    DEFAULT_HEADERS = {}  # noqa: RUF012
 
 
 class _Response(aiohttp.ClientResponse):
