@@ -17,7 +17,7 @@ from workloads import WORKLOADS
 # A table prints itself and says whether agentrt answered correctly.
 TABLES: dict[str, Callable[[tables.Options], bool]] = {
     **{name: partial(tables.workload, name) for name in WORKLOADS},
-    "W6": tables.sizes,
+    "sizes": tables.sizes,
     "dialects": tables.dialects,
     "durable": tables.durable,
     "overhead": partial(tables.in_process, "overhead.py"),

@@ -12,7 +12,7 @@ import databases
 import venvs
 from report import figure, header, row
 from sampling import Sample, Subject, interleaved, mock_server, sample
-from targets import DURABLE_TARGETS, PACKAGES
+from targets import DURABLE_TARGETS, OTHER_DIALECTS, PACKAGES, USUAL_DIALECT
 from workloads import FAULTS, WORKLOADS
 
 
@@ -38,24 +38,40 @@ def cpu_cells(name: str, samples: list[Sample], baseline: list[Sample] | None) -
     return bound + figure(cpu / WORKLOADS[name].units * 1e6), ratio
 
 
+def by_dialect(targets: list[str]) -> dict[Subject, str]:
+    """The subjects and the dialect of each. agentrt, if it is a target, leads the targets of every dialect."""
+    subjects: dict[Subject, str] = {}
+    for dialect in dict.fromkeys([USUAL_DIALECT, *OTHER_DIALECTS.values()]):
+        speakers = [target for target in targets if OTHER_DIALECTS.get(target, USUAL_DIALECT) == dialect]
+        if speakers and "agentrt" in targets:
+            subjects[agentrt_on(dialect)] = dialect
+        subjects |= {Subject(target): dialect for target in speakers}
+    return subjects
+
+
+def agentrt_on(dialect: str) -> Subject:
+    return Subject("agentrt") if dialect == USUAL_DIALECT else Subject("agentrt", dialect)
+
+
 def workload(name: str, options: Options) -> bool:
     work = WORKLOADS[name]
-    results = interleaved([Subject(target) for target in options.targets], name, options.repeat)
-    ours = results.get(Subject("agentrt"))
+    subjects = by_dialect(options.targets)
+    results = interleaved(list(subjects), name, options.repeat)
     unit = "run" if work.cold else "delta" if work.stream else "turn"
     keys = ("cpu", "process_wall" if work.cold else "wall", "rss_mb", "connections")
     columns = (f"CPU µs/{unit}", "CPU / agentrt", "min-max", "CPU s", "wall s", "peak MB", "connections", "failures")
-    header(f"{name}: {work.title}", "target", *columns)
+    header(f"{name}: {work.title}", "dialect", "target", *columns)
     for subject, samples in results.items():
         costs = [s["cpu"] / work.units * 1e6 for s in samples]
         row(
+            subjects[subject],
             subject.target,
-            *cpu_cells(name, samples, ours),
+            *cpu_cells(name, samples, results.get(agentrt_on(subjects[subject]))),
             f"{figure(min(costs))}-{figure(max(costs))} (n={len(samples)})",
             *(figure(middle(samples, key)) for key in keys),
             "; ".join(problems(samples)) or "none",
         )
-    return not problems(ours or [])
+    return not any(problems(samples) for subject, samples in results.items() if subject.target == "agentrt")
 
 
 def in_process(script: str, options: Options) -> bool:
@@ -67,8 +83,7 @@ def in_process(script: str, options: Options) -> bool:
 
 def dialects(options: Options) -> bool:
     """agentrt alone, whatever the targets: the same replies through each provider class."""
-    subjects = {"OpenAIChat": Subject("agentrt")}
-    subjects |= {name: Subject("agentrt", name) for name in ("OpenAIResponses", "Anthropic", "Gemini")}
+    subjects = {name: agentrt_on(name) for name in ("OpenAIChat", "OpenAIResponses", "Anthropic", "Gemini")}
     results = {name: interleaved(list(subjects.values()), name, options.repeat) for name in ("W1", "W3")}
     columns = ("W1: CPU µs/turn", "/ OpenAIChat", "W3: CPU µs/delta", "/ OpenAIChat", "failures")
     header("Dialects", "provider", *columns)
@@ -120,7 +135,7 @@ def durable(options: Options) -> bool:
 
 def sizes(options: Options) -> bool:
     sites = {target: venvs.site_packages(target) for target in options.targets}
-    header("W6: install size", "target", "packages", "MB", "MB with .pyc")
+    header("Install size", "target", "packages", "MB", "MB with .pyc")
     for target, site in sites.items():
         files = {path: path.stat().st_size / 1e6 for path in site.rglob("*") if path.is_file()}
         plain = sum(size for path, size in files.items() if path.suffix != ".pyc")
@@ -129,8 +144,9 @@ def sizes(options: Options) -> bool:
 
 
 def faults(options: Options) -> bool:
-    """What each framework does, for the reader to judge. The floor handles no faults."""
-    results = {(t, name): sample(Subject(t), name) for t in options.targets if t != "floor" for name in FAULTS}
+    """What each framework does, for the reader to judge. The floor handles no faults, and only one dialect has them."""
+    targets = [target for target in options.targets if target != "floor" and target not in OTHER_DIALECTS]
+    results = {(target, name): sample(Subject(target), name) for target in targets for name in FAULTS}
     header("Faults", "target", "fault", "outcome", "request gaps, s", "told the model", "left 1 s later", "printed")
     for (target, name), result in results.items():
         gaps = [round(b - a, 1) for a, b in pairwise(result["request_times"])]

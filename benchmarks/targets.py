@@ -3,13 +3,16 @@
 TARGETS = {  # name: the packages to install, whose versions are reported
     "agentrt": ["agentrt", "httpx-aiohttp"],
     "agno": ["agno", "openai"],
+    "autoagents": ["autoagents-py"],
     "floor": ["httpx", "httpx-aiohttp", "orjson"],
     "langchain": ["langchain", "langchain-openai", "openai"],
     "openai_agents": ["openai-agents", "openai"],
     "pydantic_ai": ["pydantic-ai-slim[openai]", "openai"],
     "strands": ["strands-agents[openai]", "openai"],
 }
-DEFAULT_TARGETS = ["agentrt", "agno", "floor"]
+DEFAULT_TARGETS = ["agentrt", "agno", "autoagents", "floor"]
+USUAL_DIALECT = "OpenAIChat"
+OTHER_DIALECTS = {"autoagents": "OpenAIResponses"}  # Such a target is compared with agentrt on that dialect.
 DURABLE_TARGETS = {  # Only for the durable table. Their drivers have a class for each database.
     "agentrt_stores": ["agentrt[postgres]", "asyncpg"],
     "langgraph": [
