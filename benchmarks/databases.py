@@ -1,4 +1,4 @@
-"""Empty databases for the durable table, in temporary folders. `TMPDIR` chooses the disk."""
+"""Empty databases for W6 and the durable table, in temporary folders. `TMPDIR` chooses the disk."""
 
 import os
 import pwd

@@ -16,14 +16,15 @@ from workloads import WORKLOADS
 
 # A table prints itself and says whether agentrt answered correctly.
 TABLES: dict[str, Callable[[tables.Options], bool]] = {
-    **{name: partial(tables.workload, name) for name in WORKLOADS},
+    **{name: partial(tables.workload, name) for name, work in WORKLOADS.items() if not work.history},
+    "W6": tables.chat,
     "sizes": tables.sizes,
     "dialects": tables.dialects,
     "durable": tables.durable,
     "overhead": partial(tables.in_process, "overhead.py"),
     "faults": tables.faults,
 }
-DEFAULT_TABLES = ["W1", "W2", "W3", "W3c", "W4", "W5"]
+DEFAULT_TABLES = ["W1", "W2", "W3", "W3c", "W4", "W5", "W6"]
 
 
 def parse_arguments() -> tuple[list[str], tables.Options]:

@@ -12,7 +12,7 @@ import databases
 import venvs
 from report import figure, header, row
 from sampling import Sample, Subject, interleaved, mock_server, sample
-from targets import DURABLE_TARGETS, OTHER_DIALECTS, PACKAGES, USUAL_DIALECT
+from targets import DURABLE_TARGETS, OTHER_DIALECTS, OUR_STORES, PACKAGES, USUAL_DIALECT
 from workloads import FAULTS, WORKLOADS
 
 
@@ -97,16 +97,15 @@ def dialects(options: Options) -> bool:
     return not any(problems(samples) for result in results.values() for samples in result.values())
 
 
-def beside(samples: list[Sample], baseline: list[Sample], key: str) -> tuple[str, str]:
+def beside(samples: list[Sample], baseline: list[Sample], key: str, scale: float = 1) -> tuple[str, str]:
     """The median of `key`, and its ratio to the baseline's. A capped sample gives a lower bound."""
     value, bound = middle(samples, key), ">" if samples[-1]["capped"] else ""
     ratio = "-" if problems(baseline) else f"{bound}{value / middle(baseline, key):.2f}x"
-    return bound + figure(value), ratio
+    return bound + figure(value * scale), ratio
 
 
-def durable(options: Options) -> bool:
-    """agentrt beside LangGraph, whatever the targets. Each run is a new stored conversation."""
-    ours = "agentrt_stores"
+def on_databases(names: list[str], repeat: int) -> tuple[list[dict[Subject, list[Sample]]], str]:
+    """For each workload, the samples of agentrt and LangGraph on each database. Then a note for under the table."""
     notes = ["CPU is the client's: it includes SQLite, but not the PostgreSQL server."]
     with ExitStack() as stack:
         makers = {"SQLite": stack.enter_context(databases.sqlite())}
@@ -115,22 +114,49 @@ def durable(options: Options) -> bool:
         except databases.NoPostgres as reason:
             notes.append(f"PostgreSQL is left out: {reason}.")
         subjects = [Subject(target, database, new) for database, new in makers.items() for target in DURABLE_TARGETS]
-        w1, w4 = (interleaved(subjects, name, options.repeat) for name in ("W1", "W4"))
+        results = [interleaved(subjects, name, repeat) for name in names]
+    return results, " ".join([f"\nAn fsync took {figure(databases.fsync_seconds() * 1e6)} µs.", *notes])
+
+
+def chat(options: Options) -> bool:
+    """agentrt beside LangGraph, whatever the targets. Each exchange has one tool call and a streamed answer."""
+    [results], note = on_databases(["W6"], options.repeat)
+    columns = ("CPU ms/message", "CPU / agentrt", "min-max", "wall ms", "wall / agentrt", "peak MB", "failures")
+    header(f"W6: {WORKLOADS['W6'].title}, every commit synced", "database", "target", *columns)
+    for subject, samples in results.items():
+        baseline = results[subject._replace(target=OUR_STORES)]
+        costs = [s["cpu"] * 1e3 for s in samples]
+        row(
+            subject.driver,
+            "agentrt" if subject.target == OUR_STORES else subject.target,
+            *beside(samples, baseline, "cpu", scale=1e3),
+            f"{figure(min(costs))}-{figure(max(costs))} (n={len(samples)})",
+            *beside(samples, baseline, "wall", scale=1e3),
+            figure(middle(samples, "rss_mb")),
+            "; ".join(problems(samples)) or "none",
+        )
+    print(note)
+    return not any(problems(samples) for subject, samples in results.items() if subject.target == OUR_STORES)
+
+
+def durable(options: Options) -> bool:
+    """agentrt beside LangGraph, whatever the targets. Each run is a new stored conversation."""
+    (w1, w4), note = on_databases(["W1", "W4"], options.repeat)
     columns = ("W1: CPU µs/turn", "/ agentrt", "W4: wall s", "/ agentrt", "W4: CPU s", "/ agentrt", "failures")
     header("Durable runs, every commit synced", "database", "target", *columns)
-    for subject in subjects:
-        baseline = subject._replace(target=ours)
+    for subject in w1:
+        baseline = subject._replace(target=OUR_STORES)
         failures = [f"{name}: {text}" for name, w in (("W1", w1), ("W4", w4)) for text in problems(w[subject])]
         row(
             subject.driver,
-            "agentrt" if subject.target == ours else subject.target,
+            "agentrt" if subject.target == OUR_STORES else subject.target,
             *cpu_cells("W1", w1[subject], w1[baseline]),
             *beside(w4[subject], w4[baseline], "wall"),
             *beside(w4[subject], w4[baseline], "cpu"),
             "; ".join(failures) or "none",
         )
-    print(f"\nAn fsync took {figure(databases.fsync_seconds() * 1e6)} µs.", *notes)
-    return not any(problems(w[subject]) for w in (w1, w4) for subject in subjects if subject.target == ours)
+    print(note)
+    return not any(problems(w[subject]) for w in (w1, w4) for subject in w if subject.target == OUR_STORES)
 
 
 def sizes(options: Options) -> bool:

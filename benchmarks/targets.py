@@ -13,8 +13,9 @@ TARGETS = {  # name: the packages to install, whose versions are reported
 DEFAULT_TARGETS = ["agentrt", "agno", "autoagents", "floor"]
 USUAL_DIALECT = "OpenAIChat"
 OTHER_DIALECTS = {"autoagents": "OpenAIResponses"}  # Such a target is compared with agentrt on that dialect.
-DURABLE_TARGETS = {  # Only for the durable table. Their drivers have a class for each database.
-    "agentrt_stores": ["agentrt[postgres]", "asyncpg"],
+OUR_STORES = "agentrt_stores"
+DURABLE_TARGETS = {  # Only for W6 and the durable table. Their drivers have a class for each database.
+    OUR_STORES: ["agentrt[postgres]", "asyncpg"],
     "langgraph": [
         *("langgraph", "langgraph-checkpoint-sqlite", "langgraph-checkpoint-postgres", "psycopg[binary,pool]"),
         *("langchain", "langchain-openai", "openai"),
@@ -22,4 +23,4 @@ DURABLE_TARGETS = {  # Only for the durable table. Their drivers have a class fo
 }
 BILL_TARGETS = {"pydantic_ai_bill": ["pydantic-ai-slim[anthropic]", "pydantic-ai-harness"]}  # Only for bill.py.
 PACKAGES = TARGETS | DURABLE_TARGETS | BILL_TARGETS
-LOCKED = {"agentrt", "agentrt_stores", "floor"}  # They follow the project's lock file, so they share a transport.
+LOCKED = {"agentrt", OUR_STORES, "floor"}  # They follow the project's lock file, so they share a transport.

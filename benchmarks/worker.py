@@ -16,11 +16,12 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from script import WORD, Driver, Script
+from script import WORD, ChatDriver, Driver, Script
 from tools import CALLS
-from workloads import CAP_SECONDS, FAULTS, MAX_ROUNDS, MIN_SECONDS, WORKLOADS, Fault, Workload
+from workloads import CAP_SECONDS, CHAT_MESSAGES, FAULTS, MAX_ROUNDS, MIN_SECONDS, WORKLOADS, Fault, Workload
 
-Build = Callable[[Script], Driver]
+Build = Callable[[Script], Any]
+"""Gives a `Driver` or, for a workload with a history, a `ChatDriver`."""
 refused_hosts: list[str] = []
 
 
@@ -108,6 +109,39 @@ async def measure(build: Build, workload: Workload) -> NoReturn:
     report(capped=False)
 
 
+async def measure_chat(build: Build, workload: Workload) -> NoReturn:
+    """Every message that is measured goes to a copy of one conversation, so all have the same history."""
+    script = workload.script
+    driver: ChatDriver = build(script)
+
+    async def exchange(conversation: str, number: int) -> None:
+        deltas: list[str] = []
+        await driver.message(conversation, deltas.append)
+        if deltas != script.answer(number):
+            raise AssertionError(f"{len(deltas)} deltas, ending {deltas[-1:]}")
+
+    for number in range(1, workload.history + 1):  # This is the warm-up too.
+        await exchange("original", number)
+    copies = [f"copy-{number}" for number in range(CHAT_MESSAGES)]
+    for name in copies:
+        await driver.copy("original", name)
+    CALLS.clear()
+
+    cpu_start, wall_start = time.process_time(), time.perf_counter()
+    for name in copies:
+        await exchange(name, workload.history + 1)
+    cpu, wall = (time.process_time() - cpu_start) / len(copies), (time.perf_counter() - wall_start) / len(copies)
+
+    errors = []
+    if CALLS["lookup"] != len(copies) * script.tool_results:
+        errors.append(f"{CALLS['lookup']} tool calls for {len(copies)} messages")
+    expected = (workload.history + 1) * (2 + script.turns + script.tool_results)
+    for name in copies:
+        if (length := await driver.length(name)) != expected:
+            errors.append(f"{length} messages are stored, expected {expected}")
+    finish(cpu=cpu, wall=wall, capped=False, failures=len(errors), errors=errors[:1])
+
+
 async def provoke(build: Build, fault: Fault) -> NoReturn:
     driver = build(fault.script)
     deltas: list[str] = []
@@ -145,11 +179,15 @@ def main(target: str, name: str, port: str) -> None:
     module, _, attribute = target.partition(":")
     factory = getattr(importlib.import_module(module), attribute)
 
-    def build(script: Script) -> Driver:
-        driver: Driver = factory(f"http://127.0.0.1:{port}/v1", str(script))
-        return driver
+    def build(script: Script) -> Any:
+        return factory(f"http://127.0.0.1:{port}/v1", str(script))
 
-    asyncio.run(measure(build, WORKLOADS[name]) if name in WORKLOADS else provoke(build, FAULTS[name]))
+    if name in FAULTS:
+        asyncio.run(provoke(build, FAULTS[name]))
+    elif WORKLOADS[name].history:
+        asyncio.run(measure_chat(build, WORKLOADS[name]))
+    else:
+        asyncio.run(measure(build, WORKLOADS[name]))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 
-from script import PROMPT, SYSTEM
+from script import PROMPT, SYSTEM, OnDelta
 from tools import TOOLS
 
 
@@ -36,13 +36,33 @@ class SQLite:
         await self.saver.setup()
         await self.saver.conn.execute("PRAGMA synchronous=FULL")  # The default, unless SQLite was built with another.
 
-    async def run(self) -> str:
+    async def config(self, conversation: str) -> dict[str, Any]:
         if not self.ready:
             await self.setup()
             type(self).ready = True
-        config = {"configurable": {"thread_id": str(uuid4())}}
+        return {"configurable": {"thread_id": conversation}}
+
+    async def run(self) -> str:
+        config = await self.config(str(uuid4()))
         state = await self.agent.ainvoke({"messages": [("user", PROMPT)]}, config, durability="sync")
         return str(state["messages"][-1].content)
+
+    async def message(self, conversation: str, on_delta: OnDelta) -> None:
+        config = await self.config(conversation)
+        chunks = self.agent.astream({"messages": [("user", PROMPT)]}, config, stream_mode="messages", durability="sync")
+        async for chunk, metadata in chunks:
+            if metadata["langgraph_node"] == "model" and chunk.content:
+                on_delta(chunk.content)
+
+    async def copy(self, conversation: str, name: str) -> None:
+        """Only the newest checkpoint, which holds every message and is all that a run reads."""
+        saved = await self.saver.aget_tuple(await self.config(conversation))
+        config = {"configurable": {"thread_id": name, "checkpoint_ns": ""}}
+        await self.saver.aput(config, saved.checkpoint, saved.metadata, saved.checkpoint["channel_versions"])
+
+    async def length(self, conversation: str) -> int:
+        state = await self.agent.aget_state(await self.config(conversation))
+        return len(state.values["messages"])
 
 
 class PostgreSQL(SQLite):

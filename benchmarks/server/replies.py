@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from script import RESULT_MARK, TOOL_COUNT, Script
+from script import PROMPT, RESULT_MARK, TOOL_COUNT, WORD, Script
 from server import anthropic, chat, gemini, responses
 from server.turn import next_turn
 from server.wire import LAST_CHUNK, SSE_HEAD, chunk, error_response, json_response
@@ -58,12 +58,15 @@ def reply(ask: Ask, body: bytes) -> tuple[bytes, ...]:
         return (error_response(400, "tool calls and tool results do not pair up"),)
     if not script.fault and (body.count(RESULT_MARK.encode()) != done or len(body) < done * script.size):
         return (error_response(400, "tool output is missing or shortened"),)
-    return frames(ask, done)
+    exchange = body.count(PROMPT.encode()) if script.chat else 1
+    if script.chat and body.count(WORD.encode()) != (exchange - 1) * (script.deltas - 1):
+        return (error_response(400, "earlier answers are missing or shortened"),)
+    return frames(ask, done, exchange)
 
 
 @lru_cache(maxsize=1024)
-def frames(ask: Ask, done: int) -> tuple[bytes, ...]:
-    turn = next_turn(ask.script, done)
+def frames(ask: Ask, done: int, exchange: int) -> tuple[bytes, ...]:
+    turn = next_turn(ask.script, done, exchange)
     if not ask.stream:
         return (json_response(200, ask.dialect.whole(turn)),)
     chunks = [chunk(event) for event in ask.dialect.events(turn)]

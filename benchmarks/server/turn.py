@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from script import WORD, Script
+from script import Script
 
 INPUT_TOKENS = 100
 OUTPUT_TOKENS = 20
@@ -24,11 +24,11 @@ class Turn(NamedTuple):
     truncated: bool
 
 
-def next_turn(script: Script, done: int) -> Turn:
-    """The reply after `done` tool results."""
-    if done >= script.tool_results:
+def next_turn(script: Script, done: int, exchange: int) -> Turn:
+    """The reply after `done` tool results, in the exchange with that number."""
+    if done >= exchange * script.tool_results:
         truncated = script.fault == "length"
-        return Turn(done, [], [] if truncated else [WORD] * script.deltas, truncated)
+        return Turn(done, [], [] if truncated else script.answer(exchange), truncated)
     name = "no_such_tool" if script.fault == "unknown_tool" else "lookup"
     arguments = json.dumps({"key": "alpha", "size": script.size})
     if script.fault == "bad_json":
