@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from attrs import field, frozen
@@ -229,6 +229,11 @@ class Request:
     """It is a side call at the end of the last turn's prompt, and is sent only if it begins as that prompt did."""
     adaptations: tuple[Adaptation, ...] = transient(())
     """The changes that the model proposed when earlier tries of this request were refused."""
+    on_output: Callable[[], object] | None = transient()
+    """Called when an attempt has its first piece of text, reasoning or a call, before any reader sees that.
+
+    Setting it makes the request stream, even if nobody reads the deltas. What it raises ends the attempt.
+    """
 
     @property
     def reasons(self) -> bool:

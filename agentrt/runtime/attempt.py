@@ -170,7 +170,12 @@ class _Sending:
             request,
         )
         try:
-            response = await request.model.complete(request, sink)
+            if request.on_output is None:
+                response = await request.model.complete(request, sink)
+            else:
+                from agentrt.runtime.first_output import complete_watched
+
+                response = await complete_watched(request, sink, request.on_output)
             if not isinstance(response, Response):
                 raise ConfigError(f"model {request.model.name} returned {type(response).__name__}, not a Response")
         except BaseException as error:

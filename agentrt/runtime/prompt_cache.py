@@ -34,6 +34,7 @@ def following(side_call: Request, turn: Request) -> Request:
         response_format=None,
         hosted_tools=(),  # The host would run them.
         follows_turn=True,
+        on_output=None,
     )
 
 
