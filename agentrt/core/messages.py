@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 from attrs import evolve, field, frozen
 
 from agentrt._util.digits import loads_apart
+from agentrt._util.json_size import has_too_many_values
 from agentrt.core.errors import ConfigError
 from agentrt.core.hosted import Citation, HostedCall
 from agentrt.core.media import Document, Media
@@ -96,6 +97,8 @@ class ToolCall:
         """A call from the JSON text of its arguments. A blank text means no arguments."""
         if text.strip() in ("", "null"):
             return cls(call_id, name, {})
+        if has_too_many_values(text):
+            return cls(call_id, name, {}, malformed=text)
         try:
             arguments, digits = loads_apart(text)
         except ValueError:

@@ -12,6 +12,7 @@ _NAME_KEYS = ("name", "function", "tool", "tool_name", "action")
 _ARGUMENT_KEYS = {"arguments", "parameters", "args", "input", "action_input", "tool_input"}
 _CALL_KEYS = {*_NAME_KEYS, *_ARGUMENT_KEYS, "type", "id"}
 _LONGEST_PYTHON_CALL = 100_000
+_LONGEST_JSON_CALL = 2_000_000
 
 # What chat templates put before a call. One of these may follow some words, but it must start a line.
 _MARKER = (
@@ -79,6 +80,8 @@ def _in_python(text: str) -> set[str]:
 
 def _in_json(text: str) -> set[str]:
     """For one call, a list of calls, or an object with nothing but `tool_calls`."""
+    if len(text) > _LONGEST_JSON_CALL:
+        return set()
     if not any(f'"{key}"' in text for key in _ARGUMENT_KEYS):  # So that a typed answer is not parsed twice.
         return set()
     try:

@@ -10,7 +10,8 @@ from typing import Any, Literal
 from attrs import define, evolve, field
 
 from agentrt._util.digits import dumps_written
-from agentrt._util.jsonio import dumps, well_formed
+from agentrt._util.json_size import MAX_VALUES, TOO_MANY_VALUES, count_values
+from agentrt._util.jsonio import dumps, json_in, well_formed
 from agentrt.core.hosted import HostedCall
 from agentrt.core.media import Image
 from agentrt.core.messages import Block, Echo, Finish, Response, ToolCall, new_call_id
@@ -25,7 +26,9 @@ from agentrt.providers.schemas import RULES
 from agentrt.providers.think import Split, Tags, ThinkSplitter
 from agentrt.providers.traces import Mark, Span, WrittenText
 
-_PART_SIZE = 256  # What a part counts against the reply's size limit, however empty.
+MAX_PARTS = 50_000
+"""The most blocks and calls in one reply."""
+_UNCOUNTED_BYTES = 2**16  # Most replies keep less than this, and so pay nothing for the limit on values.
 
 
 @define(eq=False)
@@ -60,10 +63,10 @@ class Decoder(ABC):
 
     # Past 30 attributes in its dict, CPython reads each of an object's more slowly, which every delta would pay for.
     __slots__ = (
-        "_answer_tool", "_half_pair", "_opaque_size", "_reasoning", "_request", "_sink", "_splitter", "_target",
-        "_text", "_withheld", "_written", "answer", "awaits_host", "calls", "content_size", "ended", "finish",
-        "has_traces", "inline_reasoning", "parts", "paused", "raw_usage", "refused", "reply_id", "service_tier",
-        "tags", "undecoded",
+        "_answer_tool", "_half_pair", "_kept_size", "_reasoning", "_request", "_sink", "_splitter", "_target", "_text",
+        "_values", "_withheld", "_written", "answer", "asked_format", "awaits_host", "calls", "content_size", "ended",
+        "finish", "has_traces", "inline_reasoning", "parts", "paused", "raw_usage", "refused", "reply_id",
+        "service_tier", "tags", "undecoded",
     )  # fmt: skip
 
     def __init__(self, request: Request, target: Target, sink: Sink, answer_tool: Tool | None) -> None:
@@ -75,7 +78,10 @@ class Decoder(ABC):
         """Plain text, while a call of the final-answer tool may yet replace it."""
         self.answer: Part | None = None
         """The first call of the final-answer tool, whose arguments are the reply's text."""
-        self._opaque_size = 0
+        self.asked_format = request.response_format
+        """The form of the answer. The model sets it, since `request` lacks one that is asked for in words."""
+        self._kept_size = 0
+        self._values = 0
         self.undecoded = 0
         """How many bytes of an unstreamed reply have come and are not yet decoded."""
         self._text: list[str] = []
@@ -201,7 +207,32 @@ class Decoder(ABC):
     @property
     def size(self) -> int:
         """Roughly how many bytes the reply holds, for the limit on its size."""
-        return self.content_size + self._opaque_size + _PART_SIZE * len(self.parts)
+        return self.content_size + self._kept_size
+
+    def keep(self, data: object, *, progress: bool = False) -> None:
+        """Count the host's own data against the reply's limits. A dialect calls this for all that it holds on to.
+
+        With `progress`, the data is a sign of life from the model.
+        """
+        encoded = dumps(data)
+        self._kept_size += len(encoded)
+        if self._kept_size > _UNCOUNTED_BYTES:
+            self._count(encoded)
+        if progress:
+            self.content_size += 1
+
+    def _count(self, data: str | bytes) -> None:
+        self._values += count_values(data)
+        if self._values > MAX_VALUES:
+            raise ValueError(TOO_MANY_VALUES)
+
+    def _add(self, part: Part) -> Part:
+        if len(self.parts) == MAX_PARTS:
+            raise ValueError(f"it has more blocks and calls than the limit of {MAX_PARTS:,}")
+        if part.data:
+            self.keep(part.data)
+        self.parts.append(part)
+        return part
 
     def text(self, piece: str) -> None:
         """Take a piece of text. Reasoning between tags is split off, and the rest goes to the sink."""
@@ -268,8 +299,7 @@ class Decoder(ABC):
         """Text from here on belongs to a new block, which goes back with `extra`."""
         part = Part("text", extra, len(self._text))
         part.first_written = len(self._written)
-        self.parts.append(part)
-        return part
+        return self._add(part)
 
     def reopen_as_text(self, part: Part) -> None:
         """Text from here on belongs to a block that was opened as opaque."""
@@ -291,16 +321,12 @@ class Decoder(ABC):
 
     def open_opaque(self, data: Json) -> Part:
         """Begin a block of the host's own data. One that stays empty is not sent back."""
-        part = Part("opaque", data)
-        self.parts.append(part)
-        return part
+        return self._add(Part("opaque", data))
 
     def fill_opaque(self, part: Part, data: Json, *, progress: bool = True) -> None:
         """Set an opaque block's data. With `progress`, that counts as a sign of life from the model."""
         part.data = data
-        self._opaque_size += len(dumps(data))
-        if progress:
-            self.content_size += 1
+        self.keep(data, progress=progress)
 
     def drop(self, part: Part) -> None:
         """Forget a block that the provider says is incomplete."""
@@ -314,8 +340,7 @@ class Decoder(ABC):
 
     def open_call(self, call_id: str | None, name: str | None, extra: Json) -> Part:
         """Begin a call, which goes back with `extra`. Its name may come later, through `name_call`."""
-        part = Part("call", extra, len(self.calls), text_of(call_id), is_call=True)
-        self.parts.append(part)
+        part = self._add(Part("call", extra, len(self.calls), text_of(call_id), is_call=True))
         self.calls.append(part)
         self.name_call(part, text_of(name))
         return part
@@ -351,6 +376,8 @@ class Decoder(ABC):
         """The reply, once it has ended. The arguments are what the headers said."""
         if self._splitter is not None:
             self._end_tags(self._splitter)
+        if self.size > MAX_VALUES:  # Each value takes a byte at least.
+            self._count_written()
         self.conclude()
         self._end_text()
         calls = tuple([self._call(part) for part in self.calls])
@@ -384,6 +411,18 @@ class Decoder(ABC):
         return evolve(
             response, citations=written.citations(marks, text), hosted_calls=self.hosted_calls(), media=images
         )
+
+    def _count_written(self) -> None:
+        """Count the JSON that the model wrote as text, before anything parses it."""
+        for part in self.parts:
+            if part.is_call:
+                arguments = "".join(part.pieces)
+                self._count(arguments)
+                if part.name == "call_tool":  # It carries a deferred tool's arguments as text.
+                    self._count(str(ToolCall.parse("", "", arguments).arguments.get("arguments")))
+        form = self.asked_format
+        if form is not None and form.kind != "text" and self.answer is None:
+            self._count(json_in("".join(self._withheld or self._text)))
 
     def _end_tags(self, splitter: ThinkSplitter) -> None:
         was_open = splitter.is_open

@@ -308,6 +308,7 @@ class HttpModel(Model):
         target = self._target_for(request.adaptations)
         encoded = self._encoded(request, target, sink)
         decoder = self._decoder(encoded.request, target, sink, encoded.answer_tool)
+        decoder.asked_format = request.response_format
         try:
             response = await self._connection.exchange(encoded.url, encoded.beta, encoded.body, decoder, sink)
             if target.profile.cuts_long_prompts:

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from agentrt._util.digits import loads_written
-from agentrt._util.jsonio import loads
+from agentrt._util.json_size import MAX_VALUES, TOO_MANY_VALUES, has_too_many_values
+from agentrt._util.jsonio import loads, loads_exact
 from agentrt.core.errors import ModelError
 from agentrt.core.messages import Response
 from agentrt.core.request import Sink
@@ -130,7 +131,7 @@ class Reading:
                 decoder.read_done()
                 return
             try:
-                event = loads(data)
+                event = loads(data) if len(data) <= MAX_VALUES else _parsed(data.decode(errors="replace"))
             except ValueError:
                 is_other_event = name not in (b"", b"message", b"error") and data[:1] != b"{"
                 if not data or name == b"bare" or is_other_event:
@@ -167,7 +168,7 @@ class Reading:
             raise ModelError(
                 f"{self._where} answered HTTP {self._status} {what}", retryable=not text, status=self._status
             )
-        body = loads_written(text)  # Some dialects give a call's arguments as part of the body.
+        body = _parsed(text, loads_written)  # Some dialects give a call's arguments as part of the body.
         self._decoder.undecoded = 0
         self._decoder.read_unstreamed(body)
         self._decoder.ended = True
@@ -187,6 +188,13 @@ class Reading:
         if not isinstance(error, ValueError):
             reason = f"it has an unexpected shape ({type(error).__name__}: {error})"
         return ModelError(f"{self._where} sent a reply that cannot be read: {reason}")
+
+
+def _parsed(text: str, parse: Callable[[str], Any] = loads_exact) -> Any:
+    """For a text that may be large. orjson would reserve twelve times its size."""
+    if has_too_many_values(text):
+        raise ValueError(TOO_MANY_VALUES)
+    return parse(text)
 
 
 async def _first_content(response: Incoming) -> bytes:

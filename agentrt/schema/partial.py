@@ -6,6 +6,7 @@ from typing import Any
 import jiter
 
 from agentrt._util import digits
+from agentrt._util.json_size import has_too_many_values
 from agentrt._util.jsonio import json_in, well_formed
 from agentrt.schema.formats import WRAPPER
 
@@ -24,6 +25,8 @@ _ESCAPED_CONTROLS = {code: f"\\u{code:04x}" for code in range(32)}
 def value_so_far(text: str, *, is_wrapped: bool) -> Any:
     """The object or array that `text` has begun, or `NOTHING`. Its last string may be unfinished, but no number."""
     for start in _starts(text):
+        if has_too_many_values(text[start:]):
+            return NOTHING  # The reply will be refused when it ends.
         try:
             value = _parse_unfinished(text[start:])
         except ValueError:

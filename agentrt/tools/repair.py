@@ -9,6 +9,7 @@ from typing import Any
 from attrs import evolve
 
 from agentrt._util import digits
+from agentrt._util.json_size import has_too_many_values
 from agentrt._util.jsonio import without_fence
 from agentrt.core.messages import ToolCall
 from agentrt.core.tool import Tool
@@ -78,7 +79,7 @@ def _readings(call: ToolCall, tool_name: str, place: Place) -> Iterator[dict[str
 
 def _parsed(value: Any) -> Any:
     """The value of JSON text, which may be in a code fence. Anything else comes back as it is."""
-    if isinstance(value, str):
+    if isinstance(value, str) and not has_too_many_values(value):
         with suppress(ValueError):
             return digits.loads_written(without_fence(value))
     return value

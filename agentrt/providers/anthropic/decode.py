@@ -119,7 +119,7 @@ class AnthropicDecoder(Decoder):
             if kind == "input_json_delta":
                 self.arguments(part, delta["partial_json"])
         elif kind == "citations_delta":
-            self.content_size += len(str(delta))
+            self.keep(delta, progress=True)
             self.has_traces = True
             citations = part.data.setdefault("citations", [])
             if isinstance(citations, list) and isinstance(delta.get("citation"), dict):
@@ -139,6 +139,7 @@ class AnthropicDecoder(Decoder):
             assert part is not None
             if key == "partial_json":
                 part.data["input"] = ToolCall.parse("", "", "".join(pieces)).arguments or part.data.get("input") or {}
+                self.keep(part.data["input"])
             else:
                 part.data[key] = (part.data.get(key) or "") + "".join(pieces)
         return part

@@ -130,10 +130,10 @@ class ChatDecoder(Decoder):
         self.has_traces = True
         for annotation in objects_in(delta.get("annotations")):
             if annotation.get("type") != "file":  # That is OpenRouter's reading of a PDF.
-                self.content_size += len(str(annotation))
+                self.keep(annotation, progress=True)
                 self._annotations.append(annotation)
         for tool in objects_in(delta.get("executed_tools")):
-            self.content_size += len(str(tool))
+            self.keep(tool, progress=True)
             index = tool.get("index")
             if self._is_unstreamed or type(index) is not int:
                 index = len(self._executed)
@@ -193,6 +193,7 @@ class ChatDecoder(Decoder):
                     inner = [{"text": inner}]
                 for piece in inner:
                     self.reasoning(text_of(piece.get("text")))
+                self.keep(part)
                 kept = self._extra.setdefault("thinking_parts", [])
                 if kept and isinstance(kept[-1].get("thinking"), list) and isinstance(part.get("thinking"), list):
                     kept[-1]["thinking"] += part["thinking"]
@@ -210,11 +211,14 @@ class ChatDecoder(Decoder):
         if not (last and is_fragment and is_same_kind and is_same_id) or follows_signature:
             last = {}
             self._details.append(last)
+            self.keep(dict.fromkeys(detail))
         for key, value in detail.items():
             if key in _GROWING and isinstance(value, str):
                 if value or key != "signature":
                     last.setdefault(key, []).append(value)
             elif value is not None:
+                if not isinstance(value, str) and last.get(key) != value:
+                    self.keep(value)
                 last[key] = value
 
     def _find_call(self, call: Json) -> Part:
@@ -258,6 +262,7 @@ class ChatDecoder(Decoder):
         if not part.name and function.get("name"):
             self.name_call(part, text_of(function["name"]))
         if extra := call.get("extra_content"):
+            self.keep(extra)
             part.data["extra_content"] = extra
         if (arguments := function.get("arguments")) is not None:
             self.arguments(part, arguments)

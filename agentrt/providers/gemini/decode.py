@@ -77,7 +77,7 @@ class GeminiDecoder(Decoder):
     def _read_metadata(self, event: Json, candidate: Json) -> None:
         if metadata := [candidate[key] for key in ("groundingMetadata", "urlContextMetadata") if candidate.get(key)]:
             self._model = first_text(event, "modelVersion") or self._model
-            self.content_size += len(str(metadata))
+            self.keep(metadata, progress=True)
             self._traced().read(candidate)
 
     def _read_part(self, part: Json) -> None:
@@ -93,7 +93,7 @@ class GeminiDecoder(Decoder):
             block = self._text_part or self.open_text({})
             block.data |= extra
             if extra:
-                self.content_size += len(str(extra))
+                self.keep(extra, progress=True)
             self.text(text_of(part["text"]))
             self._text_part = None if extra else block
         else:

@@ -85,7 +85,7 @@ class ResponsesDecoder(Decoder):
     def _read_annotation(self, event: Json) -> None:
         if (part := self._open.get(_key(event))) is not None:
             self.has_traces = True
-            self.content_size += len(str(event))
+            self.keep(event.get("annotation"), progress=True)
             annotations = self._annotations.setdefault(part, {})
             annotations.setdefault(count(event, "content_index"), []).append(object_at(event, "annotation"))
 
@@ -143,6 +143,8 @@ class ResponsesDecoder(Decoder):
             return self.open_call(item.get("call_id"), item.get("name"), {})
         if item.get("type") != "message":
             part = self.open_opaque({})
+            if item.get("type") != "reasoning":
+                self.keep(item)
             self._track_hosted(part, item, is_running=True)
             return part
         if item.get("phase") == "commentary" and not self.calls:
@@ -179,10 +181,10 @@ class ResponsesDecoder(Decoder):
         if part not in self._commentary:
             self._has_answer = True
         self._contents[part] = item.get("content") or []
+        self.keep([{**content, "text": None} for content in self._contents[part]])  # The text counts when it is read.
         for content in self._contents[part]:
             if content.get("annotations"):
                 self.has_traces = True
-                self._opaque_size += len(str(content["annotations"]))
             if content.get("type") == "refusal":
                 self.refused = True
                 self.text(text_of(content.get("refusal")))
@@ -207,6 +209,7 @@ class ResponsesDecoder(Decoder):
         if item.get("type") == "function_call":
             if part.kind == "call":
                 part.data = {name: value for name, value in item.items() if name not in _CALL_FIELDS and value}
+                self.keep(part.data)
             if not part.pieces and item.get("arguments"):
                 self.arguments(part, item["arguments"])
             elif isinstance(item.get("arguments"), str) and item["arguments"]:
