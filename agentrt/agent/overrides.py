@@ -46,6 +46,8 @@ def apply(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
 def given(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The overrides among a run's keywords, checked. One that is `None` counts as not given."""
     overrides = {key: keywords[key] for key in KEYWORDS if keywords.get(key) is not None}
+    if not overrides:
+        return overrides
     for key in overrides.keys() & _SETTINGS:
         if not isinstance(overrides[key], Mapping):
             raise ConfigError(

@@ -158,12 +158,15 @@ class _Content(_Message):
     @property
     def text(self) -> str:
         """The text parts, joined by line breaks, without the media."""
-        return "\n".join(part for part in self.parts() if isinstance(part, str))
+        content: str | tuple[str | Media, ...] = self.content  # type: ignore[attr-defined]
+        if isinstance(content, str):
+            return content
+        return "\n".join([part for part in content if isinstance(part, str)])
 
     @property
     def media(self) -> tuple[Media, ...]:
         """The parts that are not text, in order."""
-        return tuple(part for part in self.parts() if not isinstance(part, str))
+        return tuple([part for part in self.parts() if not isinstance(part, str)])
 
     def map_text(self, change: Callable[[str], str]) -> Self:
         """This message with `change` applied to its text and text documents; itself if that changes nothing."""
@@ -200,6 +203,8 @@ class UserMessage(_Content):
         """
         if isinstance(prompt, UserMessage):  # Only a validator may say that it is checked.
             return cls(cls.of(prompt.content).content, key=prompt.key)
+        if isinstance(prompt, str) and prompt.strip():
+            return cls(prompt)
         parts = tuple(prompt) if isinstance(prompt, list | tuple) else (prompt,)
         for part in parts:
             if not isinstance(part, str | Media):
@@ -209,8 +214,6 @@ class UserMessage(_Content):
         kept = tuple(part for part in parts if not isinstance(part, str) or part.strip())
         if not kept:
             raise ConfigError("the prompt is empty")
-        if isinstance(prompt, str):
-            return cls(prompt)
         return cls(kept)
 
 
@@ -287,7 +290,7 @@ class ToolResult(_Content):
         return cls(call.id, call.name, text, "unknown")
 
 
-@frozen
+@frozen(slots=False)  # With so many fields, a frozen instance is built much faster without slots.
 class Response(_Message):
     """A model's reply, which is also the assistant's message in the history."""
 

@@ -10,7 +10,7 @@ BYTES_PER_TOKEN = 4
 """How many bytes of UTF-8 text an estimate counts as one token."""
 
 
-@frozen
+@frozen(slots=False)
 class Usage:
     """What one attempt used, or a sum made with `+`. A count that is not an int, 0 or more, is a `ConfigError`."""
 
@@ -36,13 +36,13 @@ class Usage:
     """The part of `cache_write_tokens` that is kept for an hour."""
 
     def __attrs_post_init__(self) -> None:
-        tokens = self.input_tokens, self.cached_tokens, self.cache_write_tokens, self.output_tokens
-        of_media = self.audio_tokens, self.cached_audio_tokens, self.image_tokens
-        for count in (*tokens, *of_media, self.searches, self.file_searches, self.cache_write_1h_tokens):
+        for count in vars(self).values():
             if type(count) is not int or count < 0:
                 raise ConfigError(f"a count in Usage must be an int, 0 or more, not {count!r}")
 
     def __add__(self, other: Usage) -> Usage:
+        if self is NO_USAGE:
+            return other
         return Usage(
             self.input_tokens + other.input_tokens,
             self.cached_tokens + other.cached_tokens,

@@ -5,9 +5,10 @@ Only checksums are kept, with each turn's `Spend`, so another process can compar
 
 from __future__ import annotations
 
+from operator import is_
 from zlib import crc32
 
-from attrs import define
+from attrs import define, field
 
 from agentrt._util.jsonio import dumps
 from agentrt.core.entries import ChangedPart, SentPrompt, Spend
@@ -30,6 +31,9 @@ class LastPrompt:
     """That of its system prompt."""
     messages: str = ""
     """Those of its messages, one after another."""
+    _known: tuple[Message, ...] = field(default=(), metadata={"transient": True})
+    """The messages of the last request that this process compared. Most requests only add to them."""
+    _known_checksums: str = field(default="", metadata={"transient": True})
 
     def add(self, spend: Spend) -> None:
         """Take an attempt that has its `prompt`."""
@@ -43,15 +47,28 @@ class LastPrompt:
     def compared_with(self, request: Request) -> SentPrompt:
         """The record of this request, with the first part in which it differs."""
         declared = [tool.memo.get("crc") or _of_tool(tool) for tool in request.tools]
-        tools = _checksum("".join([*declared, *(hosted.kind for hosted in request.hosted_tools)]))
+        if request.hosted_tools:
+            declared += [hosted.kind for hosted in request.hosted_tools]
+        tools = _checksum("".join(declared))
         system = _checksum(request.system or "")
-        messages = "".join([message.memo.get("crc") or _of_message(message) for message in request.messages])
+        messages = self._of_messages(tuple(request.messages))
         shared = len(self.messages)
         if not messages.startswith(self.messages):
             starts = range(0, shared, _WIDTH)
             shared = next(at for at in starts if messages[at : at + _WIDTH] != self.messages[at : at + _WIDTH])
         changed = self._first_change(request.model.name, tools, system, shared)
         return SentPrompt(tools, system, shared // _WIDTH, messages[shared:], changed)
+
+    def _of_messages(self, messages: tuple[Message, ...]) -> str:
+        known = len(self._known)
+        if len(messages) < known or not all(map(is_, messages, self._known)):
+            known = 0
+        checksums = self._known_checksums[: known * _WIDTH]
+        for message in messages[known:]:
+            checksums += message.memo.get("crc") or _of_message(message)
+        self._known = messages
+        self._known_checksums = checksums
+        return checksums
 
     def _first_change(self, model: str, tools: str, system: str, shared: int) -> ChangedPart | None:
         if self.model is None:

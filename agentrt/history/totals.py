@@ -79,7 +79,7 @@ class Totals:
         self._saw(spend.time)
         if spend.cost_usd is not None:
             self.priced_usd = (self.priced_usd or 0) + spend.cost_usd
-        elif spend.usage != NO_USAGE:
+        elif not self._has_unpriced and spend.usage != NO_USAGE:
             self._has_unpriced = True
 
     def _saw(self, time: float) -> None:

@@ -17,6 +17,7 @@ _READS = (
     "num_cached_tokens",
 )
 _WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens", "cache_write_input_tokens")
+_CACHE_COUNTS = _READS + _WRITES
 _TICKS_A_DOLLAR = 10**10
 
 
@@ -44,7 +45,7 @@ def openai_usage(usage: Json, prompt: int, details: Any, output: int) -> Usage:
     read = 0
     written = 0
     for fields in (details, usage):
-        if isinstance(fields, dict) and not fields.keys().isdisjoint(_READS + _WRITES):
+        if isinstance(fields, dict) and not fields.keys().isdisjoint(_CACHE_COUNTS):
             read = read or max(count(fields, key) for key in _READS)
             written = written or max(count(fields, key) for key in _WRITES)
     if prompt < max(read, written):  # The gateway left cached tokens out of the prompt's count, as Anthropic does.
@@ -80,7 +81,7 @@ def reported_cost(usage: Json) -> float | None:
 
 def dollars(value: Any) -> float | None:
     """An amount given as a number or as text. `None` for anything else."""
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
+    if type(value) not in (int, float, Written, str):
         return None
     try:
         amount = float(value)

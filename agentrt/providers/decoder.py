@@ -374,7 +374,7 @@ class Decoder(ABC):
 
     def response(self, request_id: str | None, cost_usd: float | None) -> Response:
         """The reply, once it has ended. The arguments are what the headers said."""
-        if self._splitter is not None:
+        if self._splitter is not None and self._written:
             self._end_tags(self._splitter)
         if self.size > MAX_VALUES:  # Each value takes a byte at least.
             self._count_written()
@@ -475,10 +475,11 @@ class Decoder(ABC):
 
     def _echo(self) -> Echo | None:
         """What must go back to this host with the reply: the order of its blocks, and the host's own fields."""
-        if not (self.calls or self.paused or any(part.data for part in self.parts)):
-            return None
-        if len(self.parts) == len(self.calls) and not any(part.data for part in self.parts):
-            return _plain_calls(self._target.origin, len(self.calls))
+        if not [part for part in self.parts if part.data]:
+            if not (self.calls or self.paused):
+                return None
+            if len(self.parts) == len(self.calls):
+                return _plain_calls(self._target.origin, len(self.calls))
         blocks = []
         end = len(self._text)
         first_text = next((part for part in self.parts if part.kind == "text"), None)

@@ -42,8 +42,10 @@ class Transport:
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], content: Content) -> Incoming:
         """Send a request straight to the server."""
+        # Given bare bytes, aiohttp would look through its registry for what to wrap them in.
+        data = aiohttp.BytesPayload(content) if isinstance(content, bytes) else content
         response = await self._session.request(
-            method, URL(url, encoded=True), headers=headers, data=content, allow_redirects=False
+            method, URL(url, encoded=True), headers=headers, data=data, allow_redirects=False
         )
         return Incoming(response.status, response.headers, response.content.readany, partial(_close, response))
 

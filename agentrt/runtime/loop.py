@@ -59,7 +59,7 @@ async def _step(run: Run) -> StopCause | None:
 async def _ask_guards(run: Run) -> None:
     for guard in run.blueprint.guards:
         returned: object = guard(run)
-        if inspect.isawaitable(returned):
+        if returned is not None and inspect.isawaitable(returned):
             returned = await returned
         if returned is None:
             continue

@@ -123,9 +123,9 @@ class Toolbox:
         return evolve(reply, tool_calls=bound, not_offered=strays, fingerprints=fingerprints, agent=agent)
 
     def _offer_of(self, tools: tuple[Tool, ...]) -> Offer:
-        for offer in (self._offer, *(offer for _, offer in self._replies[-1:])):
-            if offer is not None and offer.tools is tools and offer.own is self._own:
-                return offer
+        offer = self._replies[-1][1] if self._replies else self._offer
+        if offer is not None and offer.tools is tools and offer.own is self._own:
+            return offer
         return Offer(tools, self._own, self._blueprint.policy)
 
 

@@ -145,7 +145,8 @@ class _Execution:
         self._ctx.check_deadline()
         await self._ctx.append(ToolStart(self._state.call.id, time.time()))
         self._announce_start()
-        self._result = ToolResult.unknown(call)  # In case middleware interrupts it.
+        if self._state.requests:
+            self._result = ToolResult.unknown(call)  # In case middleware interrupts it.
         self._result = await self._invoke(tool, arguments)
         return self._result
 

@@ -75,10 +75,11 @@ def _reasoning(reasoning: Reasoning, profile: Profile) -> Json:
 
 
 def _messages(request: Request, target: Target) -> Body:
-    marks = request.cache_prompt and target.profile.cache_marks
-    lifetime = history.mark_lifetime(request, target)
     messages, pieces = history.rendered(request.messages, target, _message, text_results=True)
-    if marks:
+    system: object = request.system
+    if request.cache_prompt and target.profile.cache_marks:
+        lifetime = history.mark_lifetime(request, target)
+        system = history.system_blocks(request, lifetime)
         for position in history.marked_positions(request, messages, target):
             pieces[position] = _marked(pieces[position], CACHE_MARKS[lifetime])
     if not target.profile.user_after_tool:
@@ -86,7 +87,6 @@ def _messages(request: Request, target: Target) -> Body:
             if messages[position - 1].role == "tool" and messages[position].role in ("user", "note"):
                 pieces.insert(position, _FILLER)
     if request.system:
-        system = history.system_blocks(request, lifetime) if marks else request.system
         pieces.insert(0, b"," + dumps({"role": "system", "content": system}))
     return history.without_first_comma(pieces)
 
