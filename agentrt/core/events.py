@@ -21,13 +21,17 @@ from agentrt.core.request import Request
 from agentrt.core.usage import Usage
 from agentrt.core.verdicts import StopCause
 
+E = TypeVar("E", bound="BaseEvent")
+
 
 def _payload(*captures: str) -> Any:
     """A field that a consumer sees only if it has all of these fields of `PayloadCapture` on."""
     return field(default=None, metadata={"captures": captures})
 
 
-@frozen(slots=False)  # Frozen instances are built faster without slots.
+# Without slots an event is built faster. All share the methods of `BaseEvent`, since generating those for each class
+# would take a fortieth of a cold start.
+@frozen(slots=False, eq=False, repr=False)
 class BaseEvent:
     """The fields that every event has."""
 
@@ -40,8 +44,18 @@ class BaseEvent:
     time: float
     """When it was emitted, in seconds since the epoch."""
 
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
 
-@frozen(slots=False)
+    def __hash__(self) -> int:
+        return hash((type(self), self.run_id, self.seq))
+
+    def __repr__(self) -> str:
+        shown = [f"{each.name}={getattr(self, each.name)!r}" for each in attrs.fields(type(self))]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@frozen(slots=False, eq=False, repr=False)
 class RunStarted(BaseEvent):
     """A run starts or is resumed."""
 
@@ -55,7 +69,7 @@ class RunStarted(BaseEvent):
     """Whether this continues an earlier run, under the same id."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class RunCompleted(BaseEvent):
     """The run stopped without an error. `stop_cause` says whether it finished its work."""
 
@@ -71,7 +85,7 @@ class RunCompleted(BaseEvent):
     """The answer or else the last thing that the model said. A payload: `None` without `model_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class RunFailed(BaseEvent):
     """An error ended the run. It comes in place of `RunCompleted`."""
 
@@ -87,7 +101,7 @@ class RunFailed(BaseEvent):
     """The exception's text. A payload: `None` without both `model_io` and `tool_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ModelStarted(BaseEvent):
     """An attempt is sent to a model. A `ModelCompleted` with the same `attempt` follows."""
 
@@ -107,7 +121,7 @@ class ModelStarted(BaseEvent):
     """The request, with the history and so with tools' results. A payload: `None` without `model_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ModelCompleted(BaseEvent):
     """An attempt ended, with a `finish` or with an `error`."""
 
@@ -141,7 +155,7 @@ class ModelCompleted(BaseEvent):
     """The reply, if there was one. A payload: `None` without `model_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ToolStarted(BaseEvent):
     """A call runs, or is about to be rejected. A `ToolCompleted` with the same `call_id` follows."""
 
@@ -155,7 +169,7 @@ class ToolStarted(BaseEvent):
     """The name as the model wrote it, even if there is no such tool. A payload: `None` without `tool_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ToolCompleted(BaseEvent):
     """A call ends, well or not."""
 
@@ -175,7 +189,7 @@ class ToolCompleted(BaseEvent):
     """The text of the result, without its media. A payload: `None` without `tool_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ResultShortened(BaseEvent):
     """A result passed `max_result_chars`, so the model gets a preview and `recall`. The transcript keeps all of it."""
 
@@ -189,7 +203,7 @@ class ResultShortened(BaseEvent):
     """The limit that it passed, in characters."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ResultSentWhole(BaseEvent):
     """A shortened result goes whole after all, since the first request to show it could not offer `recall`."""
 
@@ -197,7 +211,7 @@ class ResultSentWhole(BaseEvent):
     """The id that its `ResultShortened` had."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class TextDelta(BaseEvent):
     """A piece of a reply's text. Subscribers do not get it, and the reader of `stream()` always does."""
 
@@ -207,7 +221,7 @@ class TextDelta(BaseEvent):
     """What to add to the attempt's text so far."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class Cited(BaseEvent):
     """The sources of a reply, after its last `TextDelta`. Like a delta, it goes to the reader of `stream()` alone."""
 
@@ -217,7 +231,7 @@ class Cited(BaseEvent):
     """The sources, in order of appearance."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class MediaMade(BaseEvent):
     """An image that the model made for a reply. Like a delta, it goes to the reader of `stream()` alone."""
 
@@ -227,7 +241,7 @@ class MediaMade(BaseEvent):
     """The image."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class HostedToolUsed(BaseEvent):
     """The host ran a tool during an attempt. It comes just before that attempt's `ModelCompleted`."""
 
@@ -239,7 +253,7 @@ class HostedToolUsed(BaseEvent):
     """What the host says of the call's input. A payload: `None` without `tool_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ReasoningDelta(BaseEvent):
     """A piece of a model's reasoning. Only the reader of `stream()` gets it, and only with `model_io` capture."""
 
@@ -249,7 +263,7 @@ class ReasoningDelta(BaseEvent):
     """What to add to the attempt's reasoning so far."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ToolCallDelta(BaseEvent):
     """A piece of a tool call. Only the reader of `stream()` gets it, and only with `tool_io` capture."""
 
@@ -263,7 +277,7 @@ class ToolCallDelta(BaseEvent):
     """A piece of the arguments' JSON text, which need not be valid JSON by itself."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class PartialOutput(BaseEvent):
     """The answer so far. Only the reader of `stream(partial_output=True)` gets it, and it needs no capture."""
 
@@ -273,7 +287,7 @@ class PartialOutput(BaseEvent):
     """Plain JSON data that has not been validated. It replaces the value before it, and is never changed later."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class AttemptDiscarded(BaseEvent):
     """The deltas of an attempt are withdrawn, as when it failed midway. Take back whatever you showed of them."""
 
@@ -281,7 +295,7 @@ class AttemptDiscarded(BaseEvent):
     """The number that those deltas have."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class RetryScheduled(BaseEvent):
     """An attempt failed, and its request will be sent to the same model again after a wait."""
 
@@ -297,7 +311,7 @@ class RetryScheduled(BaseEvent):
     """The HTTP status of the failure, if it had one."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class FallbackUsed(BaseEvent):
     """A request goes to the next model of the fallback chain."""
 
@@ -311,7 +325,7 @@ class FallbackUsed(BaseEvent):
     """The HTTP status of the failure, if it had one."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class CacheHit(BaseEvent):
     """A reply comes from the response cache, so no request is sent and nothing is billed."""
 
@@ -319,7 +333,7 @@ class CacheHit(BaseEvent):
     """The name of the model that would have been asked."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ReplyReissued(BaseEvent):
     """A reply could not be used, and is asked for again."""
 
@@ -331,7 +345,7 @@ class ReplyReissued(BaseEvent):
     """`"cap"` if its cap cut the reply or left it empty; `"bad_call"` if it had a call that could not be read."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class RequestAdapted(BaseEvent):
     """The host refused a field or form that agentrt had chosen, and the request goes again with `field` changed."""
 
@@ -343,7 +357,7 @@ class RequestAdapted(BaseEvent):
     """The HTTP status of the refusal, if it had one."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ContentWithheld(BaseEvent):
     """The run before was refused for its content, so some messages are shortened or left out from now on."""
 
@@ -353,7 +367,7 @@ class ContentWithheld(BaseEvent):
     """How many messages are affected. The transcript keeps them whole."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class OutputRejected(BaseEvent):
     """An answer failed validation. The model is told why and asked again, until its tries run out."""
 
@@ -363,7 +377,7 @@ class OutputRejected(BaseEvent):
     """What is wrong with the answer. A payload: `None` without `model_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class RateLimited(BaseEvent):
     """A request has waited in the `RateLimiter`, and now goes on."""
 
@@ -373,7 +387,7 @@ class RateLimited(BaseEvent):
     """The seconds that it spent in the queue."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class HistoryCompacted(BaseEvent):
     """The prompt was made smaller, by summarising older turns or shortening results. The transcript keeps all."""
 
@@ -391,12 +405,12 @@ class HistoryCompacted(BaseEvent):
     """False if the compaction held for one request only, to fit a fallback's window."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class CompactionFailed(BaseEvent):
     """A compaction got no whole summary, so the prompt is as it was."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class PlanUpdated(BaseEvent):
     """The model changed its plan with the `plan` tool."""
 
@@ -408,7 +422,7 @@ class PlanUpdated(BaseEvent):
     """Every step, with its title. A payload: `None` without `tool_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class StepReviewed(BaseEvent):
     """Step review asked a model about a completed step of the plan that looked doubtful."""
 
@@ -418,7 +432,7 @@ class StepReviewed(BaseEvent):
     """What the reviewer said: `"accept"` or `"revise_plan"`. `None` if the review failed."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ApprovalRequested(BaseEvent):
     """A call waits for a person. The run stops with `AWAITING_APPROVAL` once its other calls have ended."""
 
@@ -432,7 +446,7 @@ class ApprovalRequested(BaseEvent):
     """The arguments that it would run with. A payload: `None` without `tool_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class ApprovalAnswered(BaseEvent):
     """A run is resumed with a person's decision on a pending call."""
 
@@ -448,7 +462,7 @@ class ApprovalAnswered(BaseEvent):
     """The approver's own arguments, if they gave any. A payload: `None` without `tool_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class HandedOff(BaseEvent):
     """Another agent becomes the active one. The run's next turn is that agent's."""
 
@@ -458,7 +472,7 @@ class HandedOff(BaseEvent):
     """The name of the one that is active now. Only the first agent may have none."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class PromptCacheMissed(BaseEvent):
     """A turn's request did not begin as the conversation's last one did, so no host's cache could serve the rest."""
 
@@ -470,7 +484,7 @@ class PromptCacheMissed(BaseEvent):
     """For `"message"`: which of the request's messages, from 0."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class NoteAdded(BaseEvent):
     """The runtime, a guard or a layer left the model a `Note`."""
 
@@ -480,7 +494,7 @@ class NoteAdded(BaseEvent):
     """What the model reads. A payload: `None` without `model_io` capture."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class WrapUpStarted(BaseEvent):
     """A ceiling was reached. The run gets one last turn, without tools, to answer from what it knows."""
 
@@ -488,7 +502,7 @@ class WrapUpStarted(BaseEvent):
     """The ceiling, which becomes the run's stop cause."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class Custom(BaseEvent):
     """Your own tool, layer or guard called `ctx.emit(name, data)`."""
 
@@ -498,7 +512,7 @@ class Custom(BaseEvent):
     """What was given to `emit`. A payload: `None` without `tool_io` capture, but for the reader of `stream()`."""
 
 
-@frozen(slots=False)
+@frozen(slots=False, eq=False, repr=False)
 class EventsDropped(BaseEvent):
     """This subscriber fell behind and lost `count` events. The ids and `seq` are those of the last one lost."""
 
@@ -546,8 +560,6 @@ Event: TypeAlias = (
     | EventsDropped
 )
 """Any event. Tell them apart with `match` or `isinstance`."""
-
-E = TypeVar("E", bound=BaseEvent)
 
 
 def redacted(event: E, capture: PayloadCapture) -> E:
