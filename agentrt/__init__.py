@@ -1,8 +1,8 @@
 """An asyncio agent runtime: one small loop, typed events, and middleware round each model call."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from agentrt._util.imports import on_first_use
 from agentrt.agent.agent import Agent
 from agentrt.agent.file import AgentFile, MCPServerSettings
 from agentrt.context.result import RunResult
@@ -54,6 +54,10 @@ from agentrt.tools.toolset import Toolset
 if TYPE_CHECKING:
     from agentrt.agent.mapping.job import MapJob
     from agentrt.agent.mapping.outcome import MapOutcome
+else:
+    __getattr__ = on_first_use(
+        __name__, {"agentrt.agent.mapping.job": ["MapJob"], "agentrt.agent.mapping.outcome": ["MapOutcome"]}
+    )
 
 __all__ = [
     "COMPACT_FRACTION",
@@ -123,11 +127,3 @@ __all__ = [
     "WrapUp",
     "tool",
 ]
-
-if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
-
-    def __getattr__(name: str) -> Any:
-        """`MapJob` and `MapOutcome` are imported on first use."""
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("agentrt.agent.mapping.job"), name)

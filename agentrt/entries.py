@@ -3,6 +3,9 @@
 A layer or guard reads entries with `ctx.transcript.fold`.
 """
 
+from typing import TYPE_CHECKING
+
+from agentrt._util.imports import on_first_use
 from agentrt.core.approvals import ApprovalDecision, ApprovalRequest
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import (
@@ -23,16 +26,34 @@ from agentrt.core.entries import (
     WrapUpStart,
 )
 from agentrt.core.plan import Plan, Step
-from agentrt.history.chat import (
-    ChatApproval,
-    ChatCall,
-    ChatDecision,
-    ChatHostedCall,
-    ChatItem,
-    ChatMessage,
-    ChatResult,
-    ChatStop,
-)
+
+if TYPE_CHECKING:
+    from agentrt.history.chat import (
+        ChatApproval,
+        ChatCall,
+        ChatDecision,
+        ChatHostedCall,
+        ChatItem,
+        ChatMessage,
+        ChatResult,
+        ChatStop,
+    )
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "agentrt.history.chat": [
+                "ChatApproval",
+                "ChatCall",
+                "ChatDecision",
+                "ChatHostedCall",
+                "ChatItem",
+                "ChatMessage",
+                "ChatResult",
+                "ChatStop",
+            ]
+        },
+    )
 
 __all__ = [
     "ApprovalDecision",

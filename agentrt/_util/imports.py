@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 
 _loaded: dict[str, ModuleType] = {}
@@ -21,3 +22,18 @@ async def load(name: str) -> ModuleType:
         finally:
             _loading.pop(key, None)
     return _loaded[name]
+
+
+def on_first_use(package: str, names: Mapping[str, Sequence[str]]) -> Callable[[str], object]:
+    """A `__getattr__` for `package`, which imports a name when it is asked for. `names` has each module's names.
+
+    Assign it only `if not TYPE_CHECKING`, since a type checker that saw it would accept any misspelt name.
+    """
+    modules = {name: module for module in names for name in names[module]}
+
+    def attribute(name: str) -> object:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(modules[name]), name)
+
+    return attribute

@@ -7,18 +7,20 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.entries import Entry, Fork, RunStart
 from agentrt.core.errors import ConfigError, ConversationBusy, WrongUser
 from agentrt.core.fields import checked, flag, instance, text
 from agentrt.core.messages import DATE, Note, Prompt, Response, UserMessage
-from agentrt.history.chat import ChatItem, ChatMessage, Role, chat_message
-from agentrt.history.paging import EntrySource, InMemory, Paging
 from agentrt.history.state import Phase
 from agentrt.history.transcript import Transcript
 from agentrt.history.writer import DetachedRun, Writer
+
+if TYPE_CHECKING:
+    from agentrt.history.chat import ChatItem, ChatMessage, Role
+    from agentrt.history.paging import EntrySource
 
 WhenBusy = Literal["queue", "steer", "interrupt"]
 """What a message does to a run that is under way: it waits for its end, joins it, or cancels it."""
@@ -117,6 +119,8 @@ class Conversation:
         Raises:
             ConfigError: An argument cannot be used, or the conversation has no item with such an id.
         """
+        from agentrt.history.paging import Paging
+
         paging = Paging(limit, before, after, activity)
         return await paging.page_of(await self._source())
 
@@ -126,6 +130,8 @@ class Conversation:
 
     async def append(self, content: Prompt, *, role: Role = "user") -> ChatMessage:
         """Add a message without running the agent. Raises `ConversationBusy` while a run holds the conversation."""
+        from agentrt.history.chat import chat_message
+
         entry = _entry(role, content)
         writer = await self._open()
         state = writer.transcript.run
@@ -147,6 +153,8 @@ class Conversation:
 
         Its runs are its own, and it has no pending calls. An unknown id is a `ConfigError`.
         """
+        from agentrt.history.chat import chat_message
+
         entries = list(await self.transcript())
         if before is not None:
             shown = (chat_message(position, entry, None) for position, entry in enumerate(entries))
@@ -210,6 +218,8 @@ class Conversation:
 
     async def _source(self) -> EntrySource:
         """The entries so far, to be read a stretch at a time."""
+        from agentrt.history.paging import InMemory
+
         return InMemory(await self.transcript())
 
     def _follower(self) -> Callable[[str], DetachedRun]:

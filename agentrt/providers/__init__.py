@@ -1,19 +1,34 @@
 """Models, and what it takes to write one."""
 
-from typing import Unpack
+from importlib import import_module
+from typing import TYPE_CHECKING, Unpack
 
+from agentrt._util.imports import on_first_use
 from agentrt.core.errors import Adaptation, ConfigError
 from agentrt.core.request import Model, Sink
-from agentrt.providers.anthropic import Anthropic
-from agentrt.providers.chat import OpenAIChat
-from agentrt.providers.clouds import AWSAuth, GoogleAuth
 from agentrt.providers.endpoint import host_named, names_a_deployment
-from agentrt.providers.gemini import Gemini
 from agentrt.providers.hosts import HOSTS
 from agentrt.providers.http import HttpModel, ModelOptions, checked_options
 from agentrt.providers.profile import Profile
 from agentrt.providers.profiles import profile_for
-from agentrt.providers.responses import OpenAIResponses
+
+if TYPE_CHECKING:
+    from agentrt.providers.anthropic import Anthropic
+    from agentrt.providers.chat import OpenAIChat
+    from agentrt.providers.clouds import AWSAuth, GoogleAuth
+    from agentrt.providers.gemini import Gemini
+    from agentrt.providers.responses import OpenAIResponses
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "agentrt.providers.anthropic": ["Anthropic"],
+            "agentrt.providers.chat": ["OpenAIChat"],
+            "agentrt.providers.clouds": ["AWSAuth", "GoogleAuth"],
+            "agentrt.providers.gemini": ["Gemini"],
+            "agentrt.providers.responses": ["OpenAIResponses"],
+        },
+    )
 
 __all__ = [
     "AWSAuth",
@@ -29,12 +44,8 @@ __all__ = [
     "model",
 ]
 
-_DIALECTS: dict[str, type[HttpModel]] = {
-    "chat": OpenAIChat,
-    "responses": OpenAIResponses,
-    "anthropic": Anthropic,
-    "gemini": Gemini,
-}
+_DIALECTS = {"chat": "OpenAIChat", "responses": "OpenAIResponses", "anthropic": "Anthropic", "gemini": "Gemini"}
+"""Each dialect's class, which is in the folder of the dialect's name."""
 
 
 def model(spec: str, **options: Unpack[ModelOptions]) -> HttpModel:
@@ -62,4 +73,5 @@ def model(spec: str, **options: Unpack[ModelOptions]) -> HttpModel:
     dialect = profile_for(host, name, None, given["profile"]).dialect
     if names_a_deployment(host_named(host), given["base_url"]):
         dialect = "chat"
-    return _DIALECTS[dialect](name, host=host, **options)
+    kind: type[HttpModel] = getattr(import_module(f"{__name__}.{dialect}"), _DIALECTS[dialect])
+    return kind(name, host=host, **options)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import httpx
+from yarl import URL
 
+from agentrt._util import imports
 from agentrt._util.jsonio import loads
 from agentrt.core.errors import ConfigError, ModelError, RequestForbidden
 from agentrt.core.messages import Response
@@ -17,10 +18,13 @@ from agentrt.providers import pool
 from agentrt.providers.body import Body, Content, content_of
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.headers import Headers
-from agentrt.providers.incoming import Incoming, from_httpx
+from agentrt.providers.incoming import Incoming
 from agentrt.providers.reading import Reading
 from agentrt.providers.sending import current_sink
 from agentrt.providers.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    import httpx
 
 _LOOK_UP_TIMEOUT_S = 2
 _MOST_LOOK_UP_BYTES = 2**20
@@ -41,7 +45,7 @@ class Connection:
 
     def __init__(
         self,
-        base: httpx.URL,
+        base: URL,
         where: str,
         headers: Headers,
         client: httpx.AsyncClient | None,
@@ -49,7 +53,7 @@ class Connection:
         idle_s: float,
     ) -> None:
         self._base = base
-        self._server = f"{base.scheme}://{base.netloc.decode()}"
+        self._server = str(base.origin())
         self._where = where
         self._headers = headers
         self._client = client
@@ -73,7 +77,7 @@ class Connection:
                 response = await self._post(connections, url, headers, body, sink)
                 if response.status in _REDIRECTS:
                     for _ in range(_MOST_REDIRECTS):
-                        moved = _moved_to(response, httpx.URL(url))
+                        moved = _moved_to(response, URL(url, encoded=True))
                         if moved is None:
                             break
                         await response.close()
@@ -83,8 +87,10 @@ class Connection:
         except Exception as error:
             if not _is_transport_error(error):
                 raise
-            if response is None and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and self._client:
-                sink.sent = False
+            if response is None and self._client is not None:
+                from agentrt.providers.through_httpx import never_connected
+
+                sink.sent = not never_connected(error)
             if not reading.settled:
                 has_status = response is not None
                 raise self._failure(error, watchdog.expired(), reading.began, has_status) from None
@@ -107,7 +113,7 @@ class Connection:
     async def get_json(self, path: str) -> Any:
         """A small document at `path` beside the server's `/v1`, or `None` if it cannot be had."""
         self._check_may_send()
-        url = self._base.copy_with(path=self._base.path.rstrip("/").removesuffix("/v1") + path)
+        url = self._base.with_path(self._base.path.rstrip("/").removesuffix("/v1") + path, keep_query=True)
         connections = None if self._client is not None else await pool.acquire(self, self._server)
         response = None
         try:
@@ -148,15 +154,14 @@ class Connection:
             headers, content = content_of(headers, body)
             if connections.transport.proxy is None:
                 return await connections.transport.send(method, url, headers, content)
+        await imports.load("agentrt.providers.through_httpx")
+        from agentrt.providers import through_httpx
+
         client = self._client if connections is None else connections.transport.client
         assert client is not None
-        timeout = httpx.Timeout(None, connect=client.timeout.connect)  # The watchdog limits the rest.
-        request = client.build_request(method, url, headers=headers, content=content, timeout=timeout)
-        response = await client.send(
-            request, stream=True, follow_redirects=False, auth=auth or httpx.USE_CLIENT_DEFAULT
-        )
-        self._headers.keep_secret(response.request.headers)
-        return from_httpx(response)
+        response, sent = await through_httpx.send(client, auth, method, url, headers, content)
+        self._headers.keep_secret(sent)
+        return response
 
     def _failure(self, error: Exception, timed_out: bool, began: bool, has_status: bool) -> ModelError:
         if timed_out and began:
@@ -169,20 +174,21 @@ class Connection:
         return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
 
 
-def _moved_to(response: Incoming, url: httpx.URL) -> str | None:
+def _moved_to(response: Incoming, url: URL) -> str | None:
     """Where a redirect leads, unless that is another origin, which must get neither the key nor the prompt."""
     if response.status not in _REDIRECTS or "location" not in response.headers:
         return None
     try:
-        moved = url.join(response.headers["location"])
-    except (httpx.InvalidURL, ValueError):
+        moved = url.join(URL(response.headers["location"]))
+    except ValueError:
         return None
-    is_same_origin = moved.scheme == url.scheme and moved.netloc == url.netloc
-    if is_same_origin and not moved.userinfo:
+    is_same_origin = moved.scheme == url.scheme and moved.raw_host == url.raw_host and moved.port == url.port
+    if is_same_origin and "@" not in moved.raw_authority:
         return str(moved)
     return None
 
 
 def _is_transport_error(error: Exception) -> bool:
-    # aiohttp is known by name, since a model with the user's own client never imports it.
-    return isinstance(error, httpx.HTTPError | OSError) or type(error).__module__.startswith("aiohttp")
+    # The clients' errors are known by their names, since a process may have imported only one client.
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__}
+    return isinstance(error, OSError) or ("httpx", "HTTPError") in kinds or type(error).__module__.startswith("aiohttp")

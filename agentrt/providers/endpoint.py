@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-import httpx
+from yarl import URL
 
 from agentrt._util.text import nearest_first
 from agentrt.core.errors import ConfigError
 from agentrt.providers.hosts import HOSTS, Host
 from agentrt.providers.profile import Profile
+
+if TYPE_CHECKING:
+    import httpx
 
 _AZURE_VERSION = "2024-10-21"
 _AZURE_VERSION_WITH_EFFORT = "2025-04-01-preview"  # The newest stable version does not know `reasoning_effort`.
@@ -26,7 +29,7 @@ class Endpoint(NamedTuple):
 
     host: str | None
     """Its name in `HOSTS`, or `None` for a server that is known only by its URL."""
-    url: httpx.URL
+    url: URL
     """The base URL, with any query that every request must have."""
     key_variables: tuple[str, ...] = ()
     """The environment variables whose key may be sent to this URL."""
@@ -46,12 +49,18 @@ class Endpoint(NamedTuple):
                 return key
         return None
 
-    def parameters(self, sets_reasoning: bool) -> httpx.QueryParams:
-        """The query of a request."""
-        if not self.needs_version:
-            return self.url.params
-        version = _AZURE_VERSION_WITH_EFFORT if sets_reasoning else _AZURE_VERSION
-        return self.url.params.set("api-version", os.environ.get("OPENAI_API_VERSION") or version)
+    def url_of(self, path: str, sets_reasoning: bool) -> str:
+        """The URL of a request to `path` under the base URL. The path may have a query of its own."""
+        url = URL(self.bare + path, encoded=True).update_query(self.url.query)
+        if self.needs_version:
+            version = _AZURE_VERSION_WITH_EFFORT if sets_reasoning else _AZURE_VERSION
+            url = url.update_query({"api-version": os.environ.get("OPENAI_API_VERSION") or version})
+        return str(url)
+
+    @property
+    def bare(self) -> str:
+        """The base URL, without a query or a final slash."""
+        return _bare(self.url)
 
 
 def host_named(name: str) -> Host:
@@ -101,7 +110,7 @@ def locate(model: str, host: str | None, base_url: str | None, profile: Profile)
     is_own = is_public or (own is not None and _bare(own) == _bare(url))
     key_variables = row.key_variables if is_own else ()
     default_auth = row.default_auth if is_own or row.signs_anywhere else None
-    has_version = "api-version" in url.params or url.path.rstrip("/").endswith("/v1")
+    has_version = "api-version" in url.query or url.path.rstrip("/").endswith("/v1")
     return Endpoint(
         host,
         url,
@@ -113,57 +122,58 @@ def locate(model: str, host: str | None, base_url: str | None, profile: Profile)
     )
 
 
-def _is_public(row: Host, url: httpx.URL) -> bool:
+def _is_public(row: Host, url: URL) -> bool:
     if row.local or row.url is None:
         return False
-    return url.scheme == "https" and url.netloc.decode() in (row.url.split("/")[2], *row.other_servers)
+    return url.scheme == "https" and url.host_port_subcomponent in (row.url.split("/")[2], *row.other_servers)
 
 
-def _own_url(row: Host, model: str, dialect: str) -> httpx.URL | None:
+def _own_url(row: Host, model: str, dialect: str) -> URL | None:
     """The host's URL when no `base_url` is given: the one in its URL variable, or else its usual one."""
     if row.url_variable is None or not (text := os.environ.get(row.url_variable, "").strip()):
         if row.url is None:
             return None
-        url = httpx.URL(row.url)
+        url = URL(row.url)
         if dialect in row.other_paths:
-            return url.copy_with(path=row.other_paths[dialect])
+            return url.with_path(row.other_paths[dialect])
         return url
     if "://" not in text and row.local and row.url:  # As in OLLAMA_HOST=0.0.0.0, box:11434 or :11434.
         if text.startswith(":"):
             text = f"127.0.0.1{text}"
         url = _parse(f"http://{text}", row.url_variable)
-        url = url.copy_with(port=url.port or httpx.URL(row.url).port)
+        url = url.with_port(url.explicit_port or URL(row.url).port)
     else:
         url = _parse(text, row.url_variable)
     return _completed(url, row, model, dialect)
 
 
-def _completed(url: httpx.URL, row: Host, model: str, dialect: str) -> httpx.URL:
+def _completed(url: URL, row: Host, model: str, dialect: str) -> URL:
     """`url` with whatever part of the host's usual path it lacks."""
     usual = row.url_suffix
     if not usual and row.url and _is_public(row, url):
-        usual = httpx.URL(row.url).path
+        usual = URL(row.url).path
     suffix = row.other_paths.get(dialect, usual).format(model=quote(model, safe=""))
-    path = url.path.rstrip("/")
+    path = url.raw_path.rstrip("/")
     if (path.endswith("/v1") and not suffix.startswith("/v1/")) or "/deployments/" in path or "/publishers/" in path:
         return url
     shared = next(size for size in range(len(suffix), -1, -1) if path.endswith(suffix[:size]))
-    return url.copy_with(path=path + suffix[shared:])
+    return url.with_path(path + suffix[shared:], encoded=True, keep_query=True)
 
 
-def _bare(url: httpx.URL) -> str:
+def _bare(url: URL) -> str:
     return str(url).partition("?")[0].rstrip("/")
 
 
-def _parse(text: str, source: str) -> httpx.URL:
+def _parse(text: str, source: str) -> URL:
+    text = str(text).strip()
     try:
-        if isinstance(text, str):
-            text = text.strip()
-        url = httpx.URL(text)
-    except (httpx.InvalidURL, TypeError):
+        url = URL(text)
+    except ValueError:
         raise ConfigError(f"{source} is not a valid URL") from None
+    if not text.isprintable():  # The parser would drop a line break, and so join two lines into one URL.
+        raise ConfigError(f"{source} is not a valid URL")
     if url.scheme not in ("http", "https") or not url.host:
         raise ConfigError(f"{source} must start with http:// or https:// and name a host")
-    if url.userinfo:
+    if url.user or url.password:
         raise ConfigError(f"{source} cannot hold a user or a password; pass them in headers=")
     return url

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeAlias
-
-import httpx
+from typing import TYPE_CHECKING, TypeAlias
 
 from agentrt._util.awaiting import awaited
 from agentrt.core.errors import ConfigError
 from agentrt.providers.endpoint import Endpoint
+
+if TYPE_CHECKING:
+    import httpx
 
 Credential: TypeAlias = str | Callable[[], Awaitable[str]]
 """A key, or an async function that gives a bearer token for each request."""
@@ -60,7 +61,7 @@ class Headers:
         self._may_look_again = credential is None
         self._credential = credential
         self._tokens = deque[str](maxlen=16)
-        self._secrets = [*self._own.values(), *endpoint.url.params.values()]
+        self._secrets = [*self._own.values(), *endpoint.url.query.values()]
         self._key: dict[str, str] = {}
         self._fixed: dict[str | None, Mapping[str, str]] = {}
         if credential and isinstance(credential, str):

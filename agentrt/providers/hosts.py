@@ -6,16 +6,19 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-import httpx
 from attrs import evolve, field, frozen
+from yarl import URL
 
 from agentrt.core.errors import ConfigError
-from agentrt.providers.clouds import AWSAuth, GoogleAuth
 from agentrt.providers.profile import Profile
 
+if TYPE_CHECKING:
+    import httpx
 
-@frozen
+
+@frozen(eq=False, repr=False)
 class Host:
     """Where one host is, and how it takes a credential."""
 
@@ -37,7 +40,7 @@ class Host:
     """Where on the same server its other dialects are, if not in the same place."""
     other_servers: tuple[str, ...] = field(default=(), kw_only=True)
     """Other names of its public server, to which its key may also go."""
-    for_account: Callable[[Host, Profile, httpx.URL | None], Host] | None = field(default=None, kw_only=True)
+    for_account: Callable[[Host, Profile, URL | None], Host] | None = field(default=None, kw_only=True)
     """For a cloud: this row, filled in from the account's region and project, and any URL that was given."""
     default_auth: Callable[[], httpx.Auth] | None = field(default=None, kw_only=True)
     """For a cloud: what signs a request that has no other credential."""
@@ -55,8 +58,10 @@ def _variable(*names: str) -> str | None:
     return None
 
 
-def _bedrock(row: Host, profile: Profile, given: httpx.URL | None) -> Host:
-    in_url = re.search(r"bedrock-mantle\.([a-z0-9-]+)\.", given.host) if given else None
+def _bedrock(row: Host, profile: Profile, given: URL | None) -> Host:
+    from agentrt.providers.clouds import AWSAuth
+
+    in_url = re.search(r"bedrock-mantle\.([a-z0-9-]+)\.", str(given.host)) if given else None
     if in_url:
         region: str | None = in_url[1]
     else:
@@ -83,15 +88,17 @@ def _configured_aws_region() -> str | None:
     return region
 
 
-def _vertex(row: Host, profile: Profile, given: httpx.URL | None) -> Host:
+def _vertex(row: Host, profile: Profile, given: URL | None) -> Host:
+    from agentrt.providers.clouds import GoogleAuth
+
     project = _variable("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")
     location = _variable("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION") or "global"
     if project is None and (given is None or given.path == "/"):
         raise ConfigError("vertex needs a project: set GOOGLE_CLOUD_PROJECT, or pass the whole path in base_url=")
     publisher = "anthropic" if profile.dialect == "anthropic" else "google"
     path = f"/v1/projects/{project}/locations/{location}/publishers/{publisher}"
-    if given is not None and re.fullmatch(r"([a-z0-9-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com", given.host):
-        server = given.host
+    if given is not None and re.fullmatch(r"([a-z0-9-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com", str(given.host)):
+        server = str(given.host)
     elif location == "global":
         server = "aiplatform.googleapis.com"
     elif location in ("us", "eu"):

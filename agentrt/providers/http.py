@@ -8,10 +8,11 @@ from asyncio import CancelledError
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, ClassVar, Literal, NamedTuple, TypedDict, Unpack
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict, Unpack
 
-import httpx
 from attrs import evolve
+from yarl import URL
 
 from agentrt._util.jsonio import dumps, loads
 from agentrt.core import fields
@@ -38,6 +39,9 @@ from agentrt.providers.media import lack as lack_of_media
 from agentrt.providers.profile import Dialect, Profile
 from agentrt.providers.profiles import profile_for
 from agentrt.providers.reasoning import reasoning_for, takes_temperature
+
+if TYPE_CHECKING:
+    import httpx
 
 _LONGEST_ERROR = 1200
 
@@ -82,10 +86,21 @@ def _window(value: Any) -> Any:
         raise ValueError(f'{error}, or "auto"') from None
 
 
+def _from_httpx(name: str) -> fields.Check:
+    """The check for an instance of that class of httpx's. Only a model that is given one needs to import httpx."""
+    return lambda value: instance(getattr(import_module("httpx"), name), f"an httpx.{name}")(value)
+
+
+def _url(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
+    return str(instance(import_module("httpx").URL, "a URL")(value))
+
+
 _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
-    "base_url": (instance(str | httpx.URL, "a URL"), None),
+    "base_url": (_url, None),
     "api_key": (instance(str | Callable, "text or an async function"), None),
-    "auth": (instance(httpx.Auth, "an httpx.Auth"), None),
+    "auth": (_from_httpx("Auth"), None),
     "profile": (instance(Mapping, "a mapping of the facts to change"), {}),
     "context_window": (_window, None),
     "prices": (pricing, None),
@@ -95,7 +110,7 @@ _OPTIONS: dict[str, tuple[fields.Check, Any]] = {
     "temperature": (fields.number(0), None),
     "headers": (instance(Mapping, "a mapping"), {}),
     "extra_body": (instance(Mapping, "a mapping"), {}),
-    "http_client": (instance(httpx.AsyncClient, "an httpx.AsyncClient"), None),
+    "http_client": (_from_httpx("AsyncClient"), None),
 }
 
 
@@ -159,10 +174,9 @@ class HttpModel(Model):
         self.profile = profile_for(self.host, name, self._dialect, self._own_facts)
         self._endpoint = locate(name, self.host, given["base_url"], self.profile)
         base = self._endpoint.url
-        self.base_url = str(base.copy_with(query=None)).rstrip("/")
+        self.base_url = self._endpoint.bare
         """The URL that the dialect's path is added to, without a query or a final slash."""
-        usual_port = 443 if base.scheme == "https" else 80
-        self.server = f"{base.host}:{base.port or usual_port}"
+        self.server = f"{base.host}:{base.port}"
         """The server's name and port, such as `"api.openai.com:443"`."""
         is_auto = given["context_window"] == "auto"
         self.context_window = self.profile.context_window if is_auto else given["context_window"]
@@ -182,7 +196,7 @@ class HttpModel(Model):
         self._headers = self._headers_from(given)
         self._connection = Connection(
             base,
-            where=f"{name} at {base.netloc.decode()}",
+            where=f"{name} at {base.host_port_subcomponent}",
             headers=self._headers,
             client=given["http_client"],
             first_token_s=given["first_token_timeout_s"],
@@ -376,8 +390,7 @@ class HttpModel(Model):
     def _url(self, streamed: bool, sets_reasoning: bool) -> str:
         key = streamed, sets_reasoning
         if key not in self._urls:
-            parameters = self._endpoint.parameters(sets_reasoning)
-            self._urls[key] = str(httpx.URL(self.base_url + self._path(streamed)).copy_merge_params(parameters))
+            self._urls[key] = self._endpoint.url_of(self._path(streamed), sets_reasoning)
         return self._urls[key]
 
     def _adaptation(self, error: ModelError, request: Request, sent: _Encoded, sink: Sink) -> Adaptation | None:
@@ -413,7 +426,7 @@ class HttpModel(Model):
         """One bounded line, with no secret and no control character: the provider wrote part of it."""
         message = str(error)
         if error.status in (404, 405):
-            message = message.replace(": ", f" for {httpx.URL(url).path}: ", 1)
+            message = message.replace(": ", f" for {URL(url).path}: ", 1)
         elif error.status in (401, 403) and not self._headers.has_credential:
             message += "; no key was sent: pass api_key=, as a key from the environment goes only to its own host"
         message = self._headers.without_secrets(message)[:_LONGEST_ERROR]

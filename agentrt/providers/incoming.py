@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping
-from typing import NamedTuple, cast
-
-import httpx
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
 
 
 class Incoming(NamedTuple):
@@ -25,23 +23,3 @@ class Incoming(NamedTuple):
         while len(body) <= most and (chunk := await self.next_chunk()):
             body += chunk
         return bytes(body)
-
-
-def from_httpx(response: httpx.Response) -> Incoming:
-    """A response that was asked for with `stream=True`."""
-    # Without compression, httpx's decoders would only add CPU, and generators that nobody closes.
-    is_plain = "content-encoding" not in response.headers and not response.is_stream_consumed
-    chunks = aiter(cast("AsyncIterable[bytes]", response.stream) if is_plain else response.aiter_bytes())
-
-    async def next_chunk() -> bytes:
-        async for chunk in chunks:
-            if chunk:
-                return chunk
-        return b""
-
-    async def close() -> None:
-        if isinstance(chunks, AsyncGenerator):
-            await chunks.aclose()
-        await response.aclose()
-
-    return Incoming(response.status_code, response.headers, next_chunk, close)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-import httpx
+from yarl import URL
 
 from agentrt._util import blocking, imports
 from agentrt.core.errors import ConfigError
@@ -100,9 +100,9 @@ async def _build(key: _Key) -> None:
         if loop.is_closed():
             pool.abandon()
     transport = await imports.load("agentrt.providers.transport")
-    url = httpx.URL(key[1])
+    url = URL(key[1])
     proxy = proxy_for(url)
-    if url.scheme == "https" or (proxy and proxy.url.scheme == "https"):
+    if url.scheme == "https" or (proxy and URL(proxy).scheme == "https"):
         context = await asyncio.to_thread(_ssl_context, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     else:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so it needs no certificates.
@@ -113,10 +113,14 @@ async def _build(key: _Key) -> None:
 
 
 @cache
-def _ssl_context(*_environment: str | None) -> ssl.SSLContext:
-    """The arguments are only the cache's key: httpx reads the same variables itself."""
+def _ssl_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """It trusts what httpx trusts: the environment's file or folder of certificates, or else certifi's."""
+    import certifi
+
     try:
-        return httpx.create_ssl_context()
+        if folder and not file:
+            return ssl.create_default_context(capath=folder)
+        return ssl.create_default_context(cafile=file or certifi.where())
     except OSError as error:
         raise ConfigError(f"cannot load the certificates that SSL_CERT_FILE or SSL_CERT_DIR names: {error}") from None
 

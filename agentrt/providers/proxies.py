@@ -6,12 +6,12 @@ import ipaddress
 import re
 from contextlib import suppress
 
-import httpx
+from yarl import URL
 
 from agentrt.core.errors import ConfigError
 
 
-def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+def proxy_for(url: URL) -> str | None:
     """The proxy for `url`, or `None` to connect directly.
 
     Raises `ConfigError` for a proxy that cannot be used, since going round it might break the network's rules.
@@ -22,14 +22,14 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
     kind = url.scheme if proxies.get(url.scheme) else "all"
     if not (proxy := proxies.get(kind, "").strip()):
         return None
-    if proxy_bypass(url.netloc.decode()) or _is_exempt(url.host, proxies.get("no", "")):
+    if proxy_bypass(url.host_port_subcomponent or "") or _is_exempt(url.host or "", proxies.get("no", "")):
         return None
-    with suppress(ValueError, httpx.InvalidURL):
+    with suppress(ValueError):
         if "://" not in proxy:
             proxy = f"http://{proxy}"
-        parsed = httpx.Proxy(proxy)
-        if parsed.url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", parsed.url.host):
-            return parsed
+        parsed = URL(proxy)
+        if parsed.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", parsed.host or ""):
+            return proxy
     # The URL is not shown, since it may hold a password.
     raise ConfigError(
         f"{kind.upper()}_PROXY is not a valid http:// or https:// URL, and agentrt can use no other kind of proxy: "

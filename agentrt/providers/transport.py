@@ -6,17 +6,18 @@ import asyncio
 import ssl
 from collections.abc import Coroutine, Mapping
 from functools import cached_property, partial
-from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
-import httpx
 from aiohttp.connector import Connection
 from yarl import URL
 
 from agentrt.providers.body import Content
 from agentrt.providers.incoming import Incoming
 from agentrt.providers.sending import current_sink
+
+if TYPE_CHECKING:
+    import httpx
 
 _CONNECT_TIMEOUT_S = 20
 _KEEP_ALIVE_S = 30
@@ -26,7 +27,7 @@ _LONGEST_HEADER = 2**16  # Gateways send cookies and policies that pass aiohttp'
 class Transport:
     """A session with no limit on connections, which keeps no cookies."""
 
-    def __init__(self, context: ssl.SSLContext, proxy: httpx.Proxy | None) -> None:
+    def __init__(self, context: ssl.SSLContext, proxy: str | None) -> None:
         self.proxy = proxy
         """The proxy that the environment sets for the server. Only `client` goes through it."""
         self._context = context
@@ -51,14 +52,10 @@ class Transport:
 
     @cached_property
     def client(self) -> httpx.AsyncClient:
-        """The same connections behind httpx, which can sign a request. That costs a third more CPU than `send`."""
-        from httpx_aiohttp import AiohttpTransport
+        """The same connections behind httpx, which can sign a request. It costs more CPU than `send`."""
+        from agentrt.providers.through_httpx import client_on
 
-        transport = AiohttpTransport(verify=self._context, proxy=self.proxy, client=self._session)
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        client = httpx.AsyncClient(transport=transport, trust_env=False, timeout=_CONNECT_TIMEOUT_S, cookies=no_cookies)
-        client.headers.clear()
-        return client
+        return client_on(self._session, self._context, self.proxy, _CONNECT_TIMEOUT_S)
 
     async def aclose(self) -> None:
         """Close every connection."""

@@ -1,8 +1,8 @@
 """Conversations, run events, budgets and cached replies, kept outside the process."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from agentrt._util.imports import on_first_use
 from agentrt.core.errors import EventsUnavailable, InboxFull, ProcessDied, WrongUser
 from agentrt.history.conversation import WhenBusy
 from agentrt.history.writer import DetachedRun
@@ -18,6 +18,8 @@ from agentrt.stores.worker import Worker
 
 if TYPE_CHECKING:
     from agentrt.stores.memory import Memory, MemoryNote
+else:
+    __getattr__ = on_first_use(__name__, {"agentrt.stores.memory": ["Memory", "MemoryNote"]})
 
 __all__ = [
     "ANY_USER",
@@ -39,10 +41,3 @@ __all__ = [
     "Worker",
     "WrongUser",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """`Memory` and `MemoryNote` are imported on first use."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("agentrt.stores.memory"), name)

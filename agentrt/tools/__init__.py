@@ -1,8 +1,8 @@
 """Functions as tools, running the calls that a model makes, the built-in tools, and those that hosts run."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from agentrt._util.imports import on_first_use
 from agentrt.tools.builtin.plan import plan
 from agentrt.tools.builtin.recall import recall
 
@@ -10,6 +10,22 @@ if TYPE_CHECKING:
     from agentrt.core.hosted_tools import CodeExecution, FileSearch, HostedTool, ImageGeneration, WebFetch, WebSearch
     from agentrt.tools.builtin.search import defer
     from agentrt.tools.skills.toolset import Skills
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "agentrt.core.hosted_tools": [
+                "CodeExecution",
+                "FileSearch",
+                "HostedTool",
+                "ImageGeneration",
+                "WebFetch",
+                "WebSearch",
+            ],
+            "agentrt.tools.builtin.search": ["defer"],
+            "agentrt.tools.skills.toolset": ["Skills"],
+        },
+    )
 
 __all__ = [
     "CodeExecution",
@@ -23,14 +39,3 @@ __all__ = [
     "plan",
     "recall",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """The hosted tools, `Skills` and `defer` are imported on first use."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "Skills":
-        return import_module("agentrt.tools.skills.toolset").Skills
-    if name == "defer":
-        return import_module("agentrt.tools.builtin.search").defer
-    return getattr(import_module("agentrt.core.hosted_tools"), name)

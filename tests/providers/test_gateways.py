@@ -1,7 +1,7 @@
 """What stands between a model and its host: redirects, proxies and mislabelled bodies."""
 
-import httpx
 import pytest
+from yarl import URL
 
 from agentrt import Agent, ConfigError, ModelError
 from agentrt.providers import OpenAIChat
@@ -71,7 +71,7 @@ async def test_a_body_is_read_by_what_it_holds(reply):
 def test_no_proxy_is_read_as_curl_reads_it(monkeypatch, no_proxy, host, is_direct):
     monkeypatch.setenv("HTTP_PROXY", "127.0.0.1:1")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert (proxy_for(httpx.URL(f"http://{host}:8000")) is None) is is_direct
+    assert (proxy_for(URL(f"http://{host}:8000")) is None) is is_direct
 
 
 @pytest.mark.parametrize("proxy", ["socks://127.0.0.1:1", "socks5://user:SECRET@127.0.0.1:1", "http://[bad"])
