@@ -138,6 +138,8 @@ class Model(Protocol):
     """The lowest cap on output tokens that the model accepts."""
     usual_max_tokens: int = PLAIN_REPLY_TOKENS
     """The cap that a budget gives a request which has none."""
+    has_own_tools: bool = False
+    """Whether its host may run tools that no request lists, as a search model's does. It is then never hedged."""
 
     @property
     def identity(self) -> str:

@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     import httpx
 
 _LONGEST_ERROR = 1200
+_TOOL_FIELDS = frozenset({"web_search_options", "search_parameters", "enable_search", "plugins", "mcp_servers"})
+"""The fields of `extra_body` that make a host run tools."""
 
 
 class ModelOptions(TypedDict, total=False):
@@ -191,6 +193,8 @@ class HttpModel(Model):
             given["temperature"],
             self._extra_body(given["extra_body"]),
         )
+        self.has_own_tools = self.profile.has_own_tools or not _TOOL_FIELDS.isdisjoint(given["extra_body"])
+        """Whether the profile or `extra_body` says that the host may run tools that no request lists."""
         self._adapted = self._target
         """The target of the last request that had other facts than the profile's."""
         self._headers = self._headers_from(given)

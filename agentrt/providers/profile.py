@@ -95,7 +95,7 @@ class Profile(Checked):
     - Tools and schemas: `chat_tools`, `forced_calls`, `disables_tools`, `formats`, `reads_schema`, `schema_rules`,
       `strict_tools`, `strict_formats`.
     - Hosted tools: `hosted_tools`, `hosted_form`, `hosted_with_functions`, `most_domains`,
-      `reports_hosted_calls`, `code_tool_version`, `sees_made_images`.
+      `reports_hosted_calls`, `code_tool_version`, `sees_made_images`, `has_own_tools`.
     - The form of a request: `pdf`, `images`, `short_ids`, `user_after_tool`, `calls_last`, `stream`,
       `asks_for_usage`, `keeps_alive`, `vertex_version`.
     - The prompt cache: `cache_marks`, `hour_marks`, `takes_cache_key`, `cache_retention`.
@@ -171,6 +171,8 @@ class Profile(Checked):
     """How they are declared."""
     hosted_with_functions: bool = setting(flag, True)
     """It takes them beside functions or a response schema. If not, a schema goes in the system prompt."""
+    has_own_tools: bool = setting(flag, False)
+    """Its host runs tools that no request lists, as a search model's does."""
     most_domains: int | None = setting(integer(1), None)
     """The longest list of allowed or blocked domains."""
     reports_hosted_calls: bool = setting(flag, False)
