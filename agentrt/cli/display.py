@@ -137,6 +137,8 @@ def _activity(event: events.Event) -> str | None:
             return f"< {event.name or '?'} {event.outcome}, {event.duration_s:.1f} s: {event.result or ''}"
         case events.RetryScheduled():
             return f"{event.model} failed ({event.status or event.error}); trying again in {event.wait_s:.1f} s"
+        case events.FallbackUsed(hedged=True):
+            return f"{event.from_model} is slow; also asking {event.to_model}"
         case events.FallbackUsed():
             return f"{event.from_model} is unavailable; using {event.to_model}"
         case events.HistoryCompacted():

@@ -316,13 +316,15 @@ class FallbackUsed(BaseEvent):
     """A request goes to the next model of the fallback chain."""
 
     from_model: str
-    """The name of the model that failed or was skipped."""
+    """The name of the model that failed, was skipped or is slow."""
     to_model: str
     """The name of the model that is tried next."""
     error: str | None
-    """The class name of the error. `None` if the breaker skipped the model."""
+    """The class name of the error. `None` if the breaker skipped the model, and for a hedge."""
     status: int | None
     """The HTTP status of the failure, if it had one."""
+    hedged: bool = False
+    """Whether `from_model` has only been slow to begin, and goes on beside `to_model`."""
 
 
 @frozen(slots=False, eq=False, repr=False)

@@ -52,7 +52,7 @@ PUBLIC: dict[type, tuple[str, ...]] = {
     events.PartialOutput: ("attempt", "value"),
     events.AttemptDiscarded: ("attempt",),
     events.RetryScheduled: ("failures", "wait_s", "error", "status"),
-    events.FallbackUsed: ("error", "status"),
+    events.FallbackUsed: ("error", "status", "hedged"),
     events.CacheHit: (),
     events.ReplyReissued: ("reason",),
     events.RequestAdapted: ("status",),
