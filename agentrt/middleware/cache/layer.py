@@ -36,8 +36,8 @@ CACHE_TIMEOUT_S = 5
 _LONGEST_WAIT_S = 300
 """How long a request waits for an identical one, which a slow reader of its stream could hold up for ever."""
 
-_in_flight: dict[tuple[object, int, str], asyncio.Event] = {}
-"""Set when the first of several identical requests ends, by event loop, `id` of the cache, and key.
+_in_flight: dict[tuple[object, int, str], tuple[str, asyncio.Event]] = {}
+"""The run of the first of several identical requests, and what is set when it ends, by loop, cache and key.
 
 It is not kept on the layer, so that agents which share a cache also wait for each other.
 """
@@ -62,10 +62,10 @@ class Cache:
         key = cache_key(request, ctx.tenant, ctx.user)
         flight = (asyncio.get_running_loop(), id(self._cache), key)
         ended = asyncio.Event()
-        first_ended = _in_flight.setdefault(flight, ended)
+        first_run_id, first_ended = _in_flight.setdefault(flight, (ctx.run_id, ended))
         is_first = first_ended is ended
         try:
-            if not is_first:
+            if first_run_id != ctx.run_id:  # A run that asks twice at once, as a hedge does, does not want to wait.
                 with suppress(TimeoutError):
                     await asyncio.wait_for(first_ended.wait(), _LONGEST_WAIT_S)
             if not request.refresh_cache:
