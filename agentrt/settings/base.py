@@ -47,7 +47,7 @@ class Settings(Checked):
             return cls.from_dict(files.anchored(data, Path(path)))
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field as plain data. A model is saved by name, and a function is a `ConfigError`."""
+        """The fields as plain data. A model is saved by name, and a function is a `ConfigError`."""
         return codec.to_dict(self)
 
     def to_json(self) -> str:

@@ -14,8 +14,11 @@ from agentrt.core.request import Model
 
 
 def to_dict(settings: Checked) -> dict[str, Any]:
-    """Every field, at every depth."""
-    return {name: _plain(name, value) for name, value in field_values(settings).items()}
+    """The fields, at every depth."""
+    data = {name: _plain(name, value) for name, value in field_values(settings).items()}
+    if data.get("hedge_after_s") is None:
+        data.pop("hedge_after_s", None)  # A release that has no hedging can then still read the policy.
+    return data
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -12,7 +12,7 @@ from attrs import frozen
 from agentrt.core.caching import CachePolicy
 from agentrt.core.capture import PayloadCapture
 from agentrt.core.errors import ModelError
-from agentrt.core.fields import Checked, flag, group, integer, member, number, settable, setting, text
+from agentrt.core.fields import Checked, flag, group, integer, member, number, positive, settable, setting, text
 from agentrt.core.request import Model
 from agentrt.schema.formats import ResponseFormat
 from agentrt.settings.base import Settings
@@ -131,10 +131,18 @@ def _models(value: Any) -> tuple[Model | str, ...]:
 
 @frozen
 class FallbackPolicy(Checked):
-    """The models to turn to when the run's own has failed with a `ModelError`, after its retries."""
+    """The models to turn to when the run's own has failed with a `ModelError`, after its retries.
+
+    With `hedge_after_s`, they are also asked when it is slow to begin.
+    """
 
     models: Sequence[Model | str] = setting(_models)
     """One or more models or `"host:model"` names, of any dialect, in the order in which they are tried."""
+    hedge_after_s: float | None = setting(positive, None)
+    """The seconds after which a model that has produced nothing is joined by the next. By default it never is.
+
+    The first to produce wins, and the other is cancelled and charged. A request with hosted tools is not hedged.
+    """
 
 
 def _unknown_tool(value: Any) -> Any:

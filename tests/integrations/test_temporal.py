@@ -23,6 +23,7 @@ from agentrt.entries import ApprovalDecision
 from agentrt.integrations.asgi import SSEResponse
 from agentrt.integrations.temporal import AgentWorkflow, Decision, Job, TemporalRun, agent_activities
 from agentrt.stores import PostgresStore, SQLiteStore, Worker, WrongUser
+from agentrt.testing import Reply, ScriptedModel
 from tests.integrations.serving import Exchange
 from tests.integrations.temporal_fleet import CANARY, agent, refund, temporal_server, worker, worker_process
 
@@ -545,3 +546,16 @@ async def test_the_stores_worker_leaves_an_interrupted_run_to_temporal(app, post
         if has_mail:
             async with Worker(app.store, agent(), options=options):
                 assert endings(await followed(mail)) == [StopCause.COMPLETED]
+
+
+async def test_an_activity_hedges_a_stalled_model(app):
+    stalled = ScriptedModel(lambda _: Reply(delay_s=600))
+    policy = {"fallback": {"models": [agent().model], "hedge_after_s": 0.01}}
+
+    def options(conversation):
+        return {"deps": app.folder / "ledger", "model": stalled, "policy": policy}
+
+    async with app.open(options=options):
+        await app.ask("charge")
+        assert (await app.run.result()).stop_cause is StopCause.COMPLETED
+        assert app.ran() == ["charge"]

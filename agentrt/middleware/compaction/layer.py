@@ -27,9 +27,9 @@ from agentrt.extend import (
     request_tokens,
     text_tokens,
 )
+from agentrt.middleware.chain import largest_window
 from agentrt.middleware.compaction.cut import choose, shorten_only
 from agentrt.middleware.compaction.summary import INSTRUCTIONS, NotOnPrefix, Summariser
-from agentrt.middleware.fallback import largest_window
 
 _MOST_SUMMARY_TOKENS = 4096
 _SUMMARY_SHARE = 1 / 8
