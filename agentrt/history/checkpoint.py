@@ -6,7 +6,6 @@ the entries are folded again. So its form is no stored format, and needs no migr
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +19,7 @@ import attrs
 
 from agentrt._util import log
 from agentrt._util.jsonio import dumps_exact
-from agentrt.history.codec import converter
+from agentrt.history.codec import converter, parse
 from agentrt.history.transcript import CHECKPOINTED, Earlier, Transcript
 
 
@@ -40,7 +39,7 @@ def dump_checkpoint(transcript: Transcript, anchor: str) -> str | None:
 def load_checkpoint(text: str, anchor: str, count: int, earlier: Earlier) -> Transcript | None:
     """The transcript as it was after `count` entries, or `None` if this checkpoint cannot be used."""
     try:
-        saved = json.loads(text)
+        saved = parse(text)
         if saved["stamp"] != _stamp(Transcript) or saved["anchor"] != anchor:
             return None
         folds = {}

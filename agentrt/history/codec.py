@@ -9,10 +9,14 @@ import base64
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn, get_args
+from functools import cache, partial
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, NoReturn, Union, get_args, get_origin
 
 import attrs
 import cattrs
+import jiter
+from cattrs.dispatch import StructureHook
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from agentrt._util.jsonio import dumps_exact
@@ -88,14 +92,49 @@ def _not_restored(**_: Any) -> NoReturn:
     raise ConfigError("a model or tool that was read from JSON cannot be called")
 
 
+def parse(text: str | bytes) -> Any:
+    """What `json.loads` gives, several times sooner. orjson would turn a large integer into a float."""
+    try:
+        return jiter.from_json(text.encode() if isinstance(text, str) else text, cache_mode="keys")
+    except ValueError:  # jiter refuses lone surrogates and deep nesting.
+        return json.loads(text)
+
+
 def _tagged(value: Any) -> dict[str, Any]:
     return {"type": _TAGS[type(value)], **converter.unstructure(value)}
 
 
-def _untagged(table: Mapping[str, type], data: Any) -> Any:
-    if data["type"] not in table:
+_hook_for = cache(converter.get_structure_hook)
+
+
+def _untagged(table: Mapping[str, type], data: Any, _: object = None) -> Any:
+    kind = table.get(data["type"])
+    if kind is None:
         raise ValueError(f"unknown type {str(data['type'])[:40]!r}")
-    return converter.structure(data, table[data["type"]])
+    return _hook_for(kind)(data, kind)
+
+
+def _is_optional(hint: Any) -> bool:
+    return get_origin(hint) in (Union, UnionType) and get_args(hint)[1:] == (NoneType,)
+
+
+def _optional_hook(hint: Any) -> StructureHook:
+    kind = get_args(hint)[0]
+    hook = converter.get_structure_hook(kind)
+    return lambda data, _: None if data is None else hook(data, kind)
+
+
+def _is_series(hint: Any) -> bool:
+    if get_origin(hint) is list:
+        return len(get_args(hint)) == 1
+    return get_origin(hint) is tuple and get_args(hint)[1:] == (...,)
+
+
+def _series_hook(hint: Any) -> StructureHook:
+    series = get_origin(hint)
+    kind = get_args(hint)[0]
+    hook = converter.get_structure_hook(kind)
+    return lambda data, _: series([hook(item, kind) for item in data])
 
 
 def _stored_fields(kind: type) -> dict[str, Any]:
@@ -127,13 +166,13 @@ def _media(data: Any) -> Any:
 
 
 def _content(data: Any, _: object) -> Any:
-    if isinstance(data, str | None):
+    if data is None or isinstance(data, str):
         return data
     return tuple(part if isinstance(part, str) else _media(part) for part in data)
 
 
 def _plain_content(content: Any) -> Any:
-    if isinstance(content, str | None):
+    if content is None or isinstance(content, str):
         return content
     return [part if isinstance(part, str) else _tagged(part) for part in content]
 
@@ -167,6 +206,11 @@ converter.register_structure_hook_factory(
     attrs.has, lambda kind: make_dict_structure_fn(kind, converter, **_stored_fields(kind))
 )
 
+# The hooks that cattrs has for these look up the inner type's hook anew for every value, which is slow.
+converter.register_structure_hook_factory(_is_optional, _optional_hook)
+converter.register_structure_hook_factory(_is_series, _series_hook)
+converter.register_structure_hook_func(lambda kind: kind == dict[str, Any], lambda data, _: _exactly(data, dict))
+
 # Scalars are checked and never coerced. Bytes are base64.
 for _scalar in (str, int, bool):
     converter.register_structure_hook(_scalar, _exactly)
@@ -182,9 +226,9 @@ for _kind in (_CONTENT, _CONTENT | None):
 converter.register_unstructure_hook(Media, _tagged)
 converter.register_structure_hook(Media, lambda data, _: _media(data))
 converter.register_unstructure_hook(entries.Entry, _tagged)
-converter.register_structure_hook(entries.Entry, lambda data, _: _untagged(_ENTRIES, data))
+converter.register_structure_hook(entries.Entry, partial(_untagged, _ENTRIES))
 converter.register_unstructure_hook(messages.Message, _tagged)
-converter.register_structure_hook(messages.Message, lambda data, _: _untagged(_MESSAGES, data))
+converter.register_structure_hook(messages.Message, partial(_untagged, _MESSAGES))
 
 # Of a model, a format or a tool, only the description is stored.
 converter.register_unstructure_hook_func(lambda kind: kind is Model, model_name)
@@ -199,7 +243,7 @@ converter.register_structure_hook(Tool, lambda data, _: Tool(**data, fn=_not_res
 converter.register_unstructure_hook_func(lambda kind: kind is Hosted, lambda tool: {"kind": tool.kind})
 converter.register_structure_hook_func(lambda kind: kind is Hosted, lambda data, _: Hosted())
 
-converter.register_structure_hook(entries.Ceilings | None, _ceilings)
+converter.register_structure_hook_func(lambda kind: kind == entries.Ceilings | None, _ceilings)
 
 
 @contextmanager
@@ -223,14 +267,14 @@ def dump_event(event: events.Event) -> str:
 def load_event(text: str | bytes) -> events.Event:
     """The event that `dump_event` gave this text for. Raises `ConfigError` if it cannot be read."""
     with reading("the event"):
-        event: events.Event = _untagged(_EVENTS, json.loads(text))
+        event: events.Event = _untagged(_EVENTS, parse(text))
         return event
 
 
 def load_sent_event(text: str | bytes) -> events.Event:
     """As `load_event`, but the event may lack the fields that an HTTP response keeps from its client."""
     with reading("the event"):
-        event: events.Event = _untagged(_EVENTS, {**_WHEN_LEFT_OUT, **json.loads(text)})
+        event: events.Event = _untagged(_EVENTS, {**_WHEN_LEFT_OUT, **parse(text)})
         return event
 
 
@@ -242,7 +286,7 @@ def dump_entry(entry: entries.Entry) -> str:
 def load_entry(text: str | bytes) -> entries.Entry:
     """The entry that `dump_entry` gave this text for. Raises `ConfigError` if it cannot be read."""
     with reading("the entry"):
-        entry: entries.Entry = _untagged(_ENTRIES, json.loads(text))
+        entry: entries.Entry = _untagged(_ENTRIES, parse(text))
         return entry
 
 
@@ -278,7 +322,7 @@ def load_conversation(text: str | bytes) -> SavedConversation:
     with reading("the conversation"):
         if isinstance(text, str):
             text = text.removeprefix("\ufeff")
-        document = json.loads(text)
+        document = parse(text)
         if not isinstance(document, dict):
             raise ValueError("it is not what to_json gives; for a list of roles and contents use from_messages")
         version = document["version"]
