@@ -71,11 +71,11 @@ def _check_fields(kind: Any) -> None:
 class Earlier(Protocol):
     """The entries before a checkpoint, which are still in their store."""
 
-    async def read(self) -> Transcript:
-        """A transcript of just those entries."""
+    async def read(self) -> Transcript | Earlier:
+        """A transcript of just those entries, or something that can give one without the store."""
 
     def read_blocking(self) -> Transcript:
-        """The same, for code that cannot await."""
+        """That transcript, for code that cannot await."""
 
 
 class _KeptFold:

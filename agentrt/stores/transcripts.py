@@ -19,16 +19,18 @@ from agentrt._util import log
 from agentrt.core.compaction import Compacted
 from agentrt.core.entries import Entry, Rewind
 from agentrt.core.errors import ConfigError, StoreError
+from agentrt.core.messages import Message
 from agentrt.history.transcript import Transcript
 from agentrt.stores.database import Database, Parameters, Row
 from agentrt.stores.writes import Write
 
 T = TypeVar("T")
 
-_LARGEST_INLINE_LOAD = 100_000  # Characters. More is decoded in a thread, so that other runs go on.
+_LARGEST_INLINE_LOAD = 250_000  # Characters. More is decoded in a thread, so that other runs go on.
 _LONGEST_ROW = 100  # Entries. A page reads whole rows, so a longer commit, such as a fork's, is split.
 _SPARE_ENTRIES = 64
-_ENTRIES_PER_MESSAGE = 4  # A conversation that nothing is hidden from has fewer, and so needs no checkpoint.
+_BYTES_PER_ENTRY = 1000  # Writing this much of a checkpoint takes about as long as decoding one entry.
+_ENTRIES_PER_MESSAGE = 4  # A conversation that nothing is hidden from has fewer.
 
 _OWN = "FROM agentrt_entries WHERE conversation = :key"
 # The conversation may have been deleted since its user was checked, and its id taken by another user.
@@ -164,21 +166,30 @@ class _Earlier:
 
     entries: StoredEntries
     anchor: str
+    rows: Sequence[Row] = ()
+    """Their rows, once those have been read."""
 
-    async def read(self) -> Transcript:
-        return await _decoded(self._checked, await self.entries._rows(0, self.entries.count))
+    async def read(self) -> Transcript | _Earlier:
+        """Most code that may need the entries does not. So rows that are quick to decode wait for their first use."""
+        rows = self.rows or self._checked(await self.entries._rows(0, self.entries.count))
+        if _is_large(rows):
+            return await asyncio.to_thread(self.entries._transcript, rows)
+        return evolve(self, rows=rows)
 
     def read_blocking(self) -> Transcript:
+        return self.entries._transcript(self.rows or self._checked(self._rows_blocking()))
+
+    def _rows_blocking(self) -> Sequence[Row]:
         from agentrt.stores.blocking import read_rows
 
         entries = self.entries
         log.warn("history_read_blocked", entries=entries.count, hint="await ctx.transcript.load() first")
-        return self._checked(read_rows(entries.database.address, entries.key, entries.count))
+        return read_rows(entries.database.address, entries.key, entries.count)
 
-    def _checked(self, rows: Sequence[Row]) -> Transcript:
+    def _checked(self, rows: Sequence[Row]) -> Sequence[Row]:
         if not rows or _anchor(*rows[-1]) != self.anchor:  # The id may be another conversation's by now.
             raise self.entries._lacking()
-        return self.entries._transcript(rows)
+        return rows
 
 
 def add_entries(write: Write, transcript: Transcript, stored: int, *, releasing: bool) -> None:
@@ -202,13 +213,21 @@ def add_entries(write: Write, transcript: Transcript, stored: int, *, releasing:
 
 
 def _needs_checkpoint(transcript: Transcript) -> bool:
-    """Whether a reader would decode much that is not in the prompt."""
+    """Whether a reader would decode much that is not in the prompt. A large prompt is written again less often."""
     if len(transcript) <= _SPARE_ENTRIES:
         return False
     since = transcript._since(transcript._checkpointed)
-    if len(since) > _SPARE_ENTRIES + _ENTRIES_PER_MESSAGE * len(transcript.messages):
+    if any(isinstance(entry, Compacted) for entry in since):
         return True
-    return any(isinstance(entry, Compacted) for entry in since)
+    excess = len(since) - _SPARE_ENTRIES
+    if excess <= 0:
+        return False
+    prompt = transcript.messages
+    return excess > _ENTRIES_PER_MESSAGE * len(prompt) or excess * _BYTES_PER_ENTRY > sum(map(_bytes_in, prompt))
+
+
+def _bytes_in(message: Message) -> int:
+    return len(message.text) + sum(len(media.data or b"") for media in message.media)
 
 
 def _add_checkpoint(write: Write, transcript: Transcript, position: int, data: str) -> None:
@@ -224,7 +243,11 @@ def _anchor(position: int, data: str) -> str:
     return sha256(f"{position} {data}".encode()).hexdigest()[:32]
 
 
+def _is_large(rows: Sequence[Row]) -> bool:
+    return sum(len(data) for _, data in rows) > _LARGEST_INLINE_LOAD
+
+
 async def _decoded(decode: Callable[[Sequence[Row]], T], rows: Sequence[Row]) -> T:
-    if sum(len(data) for _, data in rows) > _LARGEST_INLINE_LOAD:
+    if _is_large(rows):
         return await asyncio.to_thread(decode, rows)
     return decode(rows)

@@ -365,3 +365,28 @@ async def test_a_read_that_has_checked_its_user_never_gets_the_next_owners_entri
                 await read()
         await unowned.load()
         assert len(list(unowned)) == len(whole)
+
+
+async def test_a_conversation_that_was_never_compacted_decodes_only_recent_entries(address, decoded):
+    async def guard(ctx: RunContext) -> None:
+        return None
+
+    async with store_at(address) as store:
+        for number in range(60):
+            decoded.clear()
+            agent = Agent(ScriptedModel(chatty), guards=[guard] if number % 2 else [])
+            await agent.run(f"Prompt {number}", conversation=store.conversation("long"))
+            assert len(decoded) < 80
+        whole = await store.conversation("long").transcript()
+        assert (await store.conversation("long")._current()).messages == whole.messages
+        assert len(whole.messages) == 120
+
+
+async def test_a_prompt_with_much_media_is_not_written_again_for_a_few_entries(address):
+    agent = Agent(ScriptedModel(chatty))
+    async with store_at(address) as store:
+        conversation = store.conversation("pictures")
+        await agent.run(["Look.", Image(PNG + bytes(500_000))], conversation=conversation)
+        for number in range(20):
+            await agent.run(f"Prompt {number}", conversation=conversation)
+        assert not await store._database.read("SELECT 1 FROM agentrt_checkpoints", {})
