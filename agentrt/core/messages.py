@@ -290,7 +290,7 @@ class ToolResult(_Content):
         return cls(call.id, call.name, text, "unknown")
 
 
-@frozen(slots=False)  # With so many fields, a frozen instance is built much faster without slots.
+@frozen
 class Response(_Message):
     """A model's reply, which is also the assistant's message in the history."""
 

@@ -10,7 +10,7 @@ BYTES_PER_TOKEN = 4
 """How many bytes of UTF-8 text an estimate counts as one token."""
 
 
-@frozen(slots=False)
+@frozen(slots=False)  # Without slots, it is built and checked faster.
 class Usage:
     """What one attempt used, or a sum made with `+`. A count that is not an int, 0 or more, is a `ConfigError`."""
 

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 
@@ -27,7 +28,7 @@ def test_the_exported_names():
         Agent AgentConfig AgentError ConfigError ContextOverflow Conversation ConversationBusy FinishRun
         IncompleteRun ModelError Note PayloadCapture Record Request Response RunContext RunHandle RunPolicy RunResult
         Stop StopCause Tool ToolCall ToolContext ToolError ToolResult Toolset Usage UserMessage WrapUp tool
-        Refuse Prompt Citation""".split()
+        Refuse Prompt Citation CapReached MapJob MapOutcome""".split()
     )
 
 
@@ -97,6 +98,19 @@ assert not {"structlog", "pydantic", "jsonschema"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.real_time
+async def test_a_plain_request_loads_neither_httpx_nor_another_dialect():
+    program = """
+import sys
+from agentrt import Agent, providers
+assert Agent(providers.OpenAIChat("m", base_url=sys.argv[1])).run_sync("go").output == "ok"
+assert not {"httpx", "agentrt.providers.gemini", "agentrt.history.chat"} & set(sys.modules)
+"""
+    async with Server(whole("ok")) as server:
+        process = await asyncio.create_subprocess_exec(sys.executable, "-c", program, server.url)
+        assert await process.wait() == 0
 
 
 def test_it_runs_on_uvloop():
