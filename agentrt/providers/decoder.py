@@ -63,10 +63,10 @@ class Decoder(ABC):
 
     # Past 30 attributes in its dict, CPython reads each of an object's more slowly, which every delta would pay for.
     __slots__ = (
-        "_answer_tool", "_half_pair", "_kept_size", "_reasoning", "_request", "_sink", "_splitter", "_target", "_text",
-        "_values", "_withheld", "_written", "answer", "asked_format", "awaits_host", "calls", "content_size", "ended",
-        "finish", "has_traces", "inline_reasoning", "parts", "paused", "raw_usage", "refused", "reply_id",
-        "service_tier", "tags", "undecoded",
+        "_answer_tool", "_half_pair", "_kept_size", "_real_names", "_reasoning", "_request", "_sink", "_splitter",
+        "_target", "_text", "_tools_by_name", "_values", "_withheld", "_written", "answer", "asked_format",
+        "awaits_host", "calls", "content_size", "ended", "finish", "has_traces", "inline_reasoning", "parts", "paused",
+        "raw_usage", "refused", "reply_id", "service_tier", "tags", "undecoded",
     )  # fmt: skip
 
     def __init__(self, request: Request, target: Target, sink: Sink, answer_tool: Tool | None) -> None:
@@ -80,6 +80,8 @@ class Decoder(ABC):
         """The first call of the final-answer tool, whose arguments are the reply's text."""
         self.asked_format = request.response_format
         """The form of the answer. The model sets it, since `request` lacks one that is asked for in words."""
+        self._real_names: dict[str, str] = {}
+        self._tools_by_name: dict[str, Tool] = {}
         self._kept_size = 0
         self._values = 0
         self.undecoded = 0
@@ -360,7 +362,7 @@ class Decoder(ABC):
 
     def real_name(self, written: str) -> str:
         """The name of the offered tool that the model meant by `written`."""
-        return names.real_name(written, self._request.tools)
+        return names.real_name(written, self._request.tools, self._real_names)
 
     def arguments(self, call: Part, value: Any) -> None:
         """Take a piece of a call's JSON text, or its arguments already parsed."""
@@ -468,9 +470,10 @@ class Decoder(ABC):
     def _renamed(self, tool_name: str) -> dict[str, str]:
         profile = self._target.profile
         if RULES[profile.schema_rules].property_names is not None:
-            for tool in self._request.tools:
-                if tool.name == tool_name:
-                    return tool_schema(tool, profile).renamed
+            if not self._tools_by_name:
+                self._tools_by_name = {tool.name: tool for tool in self._request.tools}
+            if (tool := self._tools_by_name.get(tool_name)) is not None:
+                return tool_schema(tool, profile).renamed
         return {}
 
     def _echo(self) -> Echo | None:

@@ -40,12 +40,16 @@ def _stand_in(name: str, illegal: str) -> str:
     return f"{stem}_{digest(name)}"
 
 
-def real_name(written: str, offered: Iterable[Tool]) -> str:
-    """The name of the offered tool that the model meant by `written`. Failing that, `written`."""
+def real_name(written: str, offered: Iterable[Tool], by_wire_name: dict[str, str]) -> str:
+    """The name of the offered tool that the model meant by `written`. Failing that, `written`.
+
+    `by_wire_name` starts empty and is filled when first needed, so that a reply's calls share that work.
+    """
     may_be_stand_in = written[-_DIGEST_LENGTH - 1 : -_DIGEST_LENGTH] == "_"
     if not may_be_stand_in and _PORTABLE_NAME.fullmatch(written):
         return written
-    by_wire_name = {legal_name(tool.name): tool.name for tool in offered}
+    if not by_wire_name:
+        by_wire_name.update({legal_name(tool.name): tool.name for tool in offered})
     if written in by_wire_name:
         return by_wire_name[written]
     marked = re.fullmatch(_MARKED_NAME, written[:200], re.DOTALL)

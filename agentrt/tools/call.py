@@ -16,7 +16,7 @@ from attrs import evolve
 
 from agentrt._util import log
 from agentrt._util.awaiting import is_cancellation
-from agentrt._util.text import clip, nearest_first
+from agentrt._util.text import clip
 from agentrt.context.calling import Caller
 from agentrt.context.layers import CallTool, ToolLayer
 from agentrt.context.run import RunContext
@@ -158,8 +158,9 @@ class _Execution:
     def _unknown_tool(self) -> ToolResult:
         if self._ctx.policy.unknown_tool is UnknownToolPolicy.FAIL:
             self.failure = UnknownTool(f"the model called {self.call.name[:100]!r}, and there is no such tool")
-        names = nearest_first(self.call.name, self._tools.keys() - {self.call.name})
-        hint = f"The tools are: {', '.join(names)}." if names else "No tools are available."
+        names = self._offer.names.near(self.call.name)
+        which = "tools" if self._offer.names.are_few else "nearest tools"
+        hint = f"The {which} are: {', '.join(names)}." if names else "No tools are available."
         if "search_tools" in self._tools and "call_tool" in self._tools:
             hint += " Any other must first be found with search_tools, and again if it has changed."
         return ToolResult.rejected(self.call, f"There is no tool named {self.call.name[:100]!r}. {hint}")

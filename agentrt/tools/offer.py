@@ -6,6 +6,9 @@ is still the same.
 
 from __future__ import annotations
 
+from functools import cached_property
+
+from agentrt._util.text import Names
 from agentrt.core.tool import Tool
 from agentrt.history.view import OpenCall
 from agentrt.settings.policy import Rewrite, RunPolicy
@@ -29,13 +32,22 @@ class Offer:
         rule = policy.unknown_tool
         self._rewrite_to = rule.name if isinstance(rule, Rewrite) else None
 
+    @cached_property
+    def names(self) -> Names:
+        """The tools' names, to suggest for an unknown one."""
+        return Names(self.by_name)
+
+    @cached_property
+    def _own_by_name(self) -> dict[str, Tool]:
+        return {tool.name: tool for tool in self.own}
+
     def fingerprint(self, name: str) -> str:
         """The fingerprint of the tool with this name, marked if a layer supplied it or edited its declaration."""
         if (tool := self.by_name.get(name)) is None:
             return _NO_TOOL
         if self.tools is self.own:
             return tool.fingerprint
-        own = next((own for own in self.own if own.name == name), None)
+        own = self._own_by_name.get(name)
         if own is None or own.fn is not tool.fn:
             return tool.fingerprint + _FROM_A_LAYER
         if own.fingerprint != tool.fingerprint or own.needs_approval is not tool.needs_approval:
