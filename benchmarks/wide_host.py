@@ -26,7 +26,7 @@ class Host:
 
     def script(self, *replies: Any, name: str = "model", tls: bool = False) -> str:
         """The URL at which these replies come in turn, round and round."""
-        self.pipe.send((name, [_in_large_chunks(r(Seen("", {}, b"{}")) if callable(r) else r) for r in replies], tls))
+        self.pipe.send((name, list(map(_both_forms, replies)), tls))
         return f"{self.pipe.recv()}/{name}"
 
     @contextmanager
@@ -43,6 +43,13 @@ class Host:
             process.kill()
 
 
+def _both_forms(reply: Any) -> list[Http]:
+    """The reply to a request that asks for no stream, and to one that does."""
+    if not callable(reply):
+        return [_in_large_chunks(reply)] * 2
+    return [_in_large_chunks(reply(Seen("", {}, body))) for body in (b"{}", b'{"stream":true}')]
+
+
 def _in_large_chunks(reply: Http) -> Http:
     body = b"".join(reply.chunks)
     return Http(
@@ -51,12 +58,13 @@ def _in_large_chunks(reply: Http) -> Http:
 
 
 async def _serve(pipe: Connection, authority: trustme.CA) -> None:
-    scripts: dict[str, deque[Http]] = {}
+    scripts: dict[str, deque[list[Http]]] = {}
 
     def answer(request: Seen) -> Http:
         replies = scripts[request.path.split("/")[2]]
         replies.rotate(-1)
-        return replies[-1]
+        is_streamed = "alt=sse" in request.path or b'"stream":true' in request.body
+        return replies[-1][is_streamed]
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
