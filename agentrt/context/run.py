@@ -115,6 +115,13 @@ class RunContext(ABC, Generic[Deps]):
         """
 
     @abstractmethod
+    async def rehearse(self, request: Request) -> Request | None:
+        """`request` as the application's own layers would pass it on, or `None` if one replies by itself.
+
+        Nothing is sent: each layer is stopped in `call_next`, as by a cancellation.
+        """
+
+    @abstractmethod
     def resolve_model(self, model: Model | str) -> Model:
         """The agent's model object for a name."""
 

@@ -99,6 +99,11 @@ class Blueprint:
         return Ceilings(config.max_turns, config.max_output_tokens, config.max_cost_usd, config.loop_guard)
 
     @cached_property
+    def own_layers(self) -> tuple[Layer, ...]:
+        """The layers that the application wrote, outermost first."""
+        return tuple(layer for layer in self.layers if not _is_built_in(layer))
+
+    @cached_property
     def may_read_history(self) -> bool:
         """Whether a layer or a guard is the application's own. Those often read old entries, and cannot await that."""
         parts = (*self.layers, *self.tool_layers, *self.guards)

@@ -27,6 +27,7 @@ from agentrt.runtime.lending import Loan
 from agentrt.runtime.meters import Inherited, Meters
 from agentrt.runtime.prompt_cache import following
 from agentrt.runtime.reader import Reader
+from agentrt.runtime.rehearsal import rehearse
 from agentrt.runtime.stopwatch import Stopwatch
 from agentrt.runtime.toolbox import Toolbox
 
@@ -221,6 +222,9 @@ class Run(RunContext):
             return await self.stack(request)
         finally:
             _side_call_depth.reset(token)
+
+    async def rehearse(self, request: Request) -> Request | None:
+        return await rehearse(request, self.blueprint.own_layers, self)
 
     def resolve_model(self, model: Model | str) -> Model:
         return self.blueprint.resolve_model(model)

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, Conversation, ToolResult, Usage
+from agentrt import Agent, Conversation, ModelError, ToolResult, Usage
 from agentrt.events import HistoryCompacted
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from agentrt.tools import defer
@@ -55,6 +55,32 @@ async def test_turns_that_a_layer_redacted_are_not_sent_again_without_it():
     model = Worker(7)
     await work(model, **SOON, stack=redacting("turn"))
     assert [request.follows_turn for request in model.of("summary")] == [False]
+    assert not any("PAGE-" in message.text for request in model.requests for message in request.messages)
+
+
+@pytest.mark.parametrize("cache_prompt", [True, False])
+async def test_a_layer_that_redacts_one_tools_results_covers_a_summary_that_is_asked_for_apart(cache_prompt):
+    model = Worker(7, side=[call("page", n=99)] if cache_prompt else [])
+    await work(model, **SOON, cache_prompt=cache_prompt, stack=redacting("turn", "summary", "summary_check"))
+    assert "xxxx" in model.of("summary")[-1].messages[0].text
+    assert not any("PAGE-" in message.text for request in model.requests for message in request.messages)
+
+
+@pytest.mark.parametrize("check", ["Shall I read on?", "The task is missing.", ModelError("down")])
+async def test_a_reply_to_the_user_is_not_installed_as_the_summary(check):
+    model = Worker(7, side=["I have read six pages for you.", check])
+    await work(model, **SOON)
+    assert not model.of("summary")[-1].follows_turn
+    assert "SUMMARY-1" in model.last_prompt
+    assert "for you" not in model.last_prompt
+
+
+@pytest.mark.parametrize(("second", "installed"), [("<summary>Two.</summary>", "Two."), ("Anything else?", "One.")])
+async def test_a_summary_in_its_tags_is_corrected_on_the_cached_prompt(second, installed):
+    model = Worker(7, side=["Here it is.\n<summary>\nOne.\n</summary>", "The task is missing.", second])
+    await work(model, **SOON)
+    assert [request.follows_turn for request in model.of("summary")] == [True, True]
+    assert model.of("turn")[-1].messages[1].text.endswith(f"\n\n{installed}")
 
 
 async def test_a_layer_that_redacts_every_request_keeps_the_cache():

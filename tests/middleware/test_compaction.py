@@ -140,9 +140,9 @@ async def test_a_new_summary_replaces_the_old_and_the_newest_prompt_and_the_plan
         (["FIRST", "None of it has the id 7", "SECOND"], True, "SECOND"),
         (["FIRST", "None."], True, "FIRST"),
         (["FIRST", "- the id 7", "SECOND"], True, "SECOND"),
-        (["FIRST", ModelError("no")], True, "FIRST"),
-        (["FIRST", "- the id 7", ModelError("no")], True, "FIRST"),
-        (["FIRST", "- the id 7", Reply("SEC", finish="length")], True, "FIRST"),
+        (["<summary>FIRST</summary>", ModelError("no")], True, "FIRST"),
+        (["<summary>FIRST</summary>", "- the id 7", ModelError("no")], True, "FIRST"),
+        (["<summary>FIRST</summary>", "- the id 7", Reply("SEC", finish="length")], True, "FIRST"),
     ],
 )
 async def test_validation_regenerates_once_and_if_it_fails_the_first_summary_stands(side, validate, kept):

@@ -115,12 +115,11 @@ class Compaction:
         summariser = Summariser(ctx, model, self._instructions, sizes.summary_cap)
         summary = None
         if compaction.summary is not None:
-            older = request.messages[: cut_position(request.messages, compaction.kept_turns)]
             cached = None
             sizes_are_known = not overflowed or (window is not None and sizes.before > window)
             if lasting and sizes_are_known and model is request.model:
                 cached = self._cached_turn(request, ctx, compaction, sizes)
-            summary = await _summary(summariser, cached, older, self._piece_tokens(model, sizes))
+            summary = await _summary(summariser, cached, request, ctx, compaction, self._piece_tokens(model, sizes))
             if summary is None:
                 await ctx.append(Record(_FAILED))
                 ctx.emit(CompactionFailed)
@@ -229,13 +228,23 @@ def _seen_by_model(messages: tuple[Message, ...]) -> tuple[Message, ...]:
 
 
 async def _summary(
-    summariser: Summariser, cached: Request | None, older: tuple[Message, ...], piece_tokens: float | None
+    summariser: Summariser,
+    cached: Request | None,
+    request: Request,
+    ctx: RunContext,
+    compaction: Compacted,
+    piece_tokens: float | None,
 ) -> str | None:
-    """A summary from the end of the `cached` turn if that works, and otherwise from the text of `older`."""
+    """A summary from the end of the `cached` turn if that works, and otherwise from the text of the older turns."""
     if cached is not None:
         with suppress(NotOnPrefix):
             return await summariser.summarise_after(cached)
-    return await summariser.summarise(older, piece_tokens)
+    # The side call has the turns as one text, in which a layer could not find what it hides from a turn.
+    shown = await ctx.rehearse(request)
+    if shown is None:
+        return None
+    older = shown.messages[: cut_position(shown.messages, compaction.kept_turns)]
+    return await summariser.summarise(older, piece_tokens) or None
 
 
 def _note_text(summary: str, ctx: RunContext) -> str:
