@@ -205,12 +205,18 @@ class Handoff:
 
 @frozen
 class InputChecked:
-    """The input validators have finished with the oldest user message that was unchecked."""
+    """The input validators have finished with a user message: the oldest that was unchecked, or that at `position`."""
 
     replacement: str | tuple[str | Media, ...] | None = field(default=None, repr=False)
     """What models get in its place, if anything."""
     refused: bool = False
     """Whether it was refused, so that no model gets it."""
+    is_stale: bool = False
+    """Whether an earlier run left it unchecked, so that its refusal does not end this one."""
+    agents: tuple[str, ...] = ()
+    """The agents after a handoff whose own validators took part."""
+    position: int | None = None
+    """For a message from before a handoff, its index in the prompt."""
 
 
 @frozen

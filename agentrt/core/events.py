@@ -364,7 +364,7 @@ class ContentWithheld(BaseEvent):
     """The run before was refused for its content, so some messages are shortened or left out from now on."""
 
     reason: Literal["media", "length", "content", "guard"]
-    """What the host refused (`"media"`, `"length"` or `"content"`), or `"guard"` if a guard stopped the run."""
+    """What the host refused (`"media"`, `"length"` or `"content"`), or `"guard"` for a guard or an input validator."""
     messages: int
     """How many messages are affected. The transcript keeps them whole."""
 

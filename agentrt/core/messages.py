@@ -189,6 +189,8 @@ class UserMessage(_Content):
     """Text, or text and media in order. A list is kept as a tuple."""
     is_checked: bool = field(default=False, eq=False, repr=False, kw_only=True)
     """In a prompt, whether an `input_validator` has passed it."""
+    checked_by: tuple[str, ...] = field(default=(), eq=False, repr=False, kw_only=True)
+    """In a prompt, the agents after a handoff whose own validators have passed it."""
     key: str | None = field(default=None, eq=False, repr=False, kw_only=True)
     """The id that a chat client gave it, if one did. No model sees it."""
 

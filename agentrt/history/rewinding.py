@@ -47,7 +47,7 @@ def _what_stays(earlier: Sequence[Entry], withdrawn: Sequence[Entry]) -> Sequenc
     for entry in withdrawn:
         if isinstance(entry, Response) and entry.model and not entry.is_blank:
             break  # From here on, results and checks are those of withdrawn calls and messages.
-        if isinstance(entry, InputChecked):
+        if isinstance(entry, InputChecked) and entry.position is None:  # The others are made again.
             rest._view.close_calls()  # A message that came while calls were open is checked after them.
             rest._view.add(entry)
         elif isinstance(entry, _OF_A_CALL):

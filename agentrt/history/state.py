@@ -189,7 +189,7 @@ class RunState:
             self.wrap_up = entry.cause
             self._fire(Trigger.WRAP_UP)
         elif isinstance(entry, InputChecked):
-            self.refused_input |= entry.refused
+            self.refused_input |= entry.refused and not entry.is_stale
         elif isinstance(entry, Refusal):
             self.text = entry.text
             self.citations = ()

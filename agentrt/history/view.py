@@ -231,6 +231,9 @@ class View:
         self._after_calls = []
 
     def _add_check(self, check: InputChecked) -> None:
+        if check.position is not None:
+            self._pass(check, check.position)
+            return
         start = self._after_model() if self._last_checked is None else self._last_checked
         for position in range(start, len(self._messages)):
             message = self._messages[position]
@@ -238,9 +241,15 @@ class View:
                 if check.refused:
                     del self._messages[position]
                 else:
-                    self._messages[position] = UserMessage(check.replacement or message.content, is_checked=True)
+                    self._pass(check, position)
                 self._last_checked = position
                 return
+
+    def _pass(self, check: InputChecked, position: int) -> None:
+        message = self._messages[position]
+        assert isinstance(message, UserMessage)
+        agents = (*message.checked_by, *check.agents)
+        self._messages[position] = UserMessage(check.replacement or message.content, is_checked=True, checked_by=agents)
 
     def _compact(self, compacted: Compacted) -> None:
         before = self._messages

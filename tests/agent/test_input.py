@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from agentrt import Agent, ConfigError, Conversation, Image, IncompleteRun, Refuse, Stop, StopCause, UserMessage, tool
+from agentrt.events import ContentWithheld
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 
 
@@ -52,7 +53,7 @@ async def test_a_check_that_did_not_finish_is_made_again(how, then):
         run.cancel()
         await asyncio.Event().wait()
 
-    checker, model = Checker(), ScriptedModel(["Fine."])
+    checker, model = Checker(), ScriptedModel(["Fine.", "Fine."])
     checker.trouble = trouble
     agent = Agent(model, input_validator=checker)
     async with agent.stream("bad") as run:
@@ -60,9 +61,79 @@ async def test_a_check_that_did_not_finish_is_made_again(how, then):
     checker.trouble = None
     conversation = Conversation.from_json(run.conversation.to_json())
     result = await (agent.resume(conversation) if then == "resume" else agent.run("good", conversation=conversation))
-    assert (result.stop_cause, model.requests) == (StopCause.REFUSED, [])
+    assert result.stop_cause is (StopCause.REFUSED if then == "resume" else StopCause.COMPLETED)
     await agent.run("more", conversation=conversation)
-    assert prompts(model.requests[0]) == (["MORE"] if then == "resume" else ["GOOD", "MORE"])
+    assert checker.seen.count("bad") == 2
+    assert list(map(prompts, model.requests)) == ([["MORE"]] if then == "resume" else [["GOOD"], ["GOOD", "MORE"]])
+
+
+async def test_a_message_that_breaks_the_validator_does_not_block_the_conversation():
+    def check(message, ctx):
+        if is_down or message.text == "poison":
+            raise ValueError
+
+    model = ScriptedModel(["Fine."])
+    seen = EventRecorder()
+    agent = Agent(model, input_validator=check, observers=[seen])
+    conversation = Conversation()
+    for prompt, is_down in [("poison", False), ("during an outage", True)]:  # noqa: B007
+        with pytest.raises(ValueError):
+            await agent.run(prompt, conversation=conversation)
+    is_down = False
+    assert (await agent.run("good", conversation=conversation)).output == "Fine."
+    assert prompts(model.requests[0]) == ["during an outage", "good"]
+    assert [(event.reason, event.messages) for event in seen.of(ContentWithheld)] == [("guard", 1)]
+
+
+async def test_a_guards_refusal_is_withheld_after_an_old_message_was_left_out():
+    def check(message, ctx):
+        if message.text == "poison":
+            raise ValueError
+
+    def guard(ctx):
+        return Refuse("No.") if ctx.transcript.messages[-1].text == "bad" else None
+
+    model = ScriptedModel(["Fine."])
+    agent = Agent(model, input_validator=check, guards=[guard])
+    conversation = Conversation()
+    with pytest.raises(ValueError):
+        await agent.run("poison", conversation=conversation)
+    await agent.run("bad", conversation=conversation)
+    await agent.run("good", conversation=conversation)
+    assert prompts(model.requests[0]) == ["good"]
+
+
+def handing_off(script, check):
+    billing = Agent(ScriptedModel(lambda request: "Billed."), name="billing", input_validator=check)
+    return Agent(ScriptedModel(script), name="desk", tools=[billing.as_handoff(description="Bills.")]), billing.model
+
+
+async def test_an_agent_checks_each_message_from_before_the_handoff_once():
+    checker = Checker()
+    desk, billing = handing_off(["Hi.", "Hm.", call("transfer_to_billing")], checker)
+    conversation = Conversation()
+    for prompt in ("hello", "bad", "refund", "thanks"):
+        assert (await desk.run(prompt, conversation=conversation)).stop_cause is StopCause.COMPLETED
+        conversation = Conversation.from_json(conversation.to_json())
+    assert checker.seen == ["hello", "bad", "refund", "thanks"]
+    assert prompts(billing.requests[1]) == ["HELLO", "[This message was left out.]", "REFUND", "THANKS"]
+
+
+async def test_the_message_that_caused_a_handoff_can_be_refused():
+    desk, billing = handing_off([call("transfer_to_billing")], Checker())
+    refused = await desk.run("bad")
+    assert (refused.stop_cause, refused.text) == (StopCause.REFUSED, "Not that.")
+    await desk.run("good", conversation=refused.conversation)
+    assert list(map(prompts, billing.requests)) == [["[This message was left out.]", "GOOD"]]
+
+
+async def test_a_message_from_before_a_handoff_that_breaks_the_validator_does_not_block_the_conversation():
+    desk, billing = handing_off([call("transfer_to_billing")], lambda message, ctx: int(message.text) > 0)
+    conversation = Conversation()
+    with pytest.raises(ValueError):
+        await desk.run("poison", conversation=conversation)
+    await desk.run("1", conversation=conversation)
+    assert prompts(billing.requests[0]) == ["[This message was left out.]", "1"]
 
 
 @pytest.mark.parametrize("where", ["input_validator", "guard", "layer", "layer after the reply", "output_validator"])
