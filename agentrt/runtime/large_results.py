@@ -20,7 +20,7 @@ from agentrt.history.excerpts import preview_of
 from agentrt.history.transcript import Transcript
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.toolbox import Toolbox
-from agentrt.tools.builtin.recall import added_recall, recall
+from agentrt.tools.builtin.recall import added_recall, recall, source_of
 from agentrt.tools.window import window_of
 
 
@@ -31,7 +31,7 @@ class RecallHidden(BaseException):
 class LargeResults:
     """The large results of one agent's part of a run."""
 
-    __slots__ = ("_blueprint", "_toolbox", "is_blocked", "needs_recall")
+    __slots__ = ("_blueprint", "_toolbox", "is_blocked", "needs_recall", "renamed")
 
     def __init__(self, blueprint: Blueprint, toolbox: Toolbox) -> None:
         self._blueprint = blueprint
@@ -40,6 +40,8 @@ class LargeResults:
         """Whether a layer has hidden `recall`, or tool middleware has refused it."""
         self.needs_recall = False
         """Whether the next attempt at a turn is the first to show a preview."""
+        self.renamed: frozenset[str] = frozenset()
+        """The call ids of the results of `recall` that layers get under another tool's name."""
 
     def limit(self) -> int | None:
         """The run's limit, lowered to suit the smallest known window, since any fallback may get the same prompt."""
@@ -81,6 +83,27 @@ class LargeResults:
         """Add `recall` to the run's tools if it can be. It goes last, so that the others keep their cached places."""
         if not has_recall(ctx.tools) and self._can_offer(ctx.tools):
             self._toolbox.add(added_recall, ctx)
+
+    def for_layers(self, transcript: Transcript) -> tuple[Message, ...]:
+        """The prompt, with what `recall` read under the name of the tool that gave it, as a layer may go by that."""
+        if not (transcript.hidden_count and self._blueprint.own_layers):
+            return transcript.messages
+        messages = []
+        for message in transcript.messages:
+            if isinstance(message, ToolResult) and message.name == recall.name:
+                if (name := source_of(message, transcript)) is not None:
+                    self.renamed |= {message.call_id}
+                    message = evolve(message, name=name)
+            messages.append(message)
+        return tuple(messages)
+
+    def as_sent(self, request: Request) -> Request:
+        """The request with those results under the name of their calls again, as hosts require."""
+        messages = list(request.messages)
+        for position, message in enumerate(messages):
+            if isinstance(message, ToolResult) and message.call_id in self.renamed:
+                messages[position] = evolve(message, name=recall.name)
+        return evolve(request, messages=tuple(messages))
 
     def check(self, request: Request, transcript: Transcript) -> None:
         """Raise `RecallHidden` unless this request, which has passed every layer, lets the model call `recall`."""

@@ -82,7 +82,7 @@ async def next_request(run: Run) -> Request:
     return Request(
         blueprint.model,
         run.system or None,
-        run.transcript.messages,
+        run.large_results.for_layers(run.transcript),
         run.tools,
         "none" if run.transcript.run.phase is Phase.WRAPPING_UP else "auto",
         blueprint.response_format,

@@ -33,6 +33,7 @@ from agentrt.schema.values import UnusableResult, to_content, to_text
 from agentrt.settings.policy import InvalidArgsPolicy, UnknownToolPolicy
 from agentrt.tools.approval import denial, gate
 from agentrt.tools.binding import binding_of
+from agentrt.tools.builtin.recall import added_recall
 from agentrt.tools.offer import Offer
 from agentrt.tools.repair import repaired
 
@@ -46,6 +47,8 @@ async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext
     execution = _Execution(state, ctx, offer)
     await execution.repair()
     handler: CallTool = execution.run
+    if layers and offer.by_name.get(execution.call.name) is added_recall:
+        layers = ()  # It reads only results that they have passed, and an allow-list cannot know of it.
     for layer in reversed(layers):
         handler = partial(_through, layer, ctx, handler)
     try:

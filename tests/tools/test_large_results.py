@@ -250,8 +250,40 @@ async def test_after_tool_middleware_has_refused_recall_results_go_whole():
         return await call_next(tool_call) if tool_call.name == "log" else ToolResult.rejected(tool_call, "No.")
 
     model = ScriptedModel([call("log"), call("recall", message=1), call("log"), "done"])
-    await Agent(model, tools=[log], tool_middleware=[only_log]).run("go")
+    await Agent(model, tools=[log, recall], tool_middleware=[only_log]).run("go")
     assert last(model) == LOG
+
+
+async def test_an_allow_list_does_not_keep_the_model_from_the_rest_of_a_result_that_it_passed():
+    async def only_read(tool_call, ctx, call_next):
+        return await call_next(tool_call) if tool_call.name == "read" else ToolResult.rejected(tool_call, "No.")
+
+    [found] = await recalled(LOG, call("recall", message=1, query="row 5000:"), tool_middleware=[only_read])
+    assert "user5000@example.com" in found.text
+
+
+async def test_a_layer_that_redacts_one_tools_results_gets_their_pages_and_excerpts_under_that_name():
+    async def redact_log(request, ctx, call_next):
+        messages = [
+            each.map_text(lambda text: text.replace("@example.com", "")) if getattr(each, "name", "") == "log" else each
+            for each in request.messages
+        ]
+        return await call_next(evolve(request, messages=messages))
+
+    other = Tool("other", "", {}, lambda: "x " * 50_000 + "row 77: other")
+    reads = [call("recall", message=1, offset=5000), call("recall", query="row 77:")]
+    model = ScriptedModel([call("log"), call("other"), reads, "done", "again"])
+    events = EventRecorder()
+    agent = Agent(model, tools=[log, other], middleware=[redact_log], observers=[events])
+    result = await agent.run("go")
+    await agent.run("more", conversation=Conversation.from_json(result.conversation.to_json()))
+    page, excerpts = model.requests[3].messages[-2:]
+    assert (page.name, excerpts.name) == ("recall", "recall")
+    assert "row 200: sent to user200" in page.text
+    assert "row 77: other" in excerpts.text
+    assert "message=1" in excerpts.text
+    assert not any("@" in message.text for request in model.requests for message in request.messages)
+    assert len(events.of(PromptCacheMissed)) == 1
 
 
 async def test_recall_never_costs_a_model_its_hosted_tools():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 
 from attrs import evolve
 
@@ -12,11 +13,13 @@ from agentrt.context.tool import ToolContext
 from agentrt.core.messages import Message, Response, ToolResult
 from agentrt.core.tool import ToolError
 from agentrt.history.excerpts import folded, matches_in, page_of, terms_of
+from agentrt.history.transcript import Transcript
 from agentrt.tools.function import tool
 
 _MOST_MATCHES = 6
 _PAGE = 2000
 """How many characters one call reads of a message that a compaction has hidden."""
+_FIRST_NUMBER = re.compile(r"Message (\d{1,9}) \(tool\)")
 
 
 @tool(idempotent=True, max_result_chars=None)
@@ -36,6 +39,15 @@ async def recall(ctx: ToolContext, query: str = "", message: int | None = None, 
 
 added_recall = evolve(recall)
 """The `recall` that a run adds by itself. It reads only large results, since the application did not ask for it."""
+
+
+def source_of(result: ToolResult, transcript: Transcript) -> str | None:
+    """The name of the tool whose result this result of `recall` begins with, if it begins with one."""
+    found = _FIRST_NUMBER.match(result.text)
+    if found is None or not 0 < int(found[1]) <= transcript.hidden_count:
+        return None
+    source = transcript.hidden_messages[int(found[1]) - 1]
+    return source.name if isinstance(source, ToolResult) else None
 
 
 def _readable(run: RunContext) -> dict[int, Message]:
@@ -73,10 +85,16 @@ def _search(hidden: dict[int, Message], terms: list[str], chosen: int | None, of
         if offset and not lines:
             return f"No match in message {chosen} after offset {offset}."
     if not lines:
-        for number in _best_first(hidden, terms):
-            if (room := _most_matches(limit) - len(lines)) <= 0:
-                break
-            lines += _excerpts(hidden[number], number, terms, 0, room)
+        numbers = _best_first(hidden, terms)
+        # Layers get the excerpts under the name of one tool, so those of another tool's large results must wait.
+        large = [number for number in numbers if _large_tool(hidden[number]) is not None]
+        others = [number for number in large if _large_tool(hidden[number]) != _large_tool(hidden[numbers[0]])]
+        for number in numbers:
+            if (room := _most_matches(limit) - len(lines)) > 0 and number not in others:
+                lines += _excerpts(hidden[number], number, terms, 0, room)
+        if others:
+            choices = " or ".join(f"message={number}" for number in others[:_MOST_MATCHES])
+            lines.append(f"[Others match too: repeat the query with {choices}.]")
     return "\n".join(lines) or f"No match. {_numbering(hidden)}"
 
 
@@ -115,6 +133,13 @@ def _excerpts(message: Message, number: int, terms: list[str], offset: int, most
             count = searched.count(terms[0], following)
             lines[-1] += f"\n[{count} more: repeat the query with message={number}, offset={following}.]"
     return lines
+
+
+def _large_tool(message: Message) -> str | None:
+    """The name of the tool that gave the message, if it is a large result."""
+    if isinstance(message, ToolResult) and message.preview is not None:
+        return message.name
+    return None
 
 
 def _large_limit(message: Message) -> int | None:
