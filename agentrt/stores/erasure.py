@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
+
 from agentrt.core.errors import ConfigError
-from agentrt.stores.database import Database, Parameters, quoted
+from agentrt.stores.database import Database, Parameters, key_of, quoted
 from agentrt.stores.inbox import UNDELIVERED
 from agentrt.stores.owners import ANY_USER, AnyUser
 from agentrt.stores.rows import UNCHANGED
@@ -14,6 +16,10 @@ _BELONGINGS = tuple(f"DELETE FROM agentrt_{table} WHERE conversation = :key AND 
 _OF_TENANT = "tenant = :tenant"
 _OF_USER = "tenant = :tenant AND user_id = :user"
 _EXPIRED = "state = 'idle' AND updated <= :before"
+# When someone was last erased is a number under a hash with no name, as a budget's count is, so it shares their table.
+_MARK = "INSERT INTO agentrt_budgets VALUES (:key, :time, 0) ON CONFLICT (key) DO UPDATE SET spent = :time RETURNING 1"
+_MARKED_SINCE = "SELECT 1 FROM agentrt_budgets WHERE key IN (:of_tenant, :of_user) AND spent >= :time"
+_MICROSECONDS = 10**6
 
 
 async def delete(database: Database, key: str, user: str | None) -> bool:
@@ -33,6 +39,8 @@ async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> 
     if user is not ANY_USER:
         whose = _OF_USER
         parameters["user"] = quoted(user)
+    mark = _mark_key(tenant, None if user is ANY_USER else user)
+    await database.write((_MARK,), {"key": mark, "time": int(time.time() * _MICROSECONDS)})
     removed = 0
     while rows := await database.read(f"SELECT key FROM agentrt_conversations WHERE {whose} LIMIT {_STEP}", parameters):
         for (key,) in rows:
@@ -41,6 +49,16 @@ async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> 
     await _drop_notes(database, whose, parameters)  # Last, since a run can keep one until its conversation is gone.
     await _finish(database)
     return removed
+
+
+async def was_erased_since(database: Database, tenant: str | None, user: str | None, when: float) -> bool:
+    """Whether an erasure of the user, or of the whole tenant, has begun since that time."""
+    keys = {"of_tenant": _mark_key(tenant, None), "of_user": _mark_key(tenant, user)}
+    return bool(await database.read(_MARKED_SINCE, {**keys, "time": int(when * _MICROSECONDS)}))
+
+
+def _mark_key(tenant: str | None, user: str | None) -> str:
+    return key_of(tenant, "erased", user)
 
 
 async def check_has_no_tenant(database: Database, user: str) -> None:

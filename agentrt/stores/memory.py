@@ -20,7 +20,7 @@ from agentrt.core.fields import checked, text
 from agentrt.core.tool import Tool, ToolError
 from agentrt.stores.conversation import StoredConversation
 from agentrt.stores.database import Database, Parameters, key_of, quoted
-from agentrt.stores.erasure import check_has_no_tenant
+from agentrt.stores.erasure import check_has_no_tenant, was_erased_since
 from agentrt.stores.owners import checked_name, optional_name
 
 MAX_NOTES = 500
@@ -130,7 +130,13 @@ class Memory(ToolProvider):
         note_id = key_of(ctx.tenant, ctx.user, text)[:12]
         hold = await self._hold(ctx.run, note_id)
         note = {**owner, **hold, "id": quoted(note_id), "data": quoted(text)}
+        has_written = False
         while True:
+            # This is asked after the write too, since an erasure may have looked for notes just before that.
+            if not hold and await self._was_erased(ctx.run):
+                if has_written:
+                    await self.forget(note_id, tenant=ctx.tenant, user=str(ctx.user))
+                raise ToolError("The note was not kept: this user was erased during the run.")
             slots = {row[0]: row[1] for row in await self._database.read(_SLOTS, owner)}
             if note["id"] in slots:
                 return {"id": note_id}
@@ -140,8 +146,14 @@ class Memory(ToolProvider):
             parameters: Parameters = {**note, "slot": random.choice(free)}
             if not hold:
                 await self._database.write(_KEEP, parameters)
+                has_written = True
             elif not await self._database.write(_KEEP_IF_HELD, parameters):
                 raise ToolError("The note was not kept: this conversation was erased, or another run has taken it.")
+
+    async def _was_erased(self, run: RunContext) -> bool:
+        """Whether the user was erased since the conversation's run began, which may be before a sub-agent's did."""
+        transcript = await run.conversation._current()
+        return await was_erased_since(self._database, run.tenant, run.user, transcript.run.start.time)
 
     async def _hold(self, run: RunContext, note_id: str) -> dict[str, str]:
         """The key and fencing token of the run's conversation, or nothing if that is not in this database."""

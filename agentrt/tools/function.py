@@ -20,6 +20,8 @@ F = TypeVar("F", default=Any)
 P = ParamSpec("P", default=...)
 R = TypeVar("R", covariant=True, default=Any)
 
+_GIVE_TOOLS = ("Store.memory", "MCPClient.tools", "MCPClient.toolset", "MCPClient.resource_tools")
+
 
 class ToolOptions(TypedDict, total=False):
     """The keywords of `tool` and `Agent.as_tool`."""
@@ -124,6 +126,8 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         return evolve(fn, **options)
     if hasattr(type(fn), "as_handoff") or getattr(fn, "__qualname__", "") in ("Agent.as_handoff", "Agent.as_tool"):
         raise ConfigError("an agent becomes a tool with agent.as_tool(description=...) or .as_handoff(description=...)")
+    if getattr(fn, "__qualname__", "") in _GIVE_TOOLS:
+        raise ConfigError(f"{fn.__name__} gives tools when it is called: write {fn.__name__}(), not {fn.__name__}")
     if not callable(fn):
         raise ConfigError(f"a tool is a function or a Tool, not {type(fn).__name__}")
     return tool_from(fn, options)

@@ -208,3 +208,23 @@ async def test_a_forgotten_tenant_is_refused_and_not_taken_for_no_notes(address)
                 await asked
         assert await memory.clear(tenant=None, user="ann") == await memory.clear(user="bob") == 0
         assert await texts(store) == ["Is vegan."]
+
+
+@pytest.mark.parametrize("whom", [ANN, {"tenant": "acme"}])
+async def test_a_run_in_memory_keeps_no_note_once_its_user_is_erased(address, whom):
+    async with opened(address) as store:
+
+        async def erase_first(tool_call, ctx, call_next):
+            await store.erase(**whom)
+            return await call_next(tool_call)
+
+        [result] = await results(store, keep("Old."), conversation=Conversation(**ANN), tool_middleware=[erase_first])
+        assert "erased" in result.text
+        await results(store, keep("New."), conversation=Conversation(**ANN))
+        assert await texts(store) == ["New."]
+
+
+async def test_memory_without_its_parentheses_is_refused(tmp_path):
+    async with SQLiteStore(tmp_path / "notes.db") as store:
+        with pytest.raises(ConfigError, match=r"write memory\(\)"):
+            Agent(ScriptedModel([]), tools=[store.memory])
