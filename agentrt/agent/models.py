@@ -10,6 +10,8 @@ from agentrt.core.fields import checked, text
 from agentrt.core.request import Model
 
 _MOST_NAMES = 256
+in_use: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
+"""By id, the models of all of the process's agents. `override` tells a misspelt key by them."""
 
 
 class Models:
@@ -37,6 +39,7 @@ class Models:
                 )
             checked("a model's name", text, model.name)
             self._used[id(model)] = model
+            in_use[id(model)] = model
         resolved: Model = model
         return resolved
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from difflib import SequenceMatcher
 from typing import Any, cast
 
-from agentrt.agent.models import Models
+from agentrt.agent.models import Models, in_use
 from agentrt.core.errors import ConfigError
 from agentrt.core.request import Model
 from agentrt.runtime import replacing
+
+_LIKENESS = 0.8
+"""A key that names no model is taken to be misspelt if it is so like a model's name."""
 
 
 @contextmanager
@@ -80,7 +84,10 @@ class _Replacements:
     def _choose(self, model: Model) -> Model:
         replacement = self._for_all or self._named(model)
         if replacement is None:
-            return model if self._outer is None else self._outer(model)
+            left = model if self._outer is None else self._outer(model)
+            if left is model:
+                self._check_spelling(model)
+            return left
         if replacement.prices is None and model.prices is not None:
             return _priced_like(model, replacement)
         if self._named(replacement) not in (None, replacement):
@@ -89,11 +96,28 @@ class _Replacements:
         return replacement
 
     def _named(self, model: Model) -> Model | None:
-        for name in (model, model.spec, f"{model.host}:{model.name}", model.name):
+        for name in _names(model):
             for key, replacement in self._by_key.items():
                 if key == name:
                     return replacement
         return None
+
+    def _check_spelling(self, model: Model) -> None:
+        """Raise `ConfigError` if a key was probably meant for this model, which is about to be used as it is."""
+        for key in self._by_key:
+            if not isinstance(key, str) or any(key in _names(each) for each in list(in_use.values())):
+                continue
+            spellings = (key, key.partition(":")[2])
+            if any(SequenceMatcher(None, each, model.name).ratio() >= _LIKENESS for each in spellings):
+                raise ConfigError(
+                    f"override's key {key!r} names no agent's model; did you mean {model.spec or model.name!r}? "
+                    "To leave that model as it is, map it to itself"
+                )
+
+
+def _names(model: Model) -> tuple[object, ...]:
+    """What a key may be for this model, the most exact first."""
+    return model, model.spec, f"{model.host}:{model.name}", model.name
 
 
 def _priced_like(original: Model, replacement: Model) -> Model:

@@ -157,3 +157,17 @@ async def test_a_key_that_is_set_after_the_import_is_used(monkeypatch):
         monkeypatch.setenv("GROQ_API_KEY", "a-late-key")
         assert (await agent.run("Go.")).output == "Hi"
     assert server.requests[0].headers["authorization"] == "Bearer a-late-key"
+
+
+@pytest.mark.parametrize("key", ["openai:gpt-4.l-nano", "opnai:gpt-4.1-nano", "gpt4.1-nano"])
+async def test_a_misspelt_key_does_not_reach_the_real_model(key):
+    agent = Agent("openai:gpt-4.1-nano")
+    with forbid_requests(), override(model={key: ScriptedModel(["Hi."])}):
+        with pytest.raises(ConfigError, match=r"override.*did you mean 'openai:gpt-4.1-nano'"):
+            await agent.run("Hi")
+
+
+async def test_a_key_for_another_model_with_a_like_name_is_no_mistake():
+    named = Agent(ScriptedModel([], name="model-number-1"))
+    with override(model={named.model.name: ScriptedModel([])}):
+        assert (await Agent(ScriptedModel(["Own."], name="model-number-2")).run("Hi")).output == "Own."
