@@ -443,7 +443,7 @@ class Agent(Generic[Deps, Output]):
         """
         if not options.get("description"):
             raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
-        return Delegate(self._blueprint, self._clock, self.aclose, input_type).as_tool(dict(options))
+        return Delegate(self._blueprint, self._clock, self, input_type).as_tool(dict(options))
 
     def as_handoff(self, **options: Unpack[HandoffOptions]) -> Tool:
         """A tool with which another agent makes this one the active agent, in the same run and conversation.
@@ -464,7 +464,7 @@ class Agent(Generic[Deps, Output]):
         Raises:
             ConfigError: There is no description, or this agent has no name.
         """
-        return HandOver(self._blueprint, self.aclose).as_tool(dict(options))
+        return HandOver(self._blueprint, self).as_tool(dict(options))
 
     def subscribe(self, *, capture: Capture = None) -> Subscription:
         """The events of all this agent's runs, except deltas. Use as `async with agent.subscribe() as events`.
@@ -492,9 +492,11 @@ class Agent(Generic[Deps, Output]):
         """Let async subscribers catch up, and release connections. The agent may be used again."""
         await self._blueprint.bus.flush()
         await self._models.aclose()
-        for tool in self._blueprint.known_tools:
-            if isinstance(tool.fn, AgentFunction):
-                await tool.fn.aclose()
+        others = {tool.fn.agent for tool in self._blueprint.known_tools if isinstance(tool.fn, AgentFunction)}
+        others.update(self._blueprint.used_agents)
+        self._blueprint.used_agents.clear()  # First, since agents may lead back to this one.
+        for other in others:
+            await other.aclose()
 
     def _handle(
         self,

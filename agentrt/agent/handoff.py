@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypedDict, TypeVar
 
@@ -16,7 +16,7 @@ from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import check_keys
 from agentrt.core.tool import Tool, ToolError
-from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.blueprint import Blueprint, Closable
 from agentrt.runtime.handoff import Transfer, check_transfers, record_handoff
 from agentrt.runtime.run import Run
 from agentrt.settings.config import AgentConfig
@@ -41,9 +41,9 @@ class HandoffOptions(TypedDict, total=False):
 class HandOver(Transfer):
     """The function of a handoff's tool."""
 
-    def __init__(self, blueprint: Blueprint, aclose: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, blueprint: Blueprint, agent: Closable) -> None:
         self.blueprint = blueprint
-        self.aclose = aclose
+        self.agent = agent
 
     def as_tool(self, options: dict[str, Any]) -> Tool:
         """The tool that calls this function. It is sequential, so that a reply's handoffs run in order."""

@@ -7,7 +7,6 @@ and a resumed parent resumes the child.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -26,7 +25,7 @@ from agentrt.history.conversation import Conversation
 from agentrt.history.transcript import Transcript
 from agentrt.history.view import OpenCall
 from agentrt.history.writer import Writer
-from agentrt.runtime.blueprint import AgentFunction, Blueprint
+from agentrt.runtime.blueprint import AgentFunction, Blueprint, Closable
 from agentrt.runtime.handle import RunHandle
 from agentrt.runtime.life import Ended, Life
 from agentrt.runtime.run import Run
@@ -76,16 +75,14 @@ class _ChildConversation(Conversation):
 class Delegate(AgentFunction):
     """The function of a sub-agent's tool. A call of it starts the child's run, or resumes it."""
 
-    def __init__(
-        self, blueprint: Blueprint, clock: Clock | None, aclose: Callable[[], Awaitable[None]], input_type: Any
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, clock: Clock | None, agent: Closable, input_type: Any) -> None:
         if input_type is not None:
             own = inspect.signature(self.__call__, eval_str=True).parameters
             typed = own["task"].replace(annotation=Annotated[input_type, _ABOUT_THE_TASK])
             self.__signature__ = inspect.Signature([own["ctx"], typed])
         self.blueprint = blueprint
         self._clock = clock
-        self.aclose = aclose
+        self.agent = agent
 
     def as_tool(self, options: dict[str, Any]) -> Tool:
         """The tool that calls this function. Raises `ConfigError` for options that a sub-agent cannot have."""
@@ -99,6 +96,7 @@ class Delegate(AgentFunction):
         parent = ctx.run
         assert isinstance(parent, Run)
         parent.check_depth()
+        parent.blueprint.used_agents.add(self.agent)
         content = to_content(task)
         if isinstance(content, str) and not content.strip():
             raise ToolError("The task is empty.")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
+from weakref import WeakSet
 
-from attrs import frozen
+from attrs import field, frozen
 
 from agentrt.context.layers import Guard, Layer, ToolLayer
 from agentrt.context.meters import Meter, ToolCallMeter
@@ -21,6 +22,13 @@ from agentrt.schema.formats import ResponseFormat
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.policy import RunPolicy
 from agentrt.tools.toolset import Deferred, Toolset, ToolSource, fixed_tools, hosted_tools
+
+
+class Closable(Protocol):
+    """An `Agent`, which this package cannot import."""
+
+    async def aclose(self) -> None:
+        """Release its connections."""
 
 
 @frozen(repr=False, eq=False)
@@ -71,6 +79,8 @@ class Blueprint:
     """The agent's subscribers and observers."""
     keyless_models: tuple[Model, ...] = ()
     """The known models, sub-agents' too, that had no key when this was built. A run must not start without those."""
+    used_agents: WeakSet[Closable] = field(factory=WeakSet)
+    """The agents that its runs have called or handed off to since it was closed. A toolset may have given them."""
 
     @cached_property
     def tools(self) -> tuple[Tool, ...]:
@@ -138,5 +148,5 @@ class AgentFunction(ABC):
 
     blueprint: Blueprint
     """That agent's keywords, so that its parent can check them with its own."""
-    aclose: Callable[[], Awaitable[None]]
-    """Releases that agent's connections."""
+    agent: Closable
+    """That agent, so that it is closed with its parent."""

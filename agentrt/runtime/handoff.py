@@ -57,6 +57,7 @@ async def follow_handoff(run: Run) -> None:
         if transfer is None:
             await _stay_short_of(run, names)
             return
+        run.blueprint.used_agents.add(transfer.agent)
         await _become(run, (*run.team, transfer.under(run.blueprint)))
     run.followed_handoff = handoff
 

@@ -324,3 +324,22 @@ def test_an_agent_among_the_tools_is_told_how_to_become_one():
     for mistake in (billing, billing.as_handoff, billing.as_tool):
         with pytest.raises(ConfigError, match=r"as_handoff\(description"):
             Agent(ScriptedModel([]), tools=[mistake])
+
+
+@pytest.mark.parametrize("kind", ["as_handoff", "as_tool"])
+async def test_closing_an_agent_closes_those_that_its_toolset_gave(kind):
+    closed = []
+
+    class Closing(ScriptedModel):
+        async def aclose(self):
+            closed.append(self.name)
+
+    def to_billing(ctx):
+        return [getattr(billing, kind)(name="billing", description="Payments.")]
+
+    arguments = {"task": "Pay."} if kind == "as_tool" else {}
+    triage = Agent(ScriptedModel([call("billing", **arguments), "Done."]), name="triage", tools=[Toolset(to_billing)])
+    billing = Agent(Closing(["Paid."], name="b"), name="billing", tools=[triage.as_handoff(description="Others.")])
+    async with triage:
+        await triage.run("Hi")
+    assert closed == ["b"]
