@@ -492,7 +492,8 @@ class Agent(Generic[Deps, Output]):
         """Let async subscribers catch up, and release connections. The agent may be used again."""
         await self._blueprint.bus.flush()
         await self._models.aclose()
-        others = {tool.fn.agent for tool in self._blueprint.known_tools if isinstance(tool.fn, AgentFunction)}
+        functions: list[object] = [tool.fn for tool in self._blueprint.known_tools]
+        others = {each.agent for each in functions if isinstance(each, AgentFunction)}
         others.update(self._blueprint.used_agents)
         self._blueprint.used_agents.clear()  # First, since agents may lead back to this one.
         for other in others:

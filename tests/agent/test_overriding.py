@@ -162,9 +162,9 @@ async def test_a_key_that_is_set_after_the_import_is_used(monkeypatch):
 @pytest.mark.parametrize("key", ["openai:gpt-4.l-nano", "opnai:gpt-4.1-nano", "gpt4.1-nano"])
 async def test_a_misspelt_key_does_not_reach_the_real_model(key):
     agent = Agent("openai:gpt-4.1-nano")
-    with forbid_requests(), override(model={key: ScriptedModel(["Hi."])}):
-        with pytest.raises(ConfigError, match=r"override.*did you mean 'openai:gpt-4.1-nano'"):
-            await agent.run("Hi")
+    hint = "override.*did you mean 'openai:gpt-4.1-nano'"
+    with forbid_requests(), override(model={key: ScriptedModel(["Hi."])}), pytest.raises(ConfigError, match=hint):
+        await agent.run("Hi")
 
 
 async def test_a_key_for_another_model_with_a_like_name_is_no_mistake():
