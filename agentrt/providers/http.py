@@ -34,7 +34,7 @@ from agentrt.providers.failures import without_name
 from agentrt.providers.headers import Credential, Headers
 from agentrt.providers.history import Target
 from agentrt.providers.hosts import HOSTS
-from agentrt.providers.listed_prices import ListedPrices, listed_prices
+from agentrt.providers.listed_prices import FAST_MODE, ListedPrices, listed_prices
 from agentrt.providers.media import lack as lack_of_media
 from agentrt.providers.profile import Dialect, Profile
 from agentrt.providers.profiles import profile_for
@@ -414,6 +414,8 @@ class HttpModel(Model):
         if prices is None:
             return None
         extra = self._target.extra_body
+        if extra.get("speed") == "fast":
+            return prices.in_tier(FAST_MODE)
         return prices.in_tier(extra.get("service_tier") or extra.get("serviceTier"))
 
     def _priced(self, response: Response, tier: object) -> Response:

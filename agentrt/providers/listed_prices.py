@@ -10,15 +10,18 @@ from attrs import evolve, frozen
 from agentrt.core.usage import Usage
 from agentrt.providers.profile import Profile
 
+FAST_MODE = "fast mode"
+"""The tier that stands for Claude's `speed: "fast"`. To OpenAI, the tier "fast" is the priority one."""
 _PROVIDERS = {"xai": "x-ai", "bedrock": "aws", "vertex": "google"}
 _TIERS = {
     **dict.fromkeys(("priority", "fast", "on_demand_priority"), "priority"),
     **dict.fromkeys(("flex", "on_demand_flex"), "flex"),
+    FAST_MODE: FAST_MODE,
 }
 
 
 def tier_named(word: object) -> str | None:
-    """`"priority"` or `"flex"` for a host's word for one of them, and otherwise `None`, the standard tier."""
+    """`"priority"`, `"flex"` or `FAST_MODE` for a word for one of them, and otherwise `None`, the standard tier."""
     return _TIERS.get(str(word).lower())
 
 
@@ -33,7 +36,7 @@ class ListedPrices:
     profile: Profile
     """It gives the price of a tier that the list lacks, as a multiple of the standard one."""
     tier: str | None = None
-    """`"priority"`, `"flex"`, or `None` for the standard tier."""
+    """`"priority"`, `"flex"`, `FAST_MODE`, or `None` for the standard tier."""
 
     def __call__(self, usage: Usage) -> float:
         return self._of_tokens(usage) + self._of_searches(usage)
@@ -51,9 +54,9 @@ class ListedPrices:
             return standard
         if (listed := self._price(usage, self.tier)) != standard:
             return listed
-        if self.tier == "priority":
-            return standard * self.profile.priority_price
-        return standard * self.profile.flex_price
+        if self.tier == "flex":
+            return standard * self.profile.flex_price
+        return standard * self.profile.priority_price
 
     def in_tier(self, word: object) -> ListedPrices:
         """These prices in the tier that a host calls `word`."""
@@ -91,7 +94,7 @@ class ListedPrices:
         import genai_prices
 
         usage = genai_prices.Usage(**counts)
-        context = {"service_tier": tier}
+        context = {"speed": "fast"} if tier == FAST_MODE else {"service_tier": tier}
         return float(
             genai_prices.calc_price(usage, self.model, provider_id=self.provider, price_context=context).total_price
         )

@@ -74,3 +74,18 @@ async def test_the_tier_that_served_the_request_is_priced(host):
     assert await cost(None, "priority") == await cost("priority", None) == pytest.approx(2 * standard)
     assert await cost("priority", "default") == standard
     assert await cost("flex", "flex") == pytest.approx(standard / 2)
+
+
+async def test_claudes_fast_mode_is_priced():
+    async def cost(asked, served):
+        usage = {"input_tokens": 1000, "output_tokens": 100, "speed": served}
+        body = {"content": [{"type": "text", "text": "ok"}], "stop_reason": "end_turn", "usage": usage}
+        options = {"extra_body": {"speed": asked}}
+        return (
+            await result_of(as_json(body), lambda server: hosted("anthropic:claude-opus-5-5", server, **options))
+        ).cost_usd
+
+    standard = await cost(None, "standard")
+    assert await cost("fast", None) == pytest.approx(2 * standard)
+    assert await cost(None, "fast") == pytest.approx(2 * standard)
+    assert await cost("fast", "standard") == standard

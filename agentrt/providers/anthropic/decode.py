@@ -14,6 +14,7 @@ from agentrt.providers.decoder import Decoder, Part, text_of
 from agentrt.providers.failures import ReportedError
 from agentrt.providers.finishes import finish_of
 from agentrt.providers.history import Json
+from agentrt.providers.listed_prices import FAST_MODE
 from agentrt.providers.traces import Mark, WrittenText, reported_searches
 
 
@@ -176,6 +177,8 @@ class AnthropicDecoder(Decoder):
                 yield from traces.marks(part.data, spans[part])
 
     def usage_from(self, usage: Json) -> Usage:
+        speed = usage.get("speed")
+        self.service_tier = FAST_MODE if speed == "fast" else speed
         cached = count(usage, "cache_read_input_tokens")
         written = count(usage, "cache_creation_input_tokens")
         prompt = count(usage, "input_tokens") + cached + written
