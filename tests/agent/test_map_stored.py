@@ -218,3 +218,22 @@ async def test_an_item_goes_on_in_its_sub_agent_once_the_key_is_right(address):
         for _ in range(3):
             [outcome] = await outcomes_of(agent.map(["x"], store=store))
     assert outcome.output == "found"
+
+
+async def test_a_cap_counts_what_the_job_spent_while_it_had_none(address):
+    model = shouting(prices=PRICES)
+    agent = Agent(model, config=CAPPED, clock=None)
+    async with store_at(address) as store:
+        await outcomes_of(agent.map(numbers(20), key=str, store=store))
+        await outcomes_of(agent.map(numbers(30), key=str, store=store, max_cost_usd=0.3))
+    assert len(model.requests) == 20
+
+
+async def test_a_model_of_the_same_name_on_another_host_starts_a_new_job(address):
+    class Elsewhere(ScriptedModel):
+        host = "elsewhere"
+
+    async with store_at(address) as store:
+        await outcomes_of(Agent(shouting()).map(["x"], store=store))
+        [outcome] = await outcomes_of(Agent(Elsewhere(["Other."])).map(["x"], store=store))
+    assert outcome.output == "Other."

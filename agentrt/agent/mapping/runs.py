@@ -10,7 +10,7 @@ from attrs import define, evolve, field, frozen
 
 from agentrt._util.awaiting import awaited
 from agentrt.agent import assembly, overrides
-from agentrt.agent.mapping.cap import JobCap, Tally, TallyInMemory
+from agentrt.agent.mapping.cap import JobCap, JobCount, Tally, TallyInMemory
 from agentrt.agent.mapping.items import Keyed
 from agentrt.agent.mapping.outcome import MapOutcome
 from agentrt.agent.mapping.set_up import fail_with_sub_agent
@@ -69,11 +69,13 @@ class ItemRuns:
     async def open(self) -> None:
         """Check the models' keys, and read what the job has spent."""
         assembly.check_model_keys(self._with_overrides)
-        if self._cap_usd is None:
+        if self._cap_usd is None and self._stored is None:
             return
         tally: Tally = TallyInMemory() if self._stored is None else await self._stored.tally()
-        self._cap = JobCap(self._cap_usd, tally)
-        self._blueprint = evolve(self._blueprint, meters=(self._cap, *self._blueprint.meters))
+        if self._cap_usd is not None:
+            self._cap = JobCap(self._cap_usd, tally)
+        meter = self._cap or JobCount(tally)
+        self._blueprint = evolve(self._blueprint, meters=(meter, *self._blueprint.meters))
 
     async def run(self, keyed: Keyed) -> tuple[MapOutcome[Any, Any], bool]:
         """The item's outcome, and whether the item had failed in an earlier run of the job."""

@@ -19,6 +19,7 @@ def name_of(blueprint: Blueprint) -> str:
     return key_of(
         None,
         blueprint.name,
+        blueprint.model.host,
         blueprint.model.name,
         blueprint.system_prompt,
         sorted(tool.name for tool in blueprint.known_tools),
@@ -47,7 +48,7 @@ class StoredJob:
         return self._store.conversation(f"map-{digest}", tenant=self._tenant, user=self._user, recover=False)
 
     async def tally(self) -> StoredTally:
-        """What the job has spent under a cap."""
+        """What the job has spent."""
         tally = StoredTally(self._store._database, self._key)
         await tally.load()
         return tally

@@ -20,7 +20,8 @@ def job_name(template: Template, agent: Agent[Any, Any], local_tools: list[Any],
     schema = None if form is None else [form.kind, form.schema]
     config = agent.config
     thinking = [config.thinking, None if config.effort is None else config.effort.value]
-    parts = (template.text, agent.model.name, config.system_prompt, thinking, tools, schema)
+    model = [agent.model.host, agent.model.name]
+    parts = (template.text, model, config.system_prompt, thinking, tools, schema)
     return "-".join(_hash(part) for part in parts)
 
 
