@@ -13,15 +13,19 @@ from attrs import evolve
 from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import ResultShortened
-from agentrt.core.messages import Message, Preview, ToolResult
+from agentrt.core.messages import Message, Preview, Response, ToolResult
 from agentrt.core.request import Model, Request
 from agentrt.core.tool import Tool
+from agentrt.core.usage import BYTES_PER_TOKEN
 from agentrt.history.excerpts import preview_of
 from agentrt.history.transcript import Transcript
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.toolbox import Toolbox
 from agentrt.tools.builtin.recall import added_recall, recall, source_of
 from agentrt.tools.window import window_of
+
+_SMALL = 1000
+"""In characters. A preview of less would save nothing."""
 
 
 class RecallHidden(BaseException):
@@ -31,11 +35,14 @@ class RecallHidden(BaseException):
 class LargeResults:
     """The large results of one agent's part of a run."""
 
-    __slots__ = ("_blueprint", "_toolbox", "is_blocked", "needs_recall", "renamed")
+    __slots__ = ("_blueprint", "_reply", "_toolbox", "_whole_chars", "is_blocked", "needs_recall", "renamed")
 
     def __init__(self, blueprint: Blueprint, toolbox: Toolbox) -> None:
         self._blueprint = blueprint
         self._toolbox = toolbox
+        self._reply: Response | None = None
+        self._whole_chars = 0
+        """How much of that reply's results goes whole."""
         self.is_blocked = False
         """Whether a layer has hidden `recall`, or tool middleware has refused it."""
         self.needs_recall = False
@@ -48,13 +55,26 @@ class LargeResults:
         limit = self._blueprint.policy.limits.max_result_chars
         if limit is None:
             return None
-        # A server may tell its window only when it is first asked, so this is not kept.
-        for model in self._blueprint.chain():
-            window = window_of(model)
-            # A quarter of a window, at four characters a token, is as many characters as the window has tokens.
-            if window is not None and window < limit:
-                limit = window
-        return limit
+        # A quarter of a window, at four characters a token, is as many characters as the window has tokens.
+        return min(limit, self._window() or limit)
+
+    def _window(self) -> int | None:
+        """The smallest that is known. A server may tell its window only when it is first asked, so this is not kept."""
+        return min(filter(None, map(window_of, self._blueprint.chain())), default=None)
+
+    def _take_room(self, size: int, reply: Response | None) -> bool:
+        """Count a result that would go whole, unless those of its reply would then pass half of the window.
+
+        More than that would be cut by a compaction, and the model could not read the rest.
+        """
+        if reply is not self._reply:
+            self._reply = reply
+            self._whole_chars = 0
+        window = self._window()
+        if window is not None and self._whole_chars + size > window * BYTES_PER_TOKEN // 2:
+            return False
+        self._whole_chars += size
+        return True
 
     def with_preview(self, result: ToolResult, ctx: RunContext) -> ToolResult:
         """The result as it goes into the transcript, which must follow at once: the preview holds its number."""
@@ -66,9 +86,12 @@ class LargeResults:
         tool = offer.by_name.get(result.name)
         if tool is None and (call := ctx.transcript.open_call(result.call_id)) is not None:
             tool = offer.by_name.get(offer.target(call))
-        limit = self.limit() if tool is None or tool.max_result_chars == "run" else tool.max_result_chars
+        own_limit = "run" if tool is None else tool.max_result_chars
+        limit = self.limit() if own_limit == "run" else own_limit
         size = len(result.content if isinstance(result.content, str) else result.text)
-        if limit is None or size <= limit or ctx.transcript.open_call(result.call_id) is None:
+        if limit is None or ctx.transcript.open_call(result.call_id) is None:
+            return result
+        if size <= limit and (size < _SMALL or own_limit != "run" or self._take_room(size, ctx.transcript.run.reply)):
             return result
         wraps_up_next = ctx.config.force_final_answer and ctx.transcript.run.turns >= ctx.config.max_turns
         if self.is_blocked or wraps_up_next or not self._can_offer((*ctx.tools, *offer.tools)):

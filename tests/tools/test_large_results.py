@@ -191,12 +191,13 @@ async def test_a_call_of_recall_is_resumed():
     stops = [RuntimeError("down")]
 
     async def fail_once(tool_call, ctx, call_next):
-        if tool_call.name == "recall" and stops:
+        if tool_call.name == "first" and stops:
             raise stops.pop()
         return await call_next(tool_call)
 
-    model, conversation = ScriptedModel([call("log"), call("recall", query="row 77:"), "done"]), Conversation()
-    agent = Agent(model, tools=[log], tool_middleware=[fail_once])
+    model = ScriptedModel([call("log"), [call("first"), call("recall", query="row 77:")], "done"])
+    conversation = Conversation()
+    agent = Agent(model, tools=[log, tool(lambda: "ok", name="first", sequential=True)], tool_middleware=[fail_once])
     with pytest.raises(RuntimeError):
         await agent.run("go", conversation=conversation)
     await agent.resume(Conversation.from_json(conversation.to_json()))
@@ -336,3 +337,15 @@ async def test_a_listed_recall_reads_what_a_compaction_cut_from_a_lifted_result(
     await Agent(model, tools=[Tool("read", "", {}, lambda: text, max_result_chars=None), recall]).run("go")
     assert "characters left out" in last(model, -2)
     assert "disk 7 failed" in last(model)
+
+
+async def test_results_that_would_fill_the_window_together_are_previewed_and_not_cut():
+    def part(number: int) -> str:
+        return f"{'filler ' * 1400}fact{number} {'filler ' * 1400}"
+
+    steps = [[call("part", number=number) for number in range(6)], "done"]
+    model = ScriptedModel(steps, context_window=20_000)
+    await Agent(model, tools=[part]).run("go")
+    results = model.requests[1].messages[-6:]
+    assert len([each for each in results if "fact" in each.text]) == 2
+    assert len([each for each in results if "recall" in each.text]) == 4
