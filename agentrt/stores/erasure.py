@@ -32,15 +32,20 @@ async def delete(database: Database, key: str, user: str | None) -> bool:
     return True
 
 
-async def erase(database: Database, tenant: str | None, user: str | AnyUser) -> int:
-    """Remove the user's conversations, cached replies and notes. A live run loses its lease, and can write no more."""
+async def erase(database: Database, tenant: str | None, user: str | AnyUser, *, has_memory: bool) -> int:
+    """Remove the user's conversations, cached replies and notes. A live run loses its lease, and can write no more.
+
+    A run whose conversation is kept elsewhere has no lease to lose. So if memory is in use, in this process or as the
+    notes show, the time is marked, and a run that began earlier keeps no more notes.
+    """
     whose = _OF_TENANT
     parameters = {"tenant": quoted(tenant)}
     if user is not ANY_USER:
         whose = _OF_USER
         parameters["user"] = quoted(user)
-    mark = _mark_key(tenant, None if user is ANY_USER else user)
-    await database.write((_MARK,), {"key": mark, "time": int(time.time() * _MICROSECONDS)})
+    if has_memory or await database.read("SELECT 1 FROM agentrt_memory LIMIT 1", {}):
+        mark = _mark_key(tenant, None if user is ANY_USER else user)
+        await database.write((_MARK,), {"key": mark, "time": int(time.time() * _MICROSECONDS)})
     removed = 0
     while rows := await database.read(f"SELECT key FROM agentrt_conversations WHERE {whose} LIMIT {_STEP}", parameters):
         for (key,) in rows:

@@ -69,6 +69,7 @@ class Store:
         self._database = database
         self._keeper = Keeper(database, float(lease), float(retention), drain)
         self._is_open = False
+        self._has_memory = False
 
     async def __aenter__(self) -> Self:
         """Connect, and create or migrate the store. One that is damaged or too new is refused and left untouched."""
@@ -177,7 +178,8 @@ class Store:
             if tenant is None:
                 raise ConfigError("erase needs a tenant or a user; for all that has no tenant, pass user=ANY_USER")
             user = ANY_USER
-        return await erasure.erase(self._database, tenant, user if user is ANY_USER else checked_name("user", user))
+        whom = user if user is ANY_USER else checked_name("user", user)
+        return await erasure.erase(self._database, tenant, whom, has_memory=self._has_memory)
 
     async def prune(self, *, idle_for: timedelta | float) -> int:
         """Delete every tenant's conversations that nobody has written to for so long, and give their number.
@@ -202,6 +204,7 @@ class Store:
         """
         from agentrt.stores.memory import Memory
 
+        self._has_memory = True
         return Memory(self._database)
 
     def budget(
