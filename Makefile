@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --cache-dir .cache/pip
 
-.PHONY: demo service test lint bench lock
+.PHONY: demo model service test lint bench lock
 
 demo: .venv/demo.installed
 	@PYTHONPATH=docs/examples $(BIN)/python -m local_model.demo $(MODEL)
+
+model: .venv/demo.installed
+	@PYTHONPATH=docs/examples $(BIN)/python -m local_model
 
 service: .venv/service.installed
 	@PYTHONPATH=docs/examples $(BIN)/python -m service $(MODEL) $(ARGS)

@@ -39,6 +39,7 @@ def serve(context: int = 4096) -> Iterator[Server]:
     command = [str(cache.server), "--model", str(cache.model), "--alias", NAME, "--offline"]
     command += ["--host", HOST, "--port", str(port)]
     command += ["--ctx-size", str(context), "--parallel", "1", "--threads", str(_threads())]
+    command += ["--temp", "0"]  # For a request that sets none. A model this small goes astray when it samples.
     # llama-server also takes settings from LLAMA_* variables, which were meant for some other server.
     env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
     env["LLAMA_CACHE"] = str(cache.root)
