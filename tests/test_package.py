@@ -2,14 +2,28 @@ import subprocess
 import sys
 import zipfile
 
-from tests.test_docs import ROOT, blocks
+import pytest
+
+from tests.support.manual import ROOT, Terminal
+from tests.test_manual import claude, looks_the_order_up, variables_for
 
 
-def test_the_readmes_first_example_runs_from_a_wheel(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path)
-    assert (tmp_path / "agentrt/py.typed").exists()
-    program = blocks(ROOT / "README.md")[0] + "import agentrt; print(agentrt.__file__)"
-    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "COMPLETED: It shipped on Monday." in done.stdout and str(tmp_path) in done.stdout
+@pytest.fixture
+def unpacked_wheel(tmp_path):
+    folder = tmp_path / "site-packages"
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder)
+    return folder
+
+
+@pytest.mark.real_time
+async def test_the_readmes_first_example_runs_from_a_wheel(unpacked_wheel, tmp_path):
+    assert (unpacked_wheel / "agentrt/py.typed").exists()
+    async with (
+        claude(looks_the_order_up) as host,
+        Terminal(ROOT / "README.md", tmp_path, PYTHONPATH=str(unpacked_wheel), **variables_for(host)) as terminal,
+    ):
+        assert await terminal.run("python shop.py") == "It shipped on Monday.\n"
+        assert str(unpacked_wheel) in await terminal.run("python -c 'import agentrt; print(agentrt.__file__)'")
+    assert b"shipped on Monday" in host.requests[1].body

@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
+from tests.support.manual import ROOT
 from tests.support.server import Http, Server, error, whole, wire_call
-from tests.test_docs import ROOT
 
 pytestmark = pytest.mark.real_time
 
