@@ -6,7 +6,7 @@ the preview, the result goes whole after all. Once a model has replied to either
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
@@ -134,8 +134,8 @@ class LargeResults:
             self.is_blocked = True
             raise RecallHidden
         # A layer that withholds a result has replaced its preview, and `recall` must not be a way around that layer.
-        new_previews = _pointing_to_recall(transcript.messages).intersection(transcript.unseen_previews)
-        if not new_previews <= _pointing_to_recall(request.messages):
+        new_previews = _pointing_to_recall(transcript.messages, set(transcript.unseen_previews))
+        if new_previews != _pointing_to_recall(request.messages, new_previews):
             raise RecallHidden
         self.needs_recall = False
 
@@ -162,9 +162,15 @@ class LargeResults:
         return True
 
 
-def _pointing_to_recall(messages: Iterable[Message]) -> set[str]:
-    """The call ids of the results that name `recall`, as a preview does."""
-    return {each.call_id for each in messages if isinstance(each, ToolResult) and recall.name in each.text}
+def _pointing_to_recall(messages: Sequence[Message], call_ids: set[str]) -> set[str]:
+    """Those of `call_ids` whose results name `recall`, as a preview does. They are near the end."""
+    found: set[str] = set()
+    for each in reversed(messages):
+        if len(found) == len(call_ids):
+            break
+        if isinstance(each, ToolResult) and each.call_id in call_ids and recall.name in each.text:
+            found.add(each.call_id)
+    return found
 
 
 def has_recall(tools: Iterable[Tool]) -> bool:
