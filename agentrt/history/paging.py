@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag, integer, optional, text
 from agentrt.core.messages import Response
 from agentrt.history.chat import Activity, ChatItem, ChatMessage, chat_message
+from agentrt.history.transcript import Transcript
 
 _BOUNDARIES = (RunStart, RunEnd, Fork)
 """The entries that change which run is under way."""
@@ -36,23 +38,40 @@ class EntrySource(Protocol):
         """The positions that each `Rewind` at or after `start` withdraws, its own included."""
 
 
+class _Landmarks:
+    """Where the boundaries and rewinds are, so that a page need not search the other entries for them."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self.boundaries: list[int] = []
+        self.withdrawn: list[range] = []
+
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, _BOUNDARIES):
+            self.boundaries.append(self._count)
+        elif isinstance(entry, Rewind):
+            self.withdrawn.append(range(entry.position, self._count + 1))
+        self._count += 1
+
+
 class InMemory:
     """The `EntrySource` of a conversation in memory."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Transcript) -> None:
         self._entries = entries
+        self._landmarks = entries.fold(_Landmarks, whole=True)
         self.count = len(entries)
 
     async def between(self, start: int, stop: int) -> Sequence[Entry]:
         return self._entries[start:stop]
 
     async def last_boundary(self, stop: int) -> Entry | None:
-        newest_first = (self._entries[position] for position in reversed(range(stop)))
-        return next((entry for entry in newest_first if isinstance(entry, _BOUNDARIES)), None)
+        positions = self._landmarks.boundaries
+        earlier = bisect_left(positions, stop)
+        return self._entries[positions[earlier - 1]] if earlier else None
 
     async def withdrawn(self, start: int) -> list[range]:
-        later = enumerate(self._entries[start : self.count], start)
-        return [range(entry.position, at + 1) for at, entry in later if isinstance(entry, Rewind)]
+        return [positions for positions in self._landmarks.withdrawn if start < positions.stop <= self.count]
 
 
 class _Place(NamedTuple):
