@@ -17,16 +17,34 @@ from agentrt.core.messages import Message, Note, Response, ToolResult
 from agentrt.core.request import Request
 from agentrt.extend import DATE
 
-Item = dict[str, Any]
-"""A part of a request: its settings, its system prompt, a tool or a message."""
+Data = dict[str, Any]
 
 _DATE_LINE = re.compile(r"Today is \w+, \d{4}-\d\d-\d\d \([^()\n]*, UTC[^()\n]*\)\.")
 
 
-def items_of(request: Request) -> list[Item]:
+@attrs.frozen(cache_hash=True)
+class Item:
+    """A part of a request: its settings, its system prompt, a tool or a message."""
+
+    data: Data = attrs.field(eq=False)
+    key: str
+    """What is compared: the data as JSON, with sorted keys."""
+
+    @classmethod
+    def of(cls, data: Data) -> Item:
+        """The item as it is read back from a file."""
+        as_read_back = json.loads(dumps_exact(data))
+        return cls(as_read_back, json.dumps(as_read_back, sort_keys=True))
+
+
+Items = tuple[Item, ...]
+"""A whole request."""
+
+
+def items_of(request: Request) -> Items:
     """The request's parts, in an order in which a later turn only adds to the end. Call ids are left out."""
     system = _DATE_LINE.sub("Today is (the date).", request.system or "")
-    items = [
+    head = [
         _settings(request),
         {"system": _lines(system)},
         *(
@@ -34,13 +52,20 @@ def items_of(request: Request) -> list[Item]:
             for tool in request.tools
         ),
         *map(_hosted, request.hosted_tools),
-        *(_message(message) for message in request.messages if not _is_date(message)),
     ]
-    as_read_back: list[Item] = json.loads(dumps_exact(items))
-    return as_read_back
+    messages = [_message_item(message) for message in request.messages if not _is_date(message)]
+    return (*map(Item.of, head), *messages)
 
 
-def _settings(request: Request) -> Item:
+def _message_item(message: Message) -> Item:
+    """Each later turn has the same message, and shares its item."""
+    if "recorded" not in message.memo:
+        message.memo["recorded"] = Item.of(_message(message))
+    item: Item = message.memo["recorded"]
+    return item
+
+
+def _settings(request: Request) -> Data:
     form = request.response_format
     settings = {
         "model": request.model.name,
@@ -54,7 +79,7 @@ def _settings(request: Request) -> Item:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _hosted(tool: Hosted) -> Item:
+def _hosted(tool: Hosted) -> Data:
     options = attrs.asdict(tool, filter=attrs.filters.exclude("fallback"))
     if isinstance(tool, HostedTool):  # Any other value of its spec may be a secret, such as an MCP server's token.
         options["spec"] = {key: value if key in ("type", "name") else "(left out)" for key, value in tool.spec.items()}
@@ -65,8 +90,8 @@ def _is_date(message: Message) -> bool:
     return isinstance(message, Note) and message.source == DATE
 
 
-def _message(message: Message) -> Item:
-    item: Item = {message.role: _lines(message.text)}
+def _message(message: Message) -> Data:
+    item: Data = {message.role: _lines(message.text)}
     if isinstance(message, Response) and message.tool_calls:
         item["calls"] = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
     if isinstance(message, ToolResult):

@@ -15,7 +15,7 @@ from attrs import define, evolve
 from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
 from agentrt.core.messages import Response
 from agentrt.history.codec import converter
-from agentrt.testing.steady import Item
+from agentrt.testing.steady import Item, Items
 
 _VERSION = 1
 _ERROR_FIELDS = ("retryable", "status", "prompt_refused", "refused_for", "bad_call")
@@ -26,7 +26,7 @@ _LONGEST_DIFF_LINE = 200
 
 @define(eq=False)
 class _Exchange:
-    request: list[Item]
+    request: Items
     outcome: dict[str, Any]
     """`reply` and perhaps `cost_usd`, or else `error`."""
     is_used: bool = False
@@ -38,29 +38,34 @@ class Tape:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._exchanges: list[_Exchange] = []
+        self._by_request: dict[Items, list[_Exchange]] = {}
         self._first_miss: str | None = None
         self.windows: dict[str, int] = {}
         """By model, the window that its server gave."""
 
-    def add(self, request: list[Item], outcome: Response | ModelError) -> None:
+    def add(self, request: Items, outcome: Response | ModelError) -> None:
         """Keep an outcome. It replaces the request's earlier error, so that a replay waits for no retry that worked."""
-        self._exchanges = [
-            each for each in self._exchanges if not ("error" in each.outcome and each.request == request)
-        ]
-        self._exchanges.append(_Exchange(request, _plain(outcome)))
+        same = self._by_request.get(request)
+        if same and "error" in same[-1].outcome:
+            self._exchanges.remove(same.pop())
+        self._keep(_Exchange(request, _plain(outcome)))
 
-    def play(self, request: list[Item]) -> Response:
+    def _keep(self, exchange: _Exchange) -> None:
+        self._exchanges.append(exchange)
+        self._by_request.setdefault(exchange.request, []).append(exchange)
+
+    def play(self, request: Items) -> Response:
         """The first unused reply to this request. Raises its recorded error, or `AssertionError` if it has neither."""
         # A sub-agent's failure changes its parent's next request. The first miss is the cause, so it is reported again.
         if self._first_miss is None:
-            for exchange in self._exchanges:
-                if not exchange.is_used and exchange.request == request:
+            for exchange in self._by_request.get(request, ()):
+                if not exchange.is_used:
                     exchange.is_used = "reply" in exchange.outcome  # An error is the answer to every retry.
                     return _replayed(exchange.outcome)
             self._first_miss = f"{self._why_missed(request)}\n{_HOW_TO_RENEW}"
         raise AssertionError(self._first_miss)
 
-    def _why_missed(self, request: list[Item]) -> str:
+    def _why_missed(self, request: Items) -> str:
         unused = [exchange.request for exchange in self._exchanges if not exchange.is_used]
         if not unused:
             return f"{self._path} has no more replies, and the model was asked again."
@@ -73,14 +78,15 @@ class Tape:
     def save(self) -> None:
         """Write the file. A request that goes on from an earlier one has that one's number, and only what it adds."""
         written = []
+        numbers: dict[Items, int] = {}
+        lengths = sorted({len(request) for request in self._by_request}, reverse=True)
         for number, exchange in enumerate(self._exchanges):
             request = exchange.request
-            entry: dict[str, Any] = {"request": request}
-            for earlier in reversed(range(number)):
-                start = self._exchanges[earlier].request
-                if request[: len(start)] == start:
-                    entry = {"after": earlier, "request": request[len(start) :]}
-                    break
+            starts = (request[:length] for length in lengths if length <= len(request))
+            shared = next((len(start) for start in starts if start in numbers), 0)
+            entry: dict[str, Any] = {"after": numbers[request[:shared]]} if shared else {}
+            entry["request"] = [item.data for item in request[shared:]]
+            numbers[request] = number
             written.append(entry | exchange.outcome)
         text = _as_text({"version": _VERSION, "windows": self.windows, "exchanges": written})
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,14 +100,14 @@ class Tape:
                 raise ValueError(f"its version is {data['version']!r}")
             self.windows = dict(data["windows"])
             for entry in data["exchanges"]:
-                start = self._request_of(entry.pop("after")) if "after" in entry else []
-                self._exchanges.append(_Exchange(start + entry.pop("request"), entry))
+                start = self._request_of(entry.pop("after")) if "after" in entry else ()
+                self._keep(_Exchange((*start, *map(Item.of, entry.pop("request"))), entry))
                 _outcome(entry)
         except (OSError, ValueError, LookupError, TypeError, AttributeError, cattrs.BaseValidationError) as error:
             reason = f"{type(error).__name__}: {error}"
             raise ConfigError(f"{self._path} cannot be read as a recording: {reason}\n{_HOW_TO_RENEW}") from None
 
-    def _request_of(self, number: object) -> list[Item]:
+    def _request_of(self, number: object) -> Items:
         if not isinstance(number, int) or not 0 <= number < len(self._exchanges):
             raise ValueError(f'"after" must be the number of an earlier exchange, not {number!r}')
         return self._exchanges[number].request
@@ -111,9 +117,9 @@ def _as_text(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _short_lines(request: list[Item]) -> list[str]:
+def _short_lines(request: Items) -> list[str]:
     """Long lines are wrapped, so that a diff shows a change at the end of a paragraph."""
-    lines = _as_text(request).splitlines()
+    lines = _as_text([item.data for item in request]).splitlines()
     return [piece for line in lines for piece in textwrap.wrap(line, _LONGEST_DIFF_LINE, drop_whitespace=False)]
 
 
