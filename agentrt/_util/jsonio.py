@@ -14,6 +14,7 @@ import orjson
 MAX_DEPTH = 128
 """How deeply parsed JSON may be nested. Deeper values could overflow the stack of code that walks them."""
 _TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH}"
+_CONTAINERS = (dict, list)
 _HAS_JSON = r"""\{\s*"|^"|^\[\s*[-\d"\[{]"""  # An object anywhere, or a string or an array at the start.
 
 
@@ -90,7 +91,7 @@ def well_formed(text: str) -> str:
 def _check_depth(value: object) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
+        containers = [item for item in level if isinstance(item, _CONTAINERS)]
         if not containers:
             return
         level = []

@@ -80,6 +80,8 @@ def _pydantic_union(hint: Any, members: tuple[Any, ...]) -> Any:
 
 def _union(value: Any, hint: Any) -> Any:
     members = get_args(hint)
+    if type(value) is str and members == (str, type(None)):  # The most common union needs no validator.
+        return value
     if (judge := _pydantic_union(hint, members)) is not None:
         return judge.structure(value)
     if type(value) in (int, float, bool, type(None)) and type(value) in members:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentrt._util.text import clip
+from agentrt.schema.common import is_common
 from agentrt.schema.full import Explain, full_validator
 from agentrt.schema.walk import Schema, subschemas
 
@@ -44,7 +45,7 @@ class Validator:
         self._schema = schema
         self._fast: Callable[[Any], Any] | None = None
         trusted = derived and not any("pattern" in part for part in subschemas(schema))
-        self._full = None if trusted else full_validator(schema)
+        self._full = None if trusted or is_common(schema) else full_validator(schema)
 
     def accepts(self, value: Any) -> bool:
         """Whether the value passes. One that is too deep or too large to check does not."""

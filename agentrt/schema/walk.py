@@ -11,6 +11,7 @@ _SCHEMA_VALUES = (
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "propertyNames", "not", "if"),
     *("additionalProperties", "unevaluatedProperties", "then", "else", "allOf", "anyOf", "oneOf"),
 )
+_KEYWORDS = frozenset((*_SCHEMA_MAPS, *_SCHEMA_VALUES))
 
 
 def subschemas(schema: Any) -> Iterator[Schema]:
@@ -20,8 +21,11 @@ def subschemas(schema: Any) -> Iterator[Schema]:
             yield from subschemas(item)
     elif isinstance(schema, dict):
         yield schema
+        if _KEYWORDS.isdisjoint(schema):  # Most schemas hold no other.
+            return
         for keyword in _SCHEMA_VALUES:
-            yield from subschemas(schema.get(keyword))
+            if keyword in schema:
+                yield from subschemas(schema[keyword])
         for keyword in _SCHEMA_MAPS:
             if isinstance(schema.get(keyword), dict):
                 yield from subschemas(list(schema[keyword].values()))
