@@ -11,6 +11,7 @@ from attrs import evolve, field, frozen
 
 from agentrt import PDF, Approve, ConfigError, Deny, Image
 from agentrt._util import log
+from agentrt._util.json_size import TOO_MANY_VALUES, has_too_many_values
 from agentrt.core.approvals import Approval
 from agentrt.core.media import Media
 from agentrt.core.messages import Prompt, UserMessage
@@ -52,6 +53,8 @@ def parsed(body: bytes | str | Posted) -> Any:
         return body
     if len(body) > LARGEST_BODY:
         raise ConfigError(f"the body is larger than the limit of {LARGEST_BODY >> 20} MiB")
+    if has_too_many_values(body):
+        raise ConfigError(f"the body is too large: {TOO_MANY_VALUES}")
     try:
         return json.loads(body)
     except (ValueError, RecursionError):
