@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
@@ -47,6 +47,11 @@ _TO_ID_CHARACTERS = (_ID_CHARACTERS * 5)[:256]  # A table that maps each byte to
 def transient(default: Any = None) -> Any:
     """A field that is not stored, compared or shown."""
     return field(default=default, eq=False, repr=False, kw_only=True, metadata={"transient": True})
+
+
+def as_tuple(items: Iterable[Any]) -> tuple[Any, ...]:
+    """A field's converter. mypy cannot follow `tuple` itself there, and calling `tuple[Item, ...]` is slow."""
+    return tuple(items)
 
 
 def new_call_id(seed: bytes | None = None) -> str:
@@ -302,7 +307,7 @@ class Response(_Message):
     """What the model wrote, without its reasoning."""
     reasoning: str = field(default="", repr=False)
     """The model's thinking, as far as the provider shows it."""
-    tool_calls: tuple[ToolCall, ...] = field(default=(), converter=tuple[ToolCall, ...])
+    tool_calls: tuple[ToolCall, ...] = field(default=(), converter=as_tuple)
     """The calls that the model makes, in its order."""
     finish: Finish = "stop"
     """Why the reply ended. `"length"` means that its cap cut it, and `"other"` that the reason is unknown."""
@@ -320,11 +325,11 @@ class Response(_Message):
     """The cause, if the runtime cut this reply short, as a cancellation or a budget does."""
     from_cache: bool = field(default=False, kw_only=True)
     """Whether it came from the response cache, so that nothing was billed."""
-    citations: tuple[Citation, ...] = field(default=(), converter=tuple[Citation, ...], kw_only=True)
+    citations: tuple[Citation, ...] = field(default=(), converter=as_tuple, kw_only=True)
     """Its sources, in order of appearance. If the text is changed, they lose their offsets."""
-    hosted_calls: tuple[HostedCall, ...] = field(default=(), converter=tuple[HostedCall, ...], kw_only=True)
+    hosted_calls: tuple[HostedCall, ...] = field(default=(), converter=as_tuple, kw_only=True)
     """The calls that the host ran for it, in order."""
-    media: tuple[Media, ...] = field(default=(), converter=tuple[Media, ...], kw_only=True)
+    media: tuple[Media, ...] = field(default=(), converter=as_tuple, kw_only=True)
     """The images that the model made."""
     cited_text: str | None = transient()
     """The text that the offsets of `citations` were given for."""

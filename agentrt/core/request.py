@@ -13,7 +13,7 @@ from agentrt.core.caching import CachePolicy
 from agentrt.core.errors import Adaptation
 from agentrt.core.hosted import Hosted
 from agentrt.core.media import Media
-from agentrt.core.messages import KeptOutput, Message, Response, transient
+from agentrt.core.messages import KeptOutput, Message, Response, as_tuple, transient
 from agentrt.core.prices import Pricing
 from agentrt.core.tool import Tool
 from agentrt.core.usage import NO_USAGE, Usage
@@ -183,7 +183,7 @@ def model_name(model: Model | str) -> str:
     return model if isinstance(model, str) else model.name
 
 
-@frozen
+@frozen(slots=False)  # Without slots, it is built faster.
 class Request:
     """What a model is asked. It is frozen, so a layer passes on a changed copy, made with `attrs.evolve`."""
 
@@ -191,9 +191,9 @@ class Request:
     """The model to ask. A layer may put another in its place."""
     system: str | None = field(default=None, repr=False)
     """The system prompt, with the run's instructions and the date."""
-    messages: tuple[Message, ...] = field(default=(), converter=tuple[Message, ...], repr=False)
+    messages: tuple[Message, ...] = field(default=(), converter=as_tuple, repr=False)
     """The conversation as the model sees it, oldest first."""
-    tools: tuple[Tool, ...] = field(default=(), converter=tuple[Tool, ...], repr=False)
+    tools: tuple[Tool, ...] = field(default=(), converter=as_tuple, repr=False)
     """The functions that the model is offered."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
     """Whether the model may call a tool (`"auto"`), may not (`"none"`), or must (`"required"`)."""
@@ -219,7 +219,7 @@ class Request:
     """Stream nothing: the reader gets the reply only after every layer has passed it."""
     stable_system: int | None = None
     """How many leading characters of `system` are the same in every run; `None` for all."""
-    hosted_tools: tuple[Hosted, ...] = field(default=(), converter=tuple[Hosted, ...], repr=False)
+    hosted_tools: tuple[Hosted, ...] = field(default=(), converter=as_tuple, repr=False)
     """The tools that the host may run. `tools` has their fallbacks, and a model gets only one of each pair."""
     most_searches: int | None = None
     """A budget's bound on this request's searches, for a host that takes one."""

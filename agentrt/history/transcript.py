@@ -191,7 +191,8 @@ class Transcript(Sequence[Entry]):
     @property
     def open_calls(self) -> list[OpenCall]:
         """The newest reply's calls that have no result yet."""
-        return [call for call in self._view.calls.values() if call.result is None]
+        calls = self._view.calls
+        return [call for call in calls.values() if call.result is None] if calls else []
 
     @property
     def pending(self) -> tuple[PendingCall, ...]:

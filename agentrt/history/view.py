@@ -225,7 +225,7 @@ class View:
 
     def close_calls(self) -> None:
         """Put the open calls' results into the prompt for good, with a stand-in for each that is missing."""
-        self._messages += (call.as_told() for call in self.calls.values())
+        self._messages += map(OpenCall.as_told, self.calls.values())
         self._messages += self._after_calls
         self.calls = {}
         self._after_calls = []

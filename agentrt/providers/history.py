@@ -117,7 +117,7 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
     kept = echoed(reply, target)
     text = reply.text
     calls = iter(reply.tool_calls)
-    unchanged = sum(block.length for block in kept) == len(text)
+    unchanged = sum([block.length for block in kept]) == len(text)
     if text and not any(block.kind == "text" for block in kept):
         leading = next((position for position, block in enumerate(kept) if block.kind != "opaque"), len(kept))
         for block in kept[:leading]:
@@ -133,7 +133,8 @@ def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], st
             yield from _opaque(block, reply)
         elif (call := next(calls, None)) is not None:
             yield _as_written(block.data, call)
-    yield from (({}, call) for call in calls)
+    for call in calls:
+        yield {}, call
 
 
 def _opaque(block: Block, reply: Response) -> list[tuple[Json, None]]:
@@ -194,7 +195,7 @@ def rendered(
         try:
             if key not in message.memo:
                 items = render(_fitted(_as_listed(message, reply), target), reply, target)
-                message.memo[key] = b"".join([b"," + dumps_written(item) for item in items])
+                message.memo[key] = b",".join([b"", *map(dumps_written, items)])
         except ModelError as error:
             if any(isinstance(later, Response) for later in messages[len(forms) :]):
                 raise ModelError(f"{error}. It is in an earlier turn: use another model, or fork before it") from None

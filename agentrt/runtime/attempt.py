@@ -161,7 +161,7 @@ class _Sending:
         request = self._request
         sink = self._sink
         model = request.model
-        run.emit(
+        run.emitter.emit(
             ModelStarted,
             self._number,
             model.name,
@@ -215,7 +215,7 @@ class _Sending:
             self._compare_prompt()
         self._record(
             usage,
-            usage != reported,
+            usage is not reported and usage != reported,
             response.cost_usd,
             finish=finish,
             request_id=response.request_id,
@@ -291,7 +291,7 @@ class _Sending:
                 number, name, request.purpose, usage, time.time(), run.emitter.seq + 1, estimated, cost, self._prompt
             )
             run.writer.stage(self.spend)
-            run.emit(
+            run.emitter.emit(
                 ModelCompleted,
                 number,
                 name,
