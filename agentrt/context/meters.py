@@ -15,7 +15,7 @@ from agentrt.core.verdicts import StopCause
 from agentrt.history.estimate import generous_audio_tokens, prompt_tokens
 
 
-@define(eq=False)
+@define(eq=False, slots=False)  # With slots, `cached_property` would slow every attribute.
 class Claim:
     """An attempt that is about to be sent."""
 

@@ -52,7 +52,7 @@ NO_OUTPUT = "(no output)"
 """Stands for a blank tool result, which some hosts refuse."""
 
 
-@frozen
+@frozen(slots=False, repr=False)  # With slots, `cached_property` would slow every attribute.
 class Target:
     """Where a request goes, as far as an encoder or decoder needs to know."""
 
@@ -64,7 +64,7 @@ class Target:
     """What the model accepts, with any adaptations applied."""
     temperature: float | None = None
     """The model's `temperature` option."""
-    extra_body: Mapping[str, Any] = field(factory=dict, repr=False)
+    extra_body: Mapping[str, Any] = field(factory=dict)
     """The user's fields, which are merged into each request's JSON."""
     changed: Mapping[str, Any] = field(factory=dict)
     """The facts in which `profile` differs from the model's own."""

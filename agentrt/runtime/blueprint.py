@@ -31,7 +31,7 @@ class Closable(Protocol):
         """Release its connections."""
 
 
-@frozen(repr=False, eq=False)
+@frozen(repr=False, eq=False, slots=False)  # With slots, `cached_property` would slow every attribute.
 class Blueprint:
     """An agent's keywords, checked and assembled. A run with keywords of its own gets a changed copy."""
 

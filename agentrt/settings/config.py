@@ -129,9 +129,9 @@ class AgentConfig(Settings):
 
     def zone(self) -> datetime.tzinfo:
         """The time zone in force: `timezone`, or else the machine's."""
-        import zoneinfo
-
         if self.timezone is not None:
+            import zoneinfo
+
             return zoneinfo.ZoneInfo(self.timezone)
         import tzlocal
 
