@@ -11,7 +11,11 @@ from tests.support.strict import scenes
 from tests.support.strict.models import MODELS, SEARCHERS
 from tests.support.strict.serving import CLASSES, StrictServer, split
 
-BEHIND_A_PROXY = [(None, "gpt-6.1-sol", "responses"), (None, "claude-sonnet-5-6", "anthropic")]
+BEHIND_A_PROXY = [
+    (None, "gpt-6.1-sol", "responses"),
+    (None, "claude-sonnet-5-6", "anthropic"),
+    (None, "sonar-pro", "chat"),
+]
 each_model = pytest.mark.parametrize("spec", MODELS)
 
 
