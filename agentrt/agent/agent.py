@@ -171,7 +171,7 @@ class Agent(Generic[Deps, Output]):
             system_prompt="",
             fixed_instructions=instructions if isinstance(instructions, str) else "",
             context_notes=() if context_note is None else (_function("context_note", context_note, 1),),
-            instructions=partial(assembly.instructions_for, instructions),
+            instructions=partial(assembly.instructions_for, instructions) if callable(instructions) else None,
             tool_layers=tuple(_functions("tool_middleware", tool_middleware, 3)),
             resolve_model=self._models.resolve,
             bus=Bus(_observers(observers), _functions("subscribers", subscribers, 1)),

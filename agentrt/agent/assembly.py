@@ -176,10 +176,8 @@ def _models_of(blueprint: Blueprint) -> Iterator[Model]:
             yield from _models_of(tool.fn.blueprint)
 
 
-async def instructions_for(instructions: Instructions | None, ctx: RunContext) -> str | None:
-    """What `instructions` gives for this run, if it is a function. Raises `ConfigError` unless that is text."""
-    if not callable(instructions):
-        return None
+async def instructions_for(instructions: Callable[[RunContext], object], ctx: RunContext) -> str | None:
+    """What `instructions` gives for this run. Raises `ConfigError` unless that is text or `None`."""
     added: object = await awaited(instructions(ctx))
     if not isinstance(added, str | None):
         raise ConfigError(f"instructions must give text or None, not {type(added).__name__}")

@@ -71,8 +71,8 @@ class Blueprint:
     """`instructions`, if they are text. They are the end of `system_prompt`."""
     context_notes: tuple[Callable[[RunContext], object], ...]
     """The agent's `context_note`, after those of the agents that handed off to it."""
-    instructions: Callable[[RunContext], Awaitable[str | None]]
-    """Gives the part of the system prompt that is a run's own."""
+    instructions: Callable[[RunContext], Awaitable[str | None]] | None
+    """Gives the part of the system prompt that is a run's own, if `instructions` is a function."""
     resolve_model: Callable[[Any], Model]
     """Gives the object for a `"host:model"`, and notes each model so that the agent can close it."""
     bus: Bus

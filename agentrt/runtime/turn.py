@@ -74,7 +74,7 @@ async def next_request(run: Run) -> Request:
     """The request of the next turn, before any layer has seen it."""
     blueprint = run.blueprint
     if run.system is None:
-        instructions = await blueprint.instructions(run)
+        instructions = None if blueprint.instructions is None else await blueprint.instructions(run)
         parts = blueprint.system_prompt, instructions, run.transcript.run.start.date_line
         run.system = "\n\n".join(filter(None, parts))
     await run.resolve_tools()

@@ -4,7 +4,17 @@ import asyncio
 
 import pytest
 
-from agentrt import Agent, Approve, CapReached, IncompleteRun, ModelError, Refuse, StructuredOutputError, tool
+from agentrt import (
+    Agent,
+    Approve,
+    CapReached,
+    ConfigError,
+    IncompleteRun,
+    ModelError,
+    Refuse,
+    StructuredOutputError,
+    tool,
+)
 from agentrt.testing import Reply, ScriptedModel, call
 from agentrt.tools import WebSearch
 from tests.agent.test_map import CAPPED, PRICES, lead_of, numbers, outcomes_of, prompt_of
@@ -58,6 +68,16 @@ async def test_another_job_or_prompt_gets_no_stale_result(address, change):
     assert again.from_store
 
 
+@pytest.mark.parametrize(("instructions", "deps"), [(None, "French"), (lambda ctx: "In French.", None)])
+async def test_a_job_that_the_store_cannot_tell_from_another_needs_a_name(address, instructions, deps):
+    agent = Agent(shouting(), instructions=instructions)
+    async with store_at(address) as store:
+        with pytest.raises(ConfigError, match='pass job="a name"'):
+            agent.map(["x"], store=store, deps=deps)
+        [outcome] = await outcomes_of(agent.map(["x"], store=store, deps=deps, job="French"))
+    assert outcome.output == "X"
+
+
 async def test_a_named_job_keeps_its_results_under_another_model(address):
     async with store_at(address) as store:
         await outcomes_of(Agent(shouting()).map(["x"], store=store, job="one"))
@@ -107,10 +127,10 @@ async def test_a_run_without_an_answer_is_started_again_only_when_asked(address,
     model = ScriptedModel([Reply("cu", finish="length"), "whole"] if how == "cut" else ["whole"])
     agent = Agent(model, input_validator=check)
     async with store_at(address) as store:
-        await outcomes_of(agent.map(["x"], store=store))
-        [kept] = await outcomes_of(agent.map(["x"], store=store, deps=True))
-        [redone] = await outcomes_of(agent.map(["x"], store=store, deps=True, redo_unanswered=True))
-        [last] = await outcomes_of(agent.map(["x"], store=store, redo_unanswered=True))
+        await outcomes_of(agent.map(["x"], store=store, job="j"))
+        [kept] = await outcomes_of(agent.map(["x"], store=store, job="j", deps=True))
+        [redone] = await outcomes_of(agent.map(["x"], store=store, job="j", deps=True, redo_unanswered=True))
+        [last] = await outcomes_of(agent.map(["x"], store=store, job="j", redo_unanswered=True))
     assert isinstance(kept.error, IncompleteRun)
     assert kept.from_store
     assert (redone.output, redone.from_store) == ("whole", False)

@@ -64,7 +64,8 @@ class ItemRuns:
         if store is not None:
             from agentrt.agent.mapping import stored
 
-            self._stored = stored.StoredJob(store, name or stored.name_of(self._with_overrides), tenant, user)
+            name = name or stored.name_of(self._with_overrides, options.get("deps"))
+            self._stored = stored.StoredJob(store, name, tenant, user)
 
     async def open(self) -> None:
         """Check the models' keys, and read what the job has spent."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, instance
 from agentrt.core.messages import UserMessage
 from agentrt.middleware.cache.key import message_digest
@@ -12,8 +13,13 @@ from agentrt.stores.store import Store
 from agentrt.stores.tally import StoredTally
 
 
-def name_of(blueprint: Blueprint) -> str:
+def name_of(blueprint: Blueprint, deps: object) -> str:
     """The name of a job that was given none. Ceilings are left out, so that one can be raised and the job go on."""
+    if deps is not None or blueprint.instructions is not None:
+        raise ConfigError(
+            "a stored job that has deps= or an instructions function needs a name, since the store cannot tell "
+            'whether those have changed: pass job="a name", and another name when the answers should differ'
+        )
     config = blueprint.config
     form = blueprint.response_format
     return key_of(
