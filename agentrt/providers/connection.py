@@ -17,6 +17,7 @@ from agentrt.core.request import Sink
 from agentrt.providers import pool
 from agentrt.providers.body import Body, Content, content_of
 from agentrt.providers.decoder import Decoder
+from agentrt.providers.endpoint import as_written
 from agentrt.providers.headers import Headers
 from agentrt.providers.incoming import Incoming
 from agentrt.providers.reading import Reading
@@ -113,7 +114,8 @@ class Connection:
     async def get_json(self, path: str) -> Any:
         """A small document at `path` beside the server's `/v1`, or `None` if it cannot be had."""
         self._check_may_send()
-        url = self._base.with_path(self._base.path.rstrip("/").removesuffix("/v1") + path, keep_query=True)
+        root = self._base.raw_path.rstrip("/").removesuffix("/v1")
+        url = self._base.with_path(root + path, encoded=True, keep_query=True)
         connections = None if self._client is not None else await pool.acquire(self, self._server)
         response = None
         try:
@@ -179,7 +181,7 @@ def _moved_to(response: Incoming, url: URL) -> str | None:
     if response.status not in _REDIRECTS or "location" not in response.headers:
         return None
     try:
-        moved = url.join(URL(response.headers["location"]))
+        moved = url.join(as_written(response.headers["location"]))
     except ValueError:
         return None
     is_same_origin = moved.scheme == url.scheme and moved.raw_host == url.raw_host and moved.port == url.port

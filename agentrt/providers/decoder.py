@@ -396,6 +396,8 @@ class Decoder(ABC):
         reasoning = well_formed("".join(self._reasoning))
         if not request_id:
             request_id = self.reply_id if isinstance(self.reply_id, str) else None
+        elif not request_id.isascii():  # aiohttp gives a surrogate for each byte of a header that is not UTF-8.
+            request_id = well_formed(request_id)
         if self.raw_usage is not None and (billed := counts.reported_cost(self.raw_usage)) is not None:
             cost_usd = billed
         model = self._target.name

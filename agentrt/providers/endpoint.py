@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from yarl import URL
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _AZURE_VERSION = "2024-10-21"
 _AZURE_VERSION_WITH_EFFORT = "2025-04-01-preview"  # The newest stable version does not know `reasoning_effort`.
+_LEFT_AS_WRITTEN = "%/?:@!$&'()*+,;=[]"
 
 
 class Endpoint(NamedTuple):
@@ -55,7 +56,9 @@ class Endpoint(NamedTuple):
         if self.needs_version:
             version = _AZURE_VERSION_WITH_EFFORT if sets_reasoning else _AZURE_VERSION
             url = url.update_query({"api-version": os.environ.get("OPENAI_API_VERSION") or version})
-        return str(url)
+        if not url.query:
+            return str(url)
+        return f"{url.with_query(None)}?{urlencode(url.query)}"  # yarl would leave `/`, `:` and `?` unescaped.
 
     @property
     def bare(self) -> str:
@@ -125,7 +128,7 @@ def locate(model: str, host: str | None, base_url: str | None, profile: Profile)
 def _is_public(row: Host, url: URL) -> bool:
     if row.local or row.url is None:
         return False
-    return url.scheme == "https" and url.host_port_subcomponent in (row.url.split("/")[2], *row.other_servers)
+    return url.scheme == "https" and url.port == 443 and url.raw_host in (row.url.split("/")[2], *row.other_servers)
 
 
 def _own_url(row: Host, model: str, dialect: str) -> URL | None:
@@ -164,16 +167,32 @@ def _bare(url: URL) -> str:
     return str(url).partition("?")[0].rstrip("/")
 
 
+def as_written(text: str) -> URL:
+    """A URL that keeps its escapes. yarl alone turns `%3A` into `:`, which may change a route or spoil a signature."""
+    url = URL(text)
+    if "%" not in text:
+        return url
+    written = URL(text, encoded=True)
+    return URL.build(
+        scheme=url.scheme,
+        authority=url.raw_authority,
+        path=quote(written.raw_path, _LEFT_AS_WRITTEN),
+        query_string=quote(written.raw_query_string, _LEFT_AS_WRITTEN),
+        encoded=True,
+    )
+
+
 def _parse(text: str, source: str) -> URL:
     text = str(text).strip()
     try:
-        url = URL(text)
+        url = as_written(text)
+        host = url.host  # Decoding an international name may fail.
     except ValueError:
         raise ConfigError(f"{source} is not a valid URL") from None
     if not text.isprintable():  # The parser would drop a line break, and so join two lines into one URL.
         raise ConfigError(f"{source} is not a valid URL")
-    if url.scheme not in ("http", "https") or not url.host:
+    if url.scheme not in ("http", "https") or not host:
         raise ConfigError(f"{source} must start with http:// or https:// and name a host")
-    if url.user or url.password:
+    if "@" in url.raw_authority:
         raise ConfigError(f"{source} cannot hold a user or a password; pass them in headers=")
     return url

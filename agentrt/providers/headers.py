@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
+from urllib.parse import quote_plus
 
 from agentrt._util.awaiting import awaited
 from agentrt.core.errors import ConfigError
@@ -61,7 +62,8 @@ class Headers:
         self._may_look_again = credential is None
         self._credential = credential
         self._tokens = deque[str](maxlen=16)
-        self._secrets = [*self._own.values(), *endpoint.url.query.values()]
+        in_query = endpoint.url.query.values()
+        self._secrets = [*self._own.values(), *in_query, *map(quote_plus, in_query)]
         self._key: dict[str, str] = {}
         self._fixed: dict[str | None, Mapping[str, str]] = {}
         if credential and isinstance(credential, str):

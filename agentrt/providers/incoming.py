@@ -11,7 +11,7 @@ class Incoming(NamedTuple):
 
     status: int
     headers: Mapping[str, str]
-    """A name matches in any case."""
+    """The first value of each header, by its name in lower case."""
     next_chunk: Callable[[], Awaitable[bytes]]
     """Gives what has come of the body, decompressed, and nothing at its end."""
     close: Callable[[], Awaitable[None]]

@@ -102,7 +102,7 @@ async def _build(key: _Key) -> None:
     transport = await imports.load("agentrt.providers.transport")
     url = URL(key[1])
     proxy = proxy_for(url)
-    if url.scheme == "https" or (proxy and URL(proxy).scheme == "https"):
+    if url.scheme == "https" or (proxy and proxy.url.scheme == "https"):
         context = await asyncio.to_thread(_ssl_context, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     else:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so it needs no certificates.

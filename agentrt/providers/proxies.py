@@ -5,13 +5,17 @@ from __future__ import annotations
 import ipaddress
 import re
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from yarl import URL
 
 from agentrt.core.errors import ConfigError
 
+if TYPE_CHECKING:
+    import httpx
 
-def proxy_for(url: URL) -> str | None:
+
+def proxy_for(url: URL) -> httpx.Proxy | None:
     """The proxy for `url`, or `None` to connect directly.
 
     Raises `ConfigError` for a proxy that cannot be used, since going round it might break the network's rules.
@@ -24,12 +28,14 @@ def proxy_for(url: URL) -> str | None:
         return None
     if proxy_bypass(url.host_port_subcomponent or "") or _is_exempt(url.host or "", proxies.get("no", "")):
         return None
-    with suppress(ValueError):
+    import httpx
+
+    with suppress(ValueError, httpx.InvalidURL):
         if "://" not in proxy:
             proxy = f"http://{proxy}"
-        parsed = URL(proxy)
-        if parsed.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", parsed.host or ""):
-            return proxy
+        parsed = httpx.Proxy(proxy)
+        if parsed.url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", parsed.url.host):
+            return parsed
     # The URL is not shown, since it may hold a password.
     raise ConfigError(
         f"{kind.upper()}_PROXY is not a valid http:// or https:// URL, and agentrt can use no other kind of proxy: "

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 
 def client_on(
-    session: aiohttp.ClientSession, context: ssl.SSLContext, proxy: str | None, connect_s: float
+    session: aiohttp.ClientSession, context: ssl.SSLContext, proxy: httpx.Proxy | None, connect_s: float
 ) -> httpx.AsyncClient:
     """A client on the session's connections, which keeps no cookies and adds no headers."""
     from httpx_aiohttp import AiohttpTransport
 
-    transport = AiohttpTransport(verify=context, proxy=None if proxy is None else httpx.Proxy(proxy), client=session)
+    transport = AiohttpTransport(verify=context, proxy=proxy, client=session)
     no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
     client = httpx.AsyncClient(transport=transport, trust_env=False, timeout=connect_s, cookies=no_cookies)
     client.headers.clear()
@@ -65,4 +65,6 @@ def _incoming(response: httpx.Response) -> Incoming:
             await chunks.aclose()
         await response.aclose()
 
-    return Incoming(response.status_code, response.headers, next_chunk, close)
+    # httpx would join the values of a repeated header, and `Retry-After: 7, 7` is no number.
+    headers = dict(reversed(response.headers.multi_items()))
+    return Incoming(response.status_code, headers, next_chunk, close)

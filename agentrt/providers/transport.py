@@ -27,7 +27,7 @@ _LONGEST_HEADER = 2**16  # Gateways send cookies and policies that pass aiohttp'
 class Transport:
     """A session with no limit on connections, which keeps no cookies."""
 
-    def __init__(self, context: ssl.SSLContext, proxy: str | None) -> None:
+    def __init__(self, context: ssl.SSLContext, proxy: httpx.Proxy | None) -> None:
         self.proxy = proxy
         """The proxy that the environment sets for the server. Only `client` goes through it."""
         self._context = context
