@@ -88,6 +88,8 @@ class Sink(Protocol):
     """
     searched: Usage = NO_USAGE
     """The searches that a cancelled attempt had made. A model sets it before the cancellation goes on."""
+    began: bool = False
+    """A model that holds its first pieces back sets this before `drain`, so that it is not taken for stalled."""
 
     def text(self, piece: str) -> None:
         """Add a piece to the reply's text."""

@@ -70,6 +70,11 @@ class Chain:
             self._breaker.update(model, failed_transiently=False)
         return response
 
+    def note_overtaken(self, model: Model, winner: Model) -> None:
+        """Count it as a failure of `model`. One that is down is always cancelled before it can fail for good."""
+        if model.account != winner.account:
+            self._breaker.update(model, failed_transiently=True)
+
     def fall_back(self) -> None:
         """After a failure: announce the next model, or raise one error for all if none is left."""
         model, error = self._failed[-1]

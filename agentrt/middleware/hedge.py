@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import asyncio
 from functools import partial
+from itertools import takewhile
 
 from attrs import define, evolve
 
 from agentrt.events import FallbackUsed
-from agentrt.extend import LimitExceeded, Model, Refuse, Request, Response, RunContext, Verdict
+from agentrt.extend import LimitExceeded, Model, Refuse, Request, Response, RunContext, Verdict, log_warning
 from agentrt.middleware.chain import Chain
 
 
@@ -92,10 +93,16 @@ class Race:
                 raise
             if not entrant.is_hedge:
                 self._unaffordable = refusal
-            return
-        if response is not None:
-            self._win(entrant)  # A cached reply has had no deltas.
-            self._response = response
+        except Exception as error:
+            # The run does not need a hedge. If it comes to need this model, the error is raised then.
+            is_dispensable = entrant.is_hedge and entrant is not self._winner and not entrant.is_cancelled
+            if not is_dispensable:
+                raise
+            log_warning("hedge_failed", error, run_id=self._ctx.run_id, model=entrant.model.name)
+        else:
+            if response is not None:
+                self._win(entrant)  # A cached reply has had no deltas.
+                self._response = response
 
     def _request_for(self, entrant: _Entrant) -> Request:
         request = evolve(self._chain.request, on_output=partial(self._on_output, entrant))
@@ -112,7 +119,11 @@ class Race:
     def _win(self, entrant: _Entrant) -> None:
         if entrant.is_cancelled:
             raise asyncio.CancelledError  # Its model has swallowed the first.
+        if self._winner is entrant:
+            return
         self._winner = entrant
+        for earlier in takewhile(lambda other: other is not entrant, self._running.values()):
+            self._chain.note_overtaken(earlier.model, entrant.model)
         self._cancel_all_but(entrant)
 
     def _cancel_all_but(self, kept: _Entrant | None) -> None:

@@ -106,6 +106,7 @@ class Reading:
                 watchdog.allow(_LINGER_S)
             elif decoder.content_size != before:  # Pings and empty events do not show that the model is alive.
                 self.began = True
+                self._sink.began = True
                 watchdog.paused = True  # Waiting for a slow reader is not the model's delay.
                 await self._sink.drain()
                 watchdog.allow(self._idle_s)

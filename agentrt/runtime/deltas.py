@@ -47,6 +47,8 @@ class AttemptSink:
         """Whether the request may have reached the host. The model clears it if it knows better."""
         self.searched = NO_USAGE
         """The searches that the model had seen when it was cancelled."""
+        self.began = False
+        """Whether the model has said that it is producing."""
         self.closed = False
         """The attempt has ended or was withdrawn, so no more deltas are shown."""
         self.response: Response | None = None

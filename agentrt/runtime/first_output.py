@@ -33,24 +33,29 @@ class _WatchedSink(Sink):
         self._has_output = False
 
     def text(self, piece: str) -> None:
-        self._notice(piece)
+        if piece:
+            self._notice()
         self._sink.text(piece)
 
     def reasoning(self, piece: str) -> None:
-        self._notice(piece)
+        if piece:
+            self._notice()
         self._sink.reasoning(piece)
 
     def tool_call(self, index: int, name: str, piece: str) -> None:
-        self._notice(piece or name)
+        if piece or name:
+            self._notice()
         self._sink.tool_call(index, name, piece)
 
     def discard(self) -> None:
         self._sink.discard()
 
     async def drain(self) -> None:
+        if self.began:
+            self._notice()
         await self._sink.drain()
 
-    def _notice(self, piece: str) -> None:
-        if piece and not self._has_output:
+    def _notice(self) -> None:
+        if not self._has_output:
             self._on_output()
             self._has_output = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from asyncio import CancelledError
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +89,10 @@ class _Recording(_Wrapper):
         except ModelError as error:
             if error.adaptation is None:  # Otherwise the same request is about to be sent in another form.
                 self._tape.add(items_of(request), error)
+            raise
+        except CancelledError:  # Such as the loser of a hedge, which must lose in the replay too.
+            lost = ModelError("this request was cancelled while it was being recorded", retryable=True)
+            self._tape.add(items_of(request), lost)
             raise
         self._tape.add(items_of(request), response)
         if self._real.context_window is not None:

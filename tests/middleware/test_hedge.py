@@ -6,6 +6,7 @@ import random
 import weakref
 from contextlib import suppress
 
+import anyio
 import pytest
 from attrs import evolve
 
@@ -31,12 +32,12 @@ from agentrt import (
 from agentrt.extend import TURN, Model
 from agentrt.middleware import MemoryCache, RateLimiter
 from agentrt.stores import SQLiteStore
-from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
+from agentrt.testing import EventRecorder, Reply, ScriptedModel, call, recording
 from agentrt.tools import WebSearch
 from tests.integrations.test_otel import Backend
 from tests.support.clock import now
 from tests.support.runs import read
-from tests.support.server import Server, delta, sse, streamed, whole
+from tests.support.server import Server, call_delta, delta, sse, streamed, whole
 from tests.support.strict.serving import StrictServer
 
 STALL_S = 100
@@ -241,15 +242,36 @@ async def test_the_delay_runs_on_through_a_backoff():
     assert len(first.requests) == 1
 
 
-async def test_losing_does_not_open_the_breaker_and_failing_does():
-    slow = model("a", STALL_S)
-    down = model("a", error=busy())
-    for first in (slow, down):
-        agent = hedged(first, model("b"))
-        for _ in range(5):
-            assert (await agent.run("go")).output == "b"
-    assert len(slow.requests) == 5
-    assert len(down.requests) == 3
+@pytest.mark.parametrize(
+    ("delay_s", "error", "attempts"),
+    [(STALL_S, None, 1), (0, busy(), 1), (0, busy(), 4)],
+    ids=["stalls", "fails", "backs off"],
+)
+async def test_a_model_that_is_always_overtaken_or_fails_goes_to_the_back(delay_s, error, attempts):
+    first = model("a", delay_s, error=error)
+    agent = hedged(first, model("b"), attempts=attempts)
+    for _ in range(5):
+        assert (await agent.run("go")).output == "b"
+    assert len(first.requests) == 3
+    await asyncio.sleep(30)
+    await agent.run("go")
+    assert len(first.requests) == 4
+
+
+async def test_a_hedge_that_loses_keeps_its_place():
+    last = model("c")
+    agent = hedged(model("a", 1.5), model("b", STALL_S), last)
+    assert [(await agent.run("go")).output for _ in range(5)] == ["a"] * 5
+    assert last.requests == []
+
+
+async def test_a_model_that_overtakes_itself_keeps_its_place():
+    only = ScriptedModel([Reply(delay_s=STALL_S)] * 3 + [Reply(["a", "a"], gap_s=9)] * 4)
+    agent = hedged(only, only, model("b"))
+    runs = asyncio.gather(*(agent.run("go") for _ in range(3)))
+    await asyncio.sleep(1.5)
+    assert (await agent.run("go")).output == "aa"
+    await runs
 
 
 @pytest.mark.parametrize("error", [KeyError(), Refuse("No.")], ids=["bug", "refusal"])
@@ -380,6 +402,40 @@ async def test_a_meter_that_is_slow_to_refuse_ends_the_run():
     assert (await hedged(model("a"), model("b"), meters=[Closed()]).run("go")).stop_cause is StopCause.COST_BUDGET
 
 
+async def test_an_error_that_stops_only_the_hedge_is_logged_and_is_raised_once_that_model_is_needed(caplog):
+    class Picky(Ledger):
+        async def reserve(self, claim):
+            if claim.request.model.name == "b":
+                raise PermissionError("no quota")
+
+    assert (await hedged(model("a", 5), model("b"), meters=[Picky()]).run("go")).output == "a"
+    assert "hedge_failed" in caplog.text
+    with pytest.raises(PermissionError):
+        await hedged(model("a", 5, error=busy()), model("b"), meters=[Picky()]).run("go")
+
+
+async def test_a_spare_that_has_no_key_leaves_a_slow_model_to_answer():
+    assert (await hedged(model("a", 5), model("b", error=ConfigError("b needs a key"))).run("go")).output == "a"
+
+
+async def test_a_meter_that_cannot_charge_a_cancelled_hedge_ends_the_run():
+    class Broken(Ledger):
+        async def settle(self, claim, spend):
+            if spend.model == "b":
+                raise PermissionError
+
+    with pytest.raises(PermissionError):
+        await hedged(model("a", 5), model("b", STALL_S), meters=[Broken()]).run("go")
+
+
+async def test_a_cancel_scope_settles_every_attempt():
+    ledger = Ledger()
+    with anyio.move_on_after(1.5):
+        await hedged(model("a", STALL_S), model("b", STALL_S), meters=[ledger]).run("go")
+    await asyncio.sleep(1)
+    assert sorted(ledger.charged) == ["a", "b"]
+
+
 async def test_a_hedge_that_waits_for_a_rate_limit_is_never_sent():
     limiter = RateLimiter(requests_per_minute=1)
     spare = model("b")
@@ -446,6 +502,26 @@ async def test_held_deltas_and_partial_output_are_the_winners():
         agent = hedged(model("a", 3), spare, output_type=list[int], middleware=middleware)
         seen, result = await read(agent.stream("go", partial_output=True))
         assert seen.of(events.PartialOutput)[-1].value == result.output == [1, 2]
+
+
+@pytest.mark.parametrize("spare_name", ["a", "b"])
+async def test_a_recording_replays_the_winners(tmp_path, monkeypatch, spare_name):
+    monkeypatch.delenv("CI", raising=False)
+    for said in ("recorded", "not asked"):
+        agent = hedged(model("a", STALL_S), ScriptedModel([said] * 5, name=spare_name), attempts=4)
+        with recording(tmp_path / "tape.json"):
+            assert [(await agent.run(f"go {number}")).output for number in range(5)] == ["recorded"] * 5
+
+
+async def test_calls_are_matched_against_the_winners_tools():
+    async def toolless_spare(request, ctx, call_next):
+        return await call_next(evolve(request, tools=()) if request.model.name == "b" else request)
+
+    paid = []
+    first = ScriptedModel([Reply(calls=[call("pay")], delay_s=2), "Done."], name="a")
+    pay = tool(lambda: paid.append(1), name="pay")
+    await hedged(first, model("b", STALL_S), tools=[pay], stack=lambda layers: [*layers, toolless_spare]).run("go")
+    assert paid == [1]
 
 
 async def test_each_attempt_has_a_span_under_the_runs():
@@ -527,6 +603,46 @@ async def test_a_long_reply_streams_and_is_not_taken_for_a_stall():
         assert (await hedged(providers.OpenAIChat("m", base_url=server.url), spare).run("go")).output == "It is long."
     assert server.bodies[0]["stream"]
     assert spare.requests == []
+
+
+@pytest.mark.parametrize(
+    "start", [delta("Let me see."), call_delta("", "final_answer", index=0)], ids=["text", "the call's name"]
+)
+async def test_what_is_withheld_beside_an_answer_tool_is_output(start):
+    spare = ScriptedModel(['{"value": [2]}'])
+    answer = call_delta('{"value": [1]}', "final_answer", index=0)
+    async with Server(sse(start, 9, *streamed(answer).chunks)) as server:
+        first = providers.OpenAIChat("m", base_url=server.url, profile={"formats": "never"})
+        assert (await hedged(first, spare, output_type=list[int]).run("go")).output == [1]
+    assert spare.requests == []
+
+
+@pytest.mark.parametrize(
+    ("dialect", "opening"),
+    [
+        (
+            providers.Anthropic,
+            [
+                {"type": "message_start", "message": {"id": "m", "content": [], "usage": {"input_tokens": 9}}},
+                {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+                {"type": "ping"},
+            ],
+        ),
+        (
+            providers.OpenAIResponses,
+            [
+                {"type": "response.created", "response": {"id": "r", "output": []}},
+                {"type": "response.in_progress", "response": {"id": "r", "output": []}},
+                {"type": "response.output_item.added", "output_index": 0, "item": {"type": "message", "content": []}},
+            ],
+        ),
+        (providers.Gemini, [{"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}}]}]),
+    ],
+)
+async def test_no_dialects_opening_events_are_output(dialect, opening):
+    async with Server(sse(*opening, STALL_S)) as server:
+        assert (await hedged(dialect("m", base_url=server.url), model("b")).run("go")).output == "b"
+        assert now() == at(1)
 
 
 async def test_pings_and_an_opening_event_are_not_output():
