@@ -39,7 +39,7 @@ async def running(size: int, flags: list[str]) -> Jobs:
         yield partial(command, "run", "--model", "vllm:m", *flags, "go")
 
 
-@case("`agentrt show` of {} entries", 400, has_own_loop=True)
+@case("`agentrt show` of {} entries", 200, has_own_loop=True)
 async def showing(size: int) -> Jobs:
     async with SQLiteStore(path := NEW_DATABASE["SQLite"]()) as store:
         await history(size, store.conversation("c"))

@@ -59,7 +59,7 @@ async def saving(size: int) -> Jobs:
     yield job
 
 
-@case_in_each_store("A turn after reopening {} entries", 10_000)
+@case_in_each_store("A turn after reopening {} entries", 2000)
 async def reopening(size: int, new_store: Any) -> Jobs:
     async with new_store() as store:
         await stored_history(size // 4, store.conversation("c"))
@@ -106,7 +106,7 @@ async def paging(size: int) -> Jobs:
     yield job
 
 
-@case_in_each_store("Every page of {} exchanges", 200)
+@case_in_each_store("Every page of {} exchanges", 100)
 async def stored_paging(size: int, new_store: Any) -> Jobs:
     async def job() -> None:
         assert await count_by_pages(lambda: store.conversation("c")) == 4 * size

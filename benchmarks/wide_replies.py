@@ -43,7 +43,7 @@ from tests.support.dialects import anthropic_stream, gemini_chunk, reply
 from tests.support.server import Http, as_json, call_delta, sse, streamed, whole
 
 
-@case("{} KB of arguments in 16-byte deltas", 1000)
+@case("{} KB of arguments in 16-byte deltas", 200)
 async def long_arguments(size: int) -> Jobs:
     deltas = [call_delta('{"text":"', "echo", index=0, id="a"), *[call_delta("x" * 16, index=0)] * (size * 1000 // 16)]
     yield partial(read, Agent(served(streamed(*deltas, call_delta('"}', index=0)), DONE), tools=[echo]))

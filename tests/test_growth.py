@@ -1,4 +1,4 @@
-"""Ten times the job takes about ten times the work, counted in Python's calls of functions."""
+"""Ten times the job takes about ten times the work, counted in the lines of Python that run."""
 
 import sys
 from contextlib import contextmanager
@@ -13,18 +13,19 @@ from agentrt.testing import ScriptedModel, call, recording
 
 @contextmanager
 def counting(counts):
-    """Adds to `counts` the calls that its block makes, of functions in Python and in C."""
+    """Adds to `counts` the lines that its block runs."""
     counts.append(0)
 
     def count(frame, event, argument):
         counts[-1] += 1
+        return count
 
-    earlier = sys.getprofile()
-    sys.setprofile(count)
+    earlier = sys.gettrace()
+    sys.settrace(count)
     try:
         yield
     finally:
-        sys.setprofile(earlier)
+        sys.settrace(earlier)
 
 
 def assert_linear(counts):
@@ -61,7 +62,7 @@ async def test_a_run_of_many_large_results():
 async def test_recording_and_replaying_many_runs(tmp_path, monkeypatch):
     monkeypatch.delenv("CI", raising=False)
     counts = []
-    for size in (1, 30, 300):
+    for size in (1, 100, 1000):
         agent = Agent(ScriptedModel([f"Answer {n}" for n in range(size)]))
         with counting(counts):
             for _ in range(2):
