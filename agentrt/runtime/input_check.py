@@ -84,12 +84,17 @@ async def _count_stale(transcript: Transcript, unchecked_count: int) -> int:
     """How many of the unchecked messages an earlier run had. None count as stale unless a newer one follows."""
     await transcript.load()
     newer = 0
-    starts = 0
+    newer_at_start = None
     for entry in reversed(transcript):
-        starts += isinstance(entry, RunStart)
-        if isinstance(entry, RunEnd) or starts > 1:
+        if isinstance(entry, RunEnd):
             break
-        newer += isinstance(entry, UserMessage)
+        if isinstance(entry, UserMessage):
+            newer += 1
+        elif isinstance(entry, RunStart):
+            if newer_at_start is not None:  # The run before has no end, so the messages since its start are its own.
+                newer = newer_at_start
+                break
+            newer_at_start = newer
     return max(0, unchecked_count - newer) if newer else 0
 
 

@@ -235,3 +235,15 @@ async def test_a_refusal_from_a_tool_leaves_nothing_to_approve():
     tools = [tool(lambda: "paid", name="pay", needs_approval=True), refuse]
     result = await Agent(ScriptedModel([[call("pay"), call("refuse")]]), tools=tools).run("Go.")
     assert (result.stop_cause, result.pending) == (StopCause.REFUSED, ())
+
+
+async def test_a_message_that_a_crash_left_unchecked_does_not_refuse_the_next_run():
+    def save(message, ctx):
+        saved.append(ctx.conversation.to_json())
+
+    saved = []
+    await Agent(ScriptedModel(["Unused."]), input_validator=save).run("bad")
+    model = ScriptedModel(["Fine."])
+    result = await Agent(model, input_validator=Checker()).run("good", conversation=Conversation.from_json(saved[0]))
+    assert result.stop_cause is StopCause.COMPLETED
+    assert prompts(model.requests[0]) == ["GOOD"]
