@@ -34,10 +34,7 @@ _SMALLEST_WINDOW = 500
 
 async def attempt(run: Run, request: Request) -> Response:
     """Send one request to its model. Each meter that it reserved from is settled, however the attempt ends."""
-    if run.large_results.needs_recall and request.purpose == TURN:
-        run.large_results.check(request, run.transcript)
-    if run.large_results.renamed:
-        request = run.large_results.as_sent(request)
+    request = run.large_results.as_sent(request, run.transcript)
     request = _with_shared_part(request, run)
     if request.hosted_tools:
         request = for_its_model(request)

@@ -14,11 +14,12 @@ from agentrt.context.run import RunContext
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import ResultShortened
 from agentrt.core.messages import Message, Preview, Response, ToolResult
-from agentrt.core.request import Model, Request
+from agentrt.core.request import TURN, Model, Request
 from agentrt.core.tool import Tool
 from agentrt.core.usage import BYTES_PER_TOKEN
 from agentrt.history.excerpts import preview_of
 from agentrt.history.transcript import Transcript
+from agentrt.history.view import OpenCall
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.toolbox import Toolbox
 from agentrt.tools.builtin.recall import added_recall, recall, source_of
@@ -35,7 +36,7 @@ class RecallHidden(BaseException):
 class LargeResults:
     """The large results of one agent's part of a run."""
 
-    __slots__ = ("_blueprint", "_reply", "_toolbox", "_whole_chars", "is_blocked", "needs_recall", "renamed")
+    __slots__ = ("_blueprint", "_is_blocked", "_pages", "_reply", "_toolbox", "_whole_chars", "needs_recall")
 
     def __init__(self, blueprint: Blueprint, toolbox: Toolbox) -> None:
         self._blueprint = blueprint
@@ -43,12 +44,12 @@ class LargeResults:
         self._reply: Response | None = None
         self._whole_chars = 0
         """How much of that reply's results goes whole."""
-        self.is_blocked = False
+        self._is_blocked = False
         """Whether a layer has hidden `recall`, or tool middleware has refused it."""
         self.needs_recall = False
         """Whether the next attempt at a turn is the first to show a preview."""
-        self.renamed: frozenset[str] = frozenset()
-        """The call ids of the results of `recall` that layers get under another tool's name."""
+        self._pages: dict[str, tuple[ToolResult, ToolResult]] = {}
+        """By call id, each result of `recall` as the transcript has it, and as layers get it."""
 
     def limit(self) -> int | None:
         """The run's limit, lowered to suit the smallest known window, since any fallback may get the same prompt."""
@@ -80,21 +81,24 @@ class LargeResults:
         """The result as it goes into the transcript, which must follow at once: the preview holds its number."""
         if result.preview is not None:  # Middleware has given a result from a transcript.
             result = evolve(result, preview=None)
-        if result.name == recall.name and _was_refused(result, ctx):
-            self.is_blocked = True
+        call = ctx.transcript.open_call(result.call_id)
+        if call is None:
+            return result
+        if result.name == recall.name and _was_refused(result, call):
+            self._is_blocked = True
         offer = self._toolbox.offer
         tool = offer.by_name.get(result.name)
-        if tool is None and (call := ctx.transcript.open_call(result.call_id)) is not None:
+        if tool is None:
             tool = offer.by_name.get(offer.target(call))
         own_limit = "run" if tool is None else tool.max_result_chars
         limit = self.limit() if own_limit == "run" else own_limit
-        size = len(result.content if isinstance(result.content, str) else result.text)
-        if limit is None or ctx.transcript.open_call(result.call_id) is None:
+        if limit is None:
             return result
+        size = len(result.text)
         if size <= limit and (size < _SMALL or own_limit != "run" or self._take_room(size, ctx.transcript.run.reply)):
             return result
         wraps_up_next = ctx.config.force_final_answer and ctx.transcript.run.turns >= ctx.config.max_turns
-        if self.is_blocked or wraps_up_next or not self._can_offer((*ctx.tools, *offer.tools)):
+        if self._is_blocked or wraps_up_next or not self._can_offer((*ctx.tools, *offer.tools)):
             return result
         text = preview_of(result, ctx.transcript.hidden_count + 1, limit)
         if len(text) >= size:
@@ -111,27 +115,40 @@ class LargeResults:
         """The prompt, with what `recall` read under the name of the tool that gave it, as a layer may go by that."""
         if not (transcript.hidden_count and self._blueprint.own_layers):
             return transcript.messages
-        messages = []
-        for message in transcript.messages:
+        messages = list(transcript.messages)
+        for position, message in enumerate(messages):
             if isinstance(message, ToolResult) and message.name == recall.name:
-                if (name := source_of(message, transcript)) is not None:
-                    self.renamed |= {message.call_id}
-                    message = evolve(message, name=name)
-            messages.append(message)
+                messages[position] = self._renamed_page(message, transcript)
         return tuple(messages)
 
-    def as_sent(self, request: Request) -> Request:
-        """The request with those results under the name of their calls again, as hosts require."""
+    def _renamed_page(self, page: ToolResult, transcript: Transcript) -> ToolResult:
+        known = self._pages.get(page.call_id)
+        if known is None or known[0] is not page:  # A compaction may have shortened it.
+            name = source_of(page, transcript)
+            known = page, page if name is None else evolve(page, name=name)
+            self._pages[page.call_id] = known
+        return known[1]
+
+    def as_sent(self, request: Request, transcript: Transcript) -> Request:
+        """A request that has passed every layer, with those results under the name `recall` again, as hosts require.
+
+        Raises `RecallHidden` if it would show a new preview to a model that cannot get the rest.
+        """
+        if self.needs_recall and request.purpose == TURN:
+            self._check_recall(request, transcript)
+        if not self._pages:
+            return request
         messages = list(request.messages)
         for position, message in enumerate(messages):
-            if isinstance(message, ToolResult) and message.call_id in self.renamed:
-                messages[position] = evolve(message, name=recall.name)
+            if isinstance(message, ToolResult) and message.call_id in self._pages:
+                page, renamed = self._pages[message.call_id]
+                # The transcript's own object keeps its wire form from turn to turn.
+                messages[position] = page if message is renamed else evolve(message, name=recall.name)
         return evolve(request, messages=tuple(messages))
 
-    def check(self, request: Request, transcript: Transcript) -> None:
-        """Raise `RecallHidden` unless this request, which has passed every layer, lets the model call `recall`."""
+    def _check_recall(self, request: Request, transcript: Transcript) -> None:
         if request.tool_choice == "none" or not has_recall(request.tools):
-            self.is_blocked = True
+            self._is_blocked = True
             raise RecallHidden
         # A layer that withholds a result has replaced its preview, and `recall` must not be a way around that layer.
         new_previews = _pointing_to_recall(transcript.messages, set(transcript.unseen_previews))
@@ -178,9 +195,8 @@ def has_recall(tools: Iterable[Tool]) -> bool:
     return any(tool.name == recall.name and tool.fn is recall.fn for tool in tools)
 
 
-def _was_refused(result: ToolResult, ctx: RunContext) -> bool:
+def _was_refused(result: ToolResult, call: OpenCall) -> bool:
     """Whether tool middleware gave this error in place of running a sound call."""
-    call = ctx.transcript.open_call(result.call_id)
-    if call is None or call.started or not result.is_error:
+    if call.started or not result.is_error:
         return False
     return call.offered and not call.cut and not result.text.startswith("Invalid arguments")

@@ -18,6 +18,7 @@ from agentrt import (
     Usage,
     tool,
 )
+from agentrt.core.compaction import Compacted
 from agentrt.events import PromptCacheMissed, ResultSentWhole, ResultShortened, ToolCompleted
 from agentrt.extend import StopCause, WrapUp
 from agentrt.history.estimate import request_tokens
@@ -349,3 +350,38 @@ async def test_results_that_would_fill_the_window_together_are_previewed_and_not
     results = model.requests[1].messages[-6:]
     assert len([each for each in results if "fact" in each.text]) == 2
     assert len([each for each in results if "recall" in each.text]) == 4
+
+
+async def test_a_page_that_a_compaction_hid_is_still_under_the_name_of_its_tool():
+    async def redact_log(request, ctx, call_next):
+        messages = [
+            each.map_text(lambda text: text.replace("@example.com", "")) if getattr(each, "name", "") == "log" else each
+            for each in request.messages
+        ]
+        return await call_next(evolve(request, messages=messages))
+
+    async def compact(ctx):
+        if ctx.transcript.run.turns == 2:
+            await ctx.append(Compacted("So far, so good.", 0))
+
+    def read_the_hidden_page(request):
+        hidden = conversation._transcript.hidden_messages
+        number = [getattr(each, "name", "") for each in hidden].index("recall") + 1
+        return call("recall", message=number)
+
+    conversation = Conversation()
+    model = ScriptedModel([call("log"), call("recall", message=1), read_the_hidden_page, "done"])
+    agent = Agent(model, tools=[log, recall], middleware=[redact_log], guards=[compact])
+    await agent.run("go", conversation=conversation)
+    assert "row 3: sent to user3" in last(model)
+    assert "@" not in last(model)
+
+
+async def test_a_page_that_no_layer_edits_is_not_encoded_again_for_each_turn():
+    async def passes_on(request, ctx, call_next):
+        return await call_next(request)
+
+    model = ScriptedModel([call("log"), call("recall", message=1), call("log"), "done"])
+    await Agent(model, tools=[log], middleware=[passes_on]).run("go")
+    page = model.requests[2].messages[-1]
+    assert any(each is page for each in model.requests[3].messages)

@@ -43,11 +43,17 @@ added_recall = evolve(recall)
 
 def source_of(result: ToolResult, transcript: Transcript) -> str | None:
     """The name of the tool whose result this result of `recall` begins with, if it begins with one."""
-    found = _FIRST_NUMBER.match(result.text)
-    if found is None or not 0 < int(found[1]) <= transcript.hidden_count:
-        return None
-    source = transcript.hidden_messages[int(found[1]) - 1]
-    return source.name if isinstance(source, ToolResult) else None
+    newest = transcript.hidden_count
+    while result.name == recall.name:  # It may have read an earlier page, which a compaction had hidden.
+        found = _FIRST_NUMBER.match(result.text)
+        if found is None or not 0 < int(found[1]) <= newest:
+            return None
+        newest = int(found[1]) - 1
+        source = transcript.hidden_messages[newest]
+        if not isinstance(source, ToolResult):
+            return None
+        result = source
+    return result.name
 
 
 def _readable(run: RunContext) -> dict[int, Message]:
