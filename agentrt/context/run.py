@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, overload
 
 from typing_extensions import TypeVar
@@ -115,10 +115,11 @@ class RunContext(ABC, Generic[Deps]):
         """
 
     @abstractmethod
-    async def rehearse(self, request: Request) -> Request | None:
+    async def rehearse(self, request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Request | None:
         """`request` as the application's own layers would pass it on, or `None` if one replies by itself.
 
-        Nothing is sent: each layer is stopped in `call_next`, as by a cancellation.
+        A layer gives its own `call_next`, and only the layers inside that take part. Nothing is sent: each of them is
+        stopped in its `call_next`, as by a cancellation.
         """
 
     @abstractmethod

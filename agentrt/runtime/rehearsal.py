@@ -1,13 +1,13 @@
-"""Finding out what the application's layers would let a model see, with no request to one."""
+"""Finding out what the application's layers would let a model see, with no request to one.
+
+The request goes down the run's own stack, which then skips the built-in layers and stops short of the attempt.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Sequence
-from functools import partial
+from contextvars import ContextVar
 
-from attrs import evolve
-
-from agentrt.context.layers import CallNext, Layer
+from agentrt.context.layers import CallNext
 from agentrt.context.run import RunContext
 from agentrt.core.messages import Response
 from agentrt.core.request import Request
@@ -17,23 +17,30 @@ class _NotSent(BaseException):
     """The request has passed every layer. No layer's `except Exception` may take this for a failure."""
 
 
-async def rehearse(request: Request, layers: Sequence[Layer], ctx: RunContext) -> Request | None:
-    """The request as the last of `layers` passes it on, or `None` if one of them replies by itself."""
-    passed: list[Request] = []
+class Rehearsal:
+    """One request's way through the layers of the run `ctx`. A run that one of them starts is not affected."""
 
-    async def keep(request: Request) -> Response:
-        passed.append(request)
+    def __init__(self, ctx: RunContext) -> None:
+        self.ctx = ctx
+        self._passed: Request | None = None
+
+    async def through(self, call_next: CallNext, request: Request) -> Request | None:
+        """The request as the last layer passes it on, or `None` if one of them replies by itself."""
+        token = current_rehearsal.set(self)
+        try:
+            await call_next(request)
+        except* _NotSent:  # A layer may have passed the request on in a task group.
+            pass
+        finally:
+            current_rehearsal.reset(token)
+        return self._passed
+
+    async def stop(self, request: Request) -> Response:
+        """Stands for the attempt."""
+        if self._passed is None:
+            self._passed = request
         raise _NotSent
 
-    stack: CallNext = keep
-    for layer in reversed(layers):
-        stack = partial(_through, layer, ctx, stack)
-    try:
-        await stack(request)
-    except* _NotSent:  # A layer may have passed the request on in a task group.
-        pass
-    return passed[0] if passed else None
 
-
-def _through(layer: Layer, ctx: RunContext, call_next: CallNext, request: Request) -> Awaitable[Response]:
-    return layer(evolve(request, model=ctx.resolve_model(request.model)), ctx, call_next)
+current_rehearsal = ContextVar[Rehearsal | None]("agentrt_rehearsal", default=None)
+"""Set while layers are rehearsed."""

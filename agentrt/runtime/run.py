@@ -27,7 +27,7 @@ from agentrt.runtime.lending import Loan
 from agentrt.runtime.meters import Inherited, Meters
 from agentrt.runtime.prompt_cache import following
 from agentrt.runtime.reader import Reader
-from agentrt.runtime.rehearsal import rehearse
+from agentrt.runtime.rehearsal import Rehearsal, current_rehearsal
 from agentrt.runtime.stopwatch import Stopwatch
 from agentrt.runtime.toolbox import Toolbox
 
@@ -217,14 +217,16 @@ class Run(RunContext):
             request = following(request, after)
         if (depth := _side_call_depth.get()) >= _MAX_SIDE_CALL_DEPTH:
             raise ConfigError("side calls nest without end: a layer that makes them must check request.purpose")
-        token = _side_call_depth.set(depth + 1)
+        depth_token = _side_call_depth.set(depth + 1)
+        rehearsal_token = current_rehearsal.set(None)  # A layer that is being rehearsed needs a real reply.
         try:
             return await self.stack(request)
         finally:
-            _side_call_depth.reset(token)
+            current_rehearsal.reset(rehearsal_token)
+            _side_call_depth.reset(depth_token)
 
-    async def rehearse(self, request: Request) -> Request | None:
-        return await rehearse(request, self.blueprint.own_layers, self)
+    async def rehearse(self, request: Request, call_next: CallNext) -> Request | None:
+        return await Rehearsal(self).through(call_next, request)
 
     def resolve_model(self, model: Model | str) -> Model:
         return self.blueprint.resolve_model(model)

@@ -10,6 +10,7 @@ from agentrt.context.layers import CallNext, Layer
 from agentrt.core.messages import Response
 from agentrt.core.request import TURN, Request
 from agentrt.runtime.attempt import attempt
+from agentrt.runtime.rehearsal import Rehearsal, current_rehearsal
 from agentrt.runtime.run import Run
 
 
@@ -33,6 +34,8 @@ class _Link:
 
     def __call__(self, request: Request) -> Awaitable[Response]:
         run = self._run
+        if (rehearsal := current_rehearsal.get()) is not None and rehearsal.ctx is run:
+            return self._rehearsed(request, rehearsal)
         if request is not run.toolbox.innermost:  # Most layers pass on the request that they got.
             # A layer may name a model, and the next one gets the object. It may also bring one that a test replaces.
             if isinstance(request.model, str) or run.replace is not None:
@@ -43,3 +46,11 @@ class _Link:
         if self._layer is None or self._call_next is None:
             return attempt(run, request)
         return self._layer(request, run, self._call_next)
+
+    def _rehearsed(self, request: Request, rehearsal: Rehearsal) -> Awaitable[Response]:
+        run = self._run
+        if self._layer is None or self._call_next is None:
+            return rehearsal.stop(request)
+        if self._layer not in run.blueprint.own_layers:
+            return self._call_next(request)
+        return self._layer(evolve(request, model=run.resolve_model(request.model)), run, self._call_next)

@@ -1,5 +1,6 @@
 """A summary is asked for at the end of the prompt that the host has cached, wherever that is safe."""
 
+import asyncio
 from itertools import count
 
 import pytest
@@ -7,6 +8,7 @@ from attrs import evolve
 
 from agentrt import Agent, Conversation, ModelError, ToolResult, Usage
 from agentrt.events import HistoryCompacted
+from agentrt.middleware import Compaction
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from agentrt.tools import defer
 from tests.middleware.test_compaction import Worker, page, work
@@ -152,3 +154,62 @@ async def test_results_that_the_last_turn_did_not_show_are_not_hidden_unread():
     config = {"compact_at_tokens": 1, "compact_keep_recent": 0, "compact_validate": False}
     await Agent(model, tools=[page], config=config).run("Go on.", conversation=stored)
     assert any("PAGE-2" in message.text for request in model.requests for message in request.messages)
+
+
+def wrapped(layer):
+    async def wrapper(request, ctx, call_next):
+        return await layer(request, ctx, lambda passed: call_next(passed))
+
+    return wrapper
+
+
+class OwnCompaction(Compaction):
+    pass
+
+
+@pytest.mark.parametrize(
+    "rearrange",
+    [lambda layers: [OwnCompaction(), *layers[1:]], lambda layers: list(map(wrapped, layers))],
+    ids=["subclass", "wrapped"],
+)
+async def test_a_compaction_in_the_applications_own_layer_does_not_rehearse_itself(rearrange):
+    model = Worker(7)
+    await work(model, **SOON, cache_prompt=False, stack=lambda layers: rearrange(redacting("turn")(layers)))
+    assert len(model.of("summary")) == 1
+    assert not any("PAGE-" in message.text for request in model.requests for message in request.messages)
+
+
+async def test_a_layer_outside_the_compaction_is_not_entered_again():
+    lock = asyncio.Lock()
+
+    async def one_turn_at_a_time(request, ctx, call_next):
+        if request.purpose != "turn":
+            return await call_next(request)
+        assert not lock.locked()
+        async with lock:
+            return await call_next(request)
+
+    model = Worker(7)
+    await work(model, **SOON, cache_prompt=False, stack=lambda layers: [one_turn_at_a_time, *layers])
+    assert "SUMMARY-1" in model.last_prompt
+
+
+async def test_a_layer_rehearses_those_inside_it_and_their_own_calls_are_sent():
+    shown = []
+
+    async def looks_ahead(request, ctx, call_next):
+        if request.purpose == "turn":
+            shown.append((await ctx.rehearse(request, call_next)).system)
+        return await call_next(request)
+
+    async def adds_advice(request, ctx, call_next):
+        if request.purpose == "turn":
+            advice = await ctx.side_call("Advice?", purpose="advice")
+            more = await Agent(ScriptedModel(["Be kind."])).run("More?")
+            request = evolve(request, system=f"{advice.text} {more.output}")
+        return await call_next(request)
+
+    model = ScriptedModel(lambda request: "Be brief.")
+    await Agent(model, middleware=[looks_ahead, adds_advice]).run("Go.")
+    assert shown == ["Be brief. Be kind."]
+    assert [request.purpose for request in model.requests] == ["advice", "advice", "turn"]

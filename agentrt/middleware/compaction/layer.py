@@ -75,7 +75,7 @@ class Compaction:
         window = request.model.context_window
         threshold = ctx.config.compact_at(window)
         if threshold is not None and _is_due(ctx, threshold):
-            smaller = await self._compacted(request, ctx, window, overflowed=False)
+            smaller = await self._compacted(request, ctx, call_next, window, overflowed=False)
             if smaller is not None:
                 request = smaller
         try:
@@ -86,7 +86,7 @@ class Compaction:
                 overflow.args = (f"{overflow} {hint}",)
                 raise
             earlier_failures = ctx.transcript.fold(_Tries, whole=True).failures
-            smaller = await self._compacted(request, ctx, overflow.context_window, overflowed=True)
+            smaller = await self._compacted(request, ctx, call_next, overflow.context_window, overflowed=True)
             if smaller is None:
                 if ctx.transcript.fold(_Tries, whole=True).failures > earlier_failures:
                     overflow.args = (f"{overflow} Compaction got no summary, and will be tried again.",)
@@ -98,13 +98,20 @@ class Compaction:
                 raise
             # The model is down, and every fallback that is up was too small. Only a shorter history gets an answer,
             # but an outage must not cost the conversation anything, so this compaction is not recorded.
-            smaller = await self._compacted(request, ctx, window, overflowed=True, lasting=False)
+            smaller = await self._compacted(request, ctx, call_next, window, overflowed=True, lasting=False)
             if smaller is None:
                 raise
         return await call_next(smaller)
 
     async def _compacted(
-        self, request: Request, ctx: RunContext, window: int | None, *, overflowed: bool, lasting: bool = True
+        self,
+        request: Request,
+        ctx: RunContext,
+        call_next: CallNext,
+        window: int | None,
+        *,
+        overflowed: bool,
+        lasting: bool = True,
     ) -> Request | None:
         """The request with a shorter history, or `None` if there can be none. A `lasting` compaction is recorded."""
         model = request.model if self.model is None else ctx.resolve_model(self.model)
@@ -119,7 +126,8 @@ class Compaction:
             sizes_are_known = not overflowed or (window is not None and sizes.before > window)
             if lasting and sizes_are_known and model is request.model:
                 cached = self._cached_turn(request, ctx, compaction, sizes)
-            summary = await _summary(summariser, cached, request, ctx, compaction, self._piece_tokens(model, sizes))
+            piece_tokens = self._piece_tokens(model, sizes)
+            summary = await _summary(summariser, cached, request, ctx, call_next, compaction, piece_tokens)
             if summary is None:
                 await ctx.append(Record(_FAILED))
                 ctx.emit(CompactionFailed)
@@ -232,6 +240,7 @@ async def _summary(
     cached: Request | None,
     request: Request,
     ctx: RunContext,
+    call_next: CallNext,
     compaction: Compacted,
     piece_tokens: float | None,
 ) -> str | None:
@@ -240,7 +249,7 @@ async def _summary(
         with suppress(NotOnPrefix):
             return await summariser.summarise_after(cached)
     # The side call has the turns as one text, in which a layer could not find what it hides from a turn.
-    shown = await ctx.rehearse(request)
+    shown = await ctx.rehearse(request, call_next)
     if shown is None:
         return None
     older = shown.messages[: cut_position(shown.messages, compaction.kept_turns)]
