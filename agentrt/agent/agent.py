@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from functools import partial
@@ -15,6 +14,13 @@ from agentrt._util.awaiting import has_running_loop
 from agentrt.agent import assembly
 from agentrt.agent.file import agent_keywords
 from agentrt.agent.handoff import HandoffOptions, HandOver
+from agentrt.agent.keywords import (
+    checked_capture,
+    checked_function,
+    checked_functions,
+    checked_meters,
+    checked_observers,
+)
 from agentrt.agent.models import Models
 from agentrt.agent.options import (
     Capture,
@@ -32,7 +38,6 @@ from agentrt.context.meters import Meter, ToolCallMeter
 from agentrt.context.result import Output, RunResult
 from agentrt.context.run import Deps, RunContext
 from agentrt.core.caching import ResponseCache
-from agentrt.core.capture import PayloadCapture
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import Event
 from agentrt.core.fields import check_keys, checked, flag, group, instance, optional, text
@@ -48,9 +53,7 @@ from agentrt.schema.formats import format_for
 from agentrt.settings.config import AgentConfig
 from agentrt.settings.files import naming
 from agentrt.settings.policy import RunPolicy
-from agentrt.tools.binding import listed
 from agentrt.tools.function import ToolOptions
-from agentrt.tools.signature import is_async
 from agentrt.tools.toolset import ToolLike, Toolset, as_sources
 
 if TYPE_CHECKING:
@@ -62,6 +65,7 @@ Item = TypeVar("Item")
 
 _NO_TYPE: Any = None  # pyright takes a plain `None` for the type `None`, and then refuses `Agent[Deps](...)`.
 _RUN_KEYWORDS = (*RunOptions.__annotations__, "output_type")
+_SETTINGS_HINT = "A setting goes in config= or policy=."
 
 
 class Agent(Generic[Deps, Output]):
@@ -141,18 +145,18 @@ class Agent(Generic[Deps, Output]):
         name: str | None = None,
     ) -> None:
         if not isinstance(instructions, str):
-            _function("instructions", instructions, 1)
-        own_layers = _functions("middleware", middleware, 3)
+            checked_function("instructions", instructions, 1)
+        own_layers = checked_functions("middleware", middleware, 3)
         layers = assembly.layers(own_layers, cache)
         built_in = [layer for layer in layers if layer not in own_layers]
-        own_guards = _functions("guards", guards, 1)
+        own_guards = checked_functions("guards", guards, 1)
         input_validators = [] if input_validator is None else [input_validator]
         if stack is not None:
-            rearrange = _function("stack", stack, 1)
-            layers = _functions("stack", rearrange(layers), 3)
-        self._clock: Clock | None = _function("clock", clock, 0)
+            rearrange = checked_function("stack", stack, 1)
+            layers = checked_functions("stack", rearrange(layers), 3)
+        self._clock: Clock | None = checked_function("clock", clock, 0)
         self._models = Models()
-        given_meters = _meters(meters)
+        given_meters = checked_meters(meters)
         blueprint = Blueprint(
             name=checked("name", optional(text), name),
             model=self._models.resolve(model),
@@ -160,8 +164,8 @@ class Agent(Generic[Deps, Output]):
             config=checked("config", group(AgentConfig), {} if config is None else config),
             policy=checked("policy", group(RunPolicy), {} if policy is None else policy),
             output_format=None if output_type is None else format_for(output_type),
-            output_validator=_function("output_validator", output_validator, 2),
-            input_validators=tuple(_functions("input_validator", input_validators, 2)),
+            output_validator=checked_function("output_validator", output_validator, 2),
+            input_validators=tuple(checked_functions("input_validator", input_validators, 2)),
             layers=tuple(layers),
             added_layers=tuple(layer for layer in layers if layer not in built_in),
             guards=tuple(assembly.guards(own_guards, clock)),
@@ -170,11 +174,11 @@ class Agent(Generic[Deps, Output]):
             tool_call_meters=tuple(meter for meter in given_meters if isinstance(meter, ToolCallMeter)),
             system_prompt="",
             fixed_instructions=instructions if isinstance(instructions, str) else "",
-            context_notes=() if context_note is None else (_function("context_note", context_note, 1),),
+            context_notes=() if context_note is None else (checked_function("context_note", context_note, 1),),
             instructions=partial(assembly.instructions_for, instructions) if callable(instructions) else None,
-            tool_layers=tuple(_functions("tool_middleware", tool_middleware, 3)),
+            tool_layers=tuple(checked_functions("tool_middleware", tool_middleware, 3)),
             resolve_model=self._models.resolve,
-            bus=Bus(_observers(observers), _functions("subscribers", subscribers, 1)),
+            bus=Bus(checked_observers(observers), checked_functions("subscribers", subscribers, 1)),
         )
         self._blueprint = assembly.complete(blueprint)
 
@@ -417,7 +421,7 @@ class Agent(Generic[Deps, Output]):
         from agentrt.agent.mapping.job import MapJob
 
         keywords = (*MapOptions.__annotations__, "output_type")
-        check_keys("map", options, keywords, "A setting goes in config= or policy=.")
+        check_keys("map", options, keywords, _SETTINGS_HINT)
         return MapJob(self._blueprint, self._clock, items, options)
 
     def as_tool(self, *, input_type: TypeForm[Any] | None = None, **options: Unpack[ToolOptions]) -> Tool:
@@ -474,7 +478,7 @@ class Agent(Generic[Deps, Output]):
         Args:
             capture: Which payloads this subscription sees, in place of each run's `policy.capture`.
         """
-        return Subscription(self._blueprint.bus, _capture(capture))
+        return Subscription(self._blueprint.bus, checked_capture(capture))
 
     async def __aenter__(self) -> Self:
         """Raises `ConfigError` if a model has no key, so that a service fails as it starts."""
@@ -516,7 +520,7 @@ class Agent(Generic[Deps, Output]):
             partial_output = checked("partial_output", flag, options.pop("partial_output", False))
         own_keyword = "conversation" if prompt else "approvals"
         keywords = (*_RUN_KEYWORDS, own_keyword)
-        check_keys("a run", options, keywords, "A setting goes in config= or policy=.")
+        check_keys("a run", options, keywords, _SETTINGS_HINT)
         caller = caller_for(options)
         if conversation is None and prompt is not None:
             conversation = new_conversation(caller, options)
@@ -528,48 +532,9 @@ class Agent(Generic[Deps, Output]):
             conversation,
             options,
             streamed,
-            _capture(capture),
+            checked_capture(capture),
             children=children,
             partial_output=partial_output,
             caller=caller,
         )
         return RunHandle(conversation, start.prepare)
-
-
-def _capture(capture: Capture) -> PayloadCapture | None:
-    return None if capture is None else checked("capture", group(PayloadCapture), capture)
-
-
-def _function(name: str, fn: Any, arguments: int) -> Any:
-    return None if fn is None else _functions(name, [fn], arguments)[0]
-
-
-def _functions(name: str, items: Any, arguments: int) -> list[Any]:
-    """`items` as a list. Raises `ConfigError` unless each can be called with this many positional arguments."""
-    functions = list(listed(items, name))
-    for fn in functions:
-        try:
-            inspect.signature(fn).bind(*range(arguments))
-        except TypeError:
-            raise ConfigError(f"{name}: {fn!r} is not a function of {arguments} positional argument(s)") from None
-        except ValueError:
-            continue  # Some built-in functions have no signature to check.
-    return functions
-
-
-def _observers(given: Any) -> list[Any]:
-    observers = _functions("observers", given, 1)
-    if any(map(is_async, observers)):
-        raise ConfigError("an observer is called inline, so it cannot be async; make it a subscriber")
-    return observers
-
-
-def _meters(given: Any) -> list[Meter | ToolCallMeter]:
-    meters = list(listed(given, "meters"))
-    for meter in meters:
-        checked("each of meters", instance((Meter, ToolCallMeter), "a Meter"), meter)
-        if isinstance(meter, Meter) and not (is_async(meter.reserve) and is_async(meter.settle)):
-            raise ConfigError("a meter's reserve and settle must be async")
-        if isinstance(meter, ToolCallMeter) and not (is_async(meter.reserve_calls) and is_async(meter.settle_calls)):
-            raise ConfigError("a meter's reserve_calls and settle_calls must be async")
-    return meters

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from attrs import evolve
 
@@ -94,12 +94,19 @@ def complete(blueprint: Blueprint, earlier: Blueprint | None = None) -> Blueprin
     if blueprint.output_validator and not any(isinstance(layer, OutputValidation) for layer in blueprint.layers):
         raise ConfigError("output_validator would never run: the stack has no OutputValidation layer")
     _check_models(blueprint)
-    blueprint = evolve(blueprint, keyless_models=tuple(filter(_lack_of_key, _models_of(blueprint))))
+    models = list(_models_of(blueprint))
+    if blueprint.config.max_cost_usd is not None:
+        _check_priced(models)
+    keyless_models = tuple(filter(_lack_of_key, models))
+    return evolve(blueprint, keyless_models=keyless_models, system_prompt=_system_prompt(blueprint, earlier))
+
+
+def _system_prompt(blueprint: Blueprint, earlier: Blueprint | None) -> str:
     prompt_file = blueprint.config.system_prompt_file
     if earlier is not None and prompt_file is not None and prompt_file == earlier.config.system_prompt_file:
-        return blueprint  # The file was read when the agent was built.
+        return earlier.system_prompt  # The file was read when the agent was built.
     parts = blueprint.config.resolve_system_prompt(), blueprint.fixed_instructions
-    return evolve(blueprint, system_prompt="\n\n".join(filter(None, parts)))
+    return "\n\n".join(filter(None, parts))
 
 
 def _with_plan_tool(blueprint: Blueprint) -> Blueprint:
@@ -133,13 +140,15 @@ def _check_models(blueprint: Blueprint) -> None:
             hosted_tools=blueprint.hosted_tools,
         )
         model.check(for_its_model(request) if request.hosted_tools else request)
-    if config.max_cost_usd is not None:
-        check_prices(blueprint)
 
 
 def check_prices(blueprint: Blueprint) -> None:
     """Raise `ConfigError` if a known model has no prices, which a cap in money needs."""
-    for model in _models_of(blueprint):
+    _check_priced(_models_of(blueprint))
+
+
+def _check_priced(models: Iterable[Model]) -> None:
+    for model in models:
         if model.prices is None:
             raise unpriced(model.name)
 
@@ -152,17 +161,23 @@ def check_model_keys(blueprint: Blueprint) -> None:
             raise ConfigError(lack)
 
 
+@runtime_checkable
+class _NeedsKey(Protocol):
+    """A model whose host asks for a key."""
+
+    def lack_of_key(self) -> str | None:
+        """The error's text if it has none."""
+
+
 def _lack_of_key(model: Model) -> str | None:
-    lack: str | None = model.lack_of_key() if hasattr(model, "lack_of_key") else None
-    return lack
+    return model.lack_of_key() if isinstance(model, _NeedsKey) else None
 
 
 def check_media(blueprint: Blueprint, prompt: UserMessage) -> None:
     """Raise `ConfigError` for media in a run's prompt that every model of the chain must take, and one cannot."""
     for media in filter(needs_whole_chain, prompt.media):
         for model in blueprint.chain():
-            # A model need not inherit from `Model`, and then it may lack the method.
-            if hasattr(model, "lack_of_media") and (what := model.lack_of_media(media)):
+            if what := model.lack_of_media(media):
                 raise ConfigError(f"{model.name} cannot be sent {what}; nothing was sent to any model")
 
 
