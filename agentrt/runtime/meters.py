@@ -1,94 +1,19 @@
-"""A run's own limits and budgets as meters, and the order in which a run reserves from all of its meters."""
+"""The order in which a run reserves from its meters: its ancestors', its own limits, and the application's."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from agentrt.context.budget import DOLLARS, OUTPUT_TOKENS, Unit, fit
-from agentrt.context.meters import Claim, Meter, SharedMeter, ToolCallMeter
+from agentrt.context.meters import Meter, SharedMeter, ToolCallMeter
 from agentrt.context.run import RunContext
-from agentrt.core.entries import Spend
-from agentrt.core.errors import ConfigError, LimitExceeded
+from agentrt.core.errors import ConfigError
 from agentrt.history.totals import Totals
 from agentrt.history.view import OpenCall
 from agentrt.runtime.blueprint import Blueprint
+from agentrt.runtime.limits import ModelCallLimit, ToolCallLimit, attempt_limits, tool_call_limits
 
 M = TypeVar("M")
-
-
-class ModelCallLimit:
-    """The meter of `max_model_calls`. It counts each attempt that is sent, and raises `LimitExceeded`."""
-
-    def __init__(self, run_id: str, most: int, used: int) -> None:
-        self._run_id = run_id
-        self._most = most
-        self._used = used
-
-    @property
-    def left(self) -> int:
-        """How many more attempts it allows."""
-        return self._most - self._used
-
-    async def reserve(self, claim: Claim) -> None:
-        if self._used >= self._most:
-            raise LimitExceeded("max_model_calls", self._most, self._run_id)
-        self._used += 1
-
-    async def settle(self, claim: Claim, spend: Spend | None) -> None:
-        if spend is None:
-            self._used -= 1
-
-
-class ToolCallLimit:
-    """The meter of `max_tool_calls`. It allows as many calls as are left, and then raises `LimitExceeded`."""
-
-    def __init__(self, run_id: str, most: int, used: int) -> None:
-        self._run_id = run_id
-        self._most = most
-        self._used = used
-
-    @property
-    def left(self) -> int:
-        """How many more calls it allows."""
-        return self._most - self._used
-
-    async def reserve_calls(self, wanted: int) -> int:
-        reserved = min(wanted, self.left)
-        if reserved <= 0:
-            raise LimitExceeded("max_tool_calls", self._most, self._run_id)
-        self._used += reserved
-        return reserved
-
-    async def settle_calls(self, reserved: int, used: int) -> None:
-        self._used -= reserved - used
-
-
-class RunBudget:
-    """`max_output_tokens` or `max_cost_usd`. What has been spent is read from the transcript."""
-
-    def __init__(self, owner: RunContext, unit: Unit, total: float, spent: Callable[[Totals], float]) -> None:
-        self._owner = owner
-        self._unit = unit
-        self._total = total
-        self._spent = spent
-        self._reserved: dict[Claim, float] = {}
-        self._settled = asyncio.Event()
-
-    async def reserve(self, claim: Claim) -> None:
-        while True:
-            spent = self._spent(self._owner.transcript.run.totals)
-            amount = fit(claim, self._unit, self._total, spent, sum(self._reserved.values()), self._owner)
-            if amount is not None:
-                self._reserved[claim] = amount
-                return
-            self._settled.clear()
-            await self._settled.wait()
-
-    async def settle(self, claim: Claim, spend: Spend | None) -> None:
-        del self._reserved[claim]
-        self._settled.set()
 
 
 class Inherited(Protocol):
@@ -112,26 +37,12 @@ class Meters:
 
     def __init__(self, ctx: RunContext, blueprint: Blueprint, totals: Totals, parent: Inherited | None) -> None:
         """`totals` are what the run had used before this start."""
-        limits = ctx.policy.limits
-        own: list[Meter] = []
-        if limits.max_model_calls is not None:
-            own.append(ModelCallLimit(ctx.run_id, limits.max_model_calls, totals.model_calls))
-        if ctx.config.max_output_tokens is not None:
-            own.append(
-                RunBudget(ctx, OUTPUT_TOKENS, ctx.config.max_output_tokens, lambda used: used.usage.output_tokens)
-            )
-        if ctx.config.max_cost_usd is not None:
-            own.append(RunBudget(ctx, DOLLARS, ctx.config.max_cost_usd, lambda used: used.priced_usd or 0))
-        own += blueprint.meters
-        own_of_calls: list[ToolCallMeter] = list(blueprint.tool_call_meters)
-        if limits.max_tool_calls is not None:
-            own_of_calls.insert(0, ToolCallLimit(ctx.run_id, limits.max_tool_calls, totals.tool_calls))
-        self._own = own
-        self._own_of_calls = own_of_calls
+        self._own = (*attempt_limits(ctx, totals), *blueprint.meters)
+        self._own_of_calls = (*tool_call_limits(ctx, totals), *blueprint.tool_call_meters)
         self._parent = parent
         self.is_fixed = parent is None or parent.is_fixed
         """Whether they stay the same for as long as the run lasts."""
-        self._for_attempts: Sequence[Meter] | None = None if own or parent else ()
+        self._for_attempts: Sequence[Meter] | None = None if self._own or parent else ()
 
     def for_attempts(self) -> Sequence[Meter]:
         """What an attempt must reserve from now, in order."""
@@ -160,7 +71,7 @@ class Meters:
 
     def release(self) -> None:
         """The run has ended. Its budgets refer back to it, so they are dropped."""
-        self._own = []
+        self._own = ()
         self._parent = None
         self._for_attempts = ()
 
