@@ -22,7 +22,8 @@ from agentrt.history.state import Resumption
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.handoff import follow_handoff
-from agentrt.runtime.life import Ended, Life, read_ended
+from agentrt.runtime.life import Life
+from agentrt.runtime.outcome import Ended, read_ended
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run
 from agentrt.tools.approval import check_decisions, check_edits, decisions_for
@@ -71,7 +72,7 @@ class Start:
         owner = self.conversation.tenant, self.conversation.user
         writer = await self.conversation._open(tenant, user)
         try:
-            if writer.transcript._offset and self.blueprint.may_read_history:
+            if self.blueprint.may_read_history:
                 await writer.transcript.load()
             prepared = await self._prepared(writer, own)
         except BaseException:

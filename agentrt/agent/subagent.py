@@ -27,7 +27,8 @@ from agentrt.history.view import OpenCall
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import AgentFunction, Blueprint, Closable
 from agentrt.runtime.handle import RunHandle
-from agentrt.runtime.life import Ended, Life
+from agentrt.runtime.life import Life
+from agentrt.runtime.outcome import Ended
 from agentrt.runtime.run import Run
 from agentrt.schema.values import to_content
 from agentrt.tools.approval import request

@@ -15,7 +15,8 @@ from agentrt.core.events import Event, RunCompleted
 from agentrt.core.messages import Prompt
 from agentrt.history.conversation import Conversation
 from agentrt.history.writer import DetachedRun
-from agentrt.runtime.life import Ended, Life, too_late_to_steer
+from agentrt.runtime.life import Life, too_late_to_steer
+from agentrt.runtime.outcome import Ended
 
 
 class RunHandle(Generic[Output]):

@@ -15,7 +15,7 @@ import enum
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 from attrs import evolve
@@ -25,7 +25,7 @@ from agentrt.context.calling import current_caller
 from agentrt.context.result import RunResult
 from agentrt.core.approvals import ApprovalDecision
 from agentrt.core.entries import Entry, Refusal, RunEnd, RunStart
-from agentrt.core.errors import AgentError, ModelError, StructuredOutputError
+from agentrt.core.errors import AgentError, ModelError
 from agentrt.core.events import (
     ApprovalAnswered,
     AttemptDiscarded,
@@ -36,21 +36,19 @@ from agentrt.core.events import (
     RunFailed,
     RunStarted,
 )
-from agentrt.core.messages import NO_VALUE, Note, Response, UserMessage
+from agentrt.core.messages import Note, Response, UserMessage
 from agentrt.core.verdicts import Refuse, StopCause, Verdict
 from agentrt.history.conversation import Conversation
-from agentrt.history.state import Phase, RunState
-from agentrt.history.transcript import Transcript
+from agentrt.history.state import Phase
 from agentrt.history.writer import Progress
 from agentrt.runtime.attempt import charge_lost_attempt
 from agentrt.runtime.handoff import follow_handoff
 from agentrt.runtime.loop import drive
+from agentrt.runtime.outcome import answer_of, result_of
 from agentrt.runtime.reader import Reader
 from agentrt.runtime.run import Run, not_under_way
 from agentrt.runtime.stack import stack_for
 from agentrt.runtime.turn import next_request
-from agentrt.schema.formats import ResponseFormat
-from agentrt.schema.validate import Invalid
 from agentrt.schema.values import to_plain
 
 CLEAN_UP_TIMEOUT_S = 10
@@ -73,7 +71,7 @@ class Life:
         """The run's own. A sub-agent only borrows its parent's."""
         self._conversation = conversation
         self._start = start
-        self._opening = opening
+        self._opening = tuple(opening)
         self._lost_attempts: tuple[int, ...] = ()
         """Those whose deltas were out when an earlier process died."""
         self._died_asking = False
@@ -83,7 +81,8 @@ class Life:
         self._done = asyncio.Event()
         self._suspended = False
         self._suspended_by: BaseException | None = None
-        self._outcome: RunResult[Any] | BaseException = asyncio.CancelledError()
+        self._outcome: RunResult[Any] | BaseException | None = None
+        """It stays `None` if the event loop cancels the task before that has an outcome."""
 
     # Starting
 
@@ -181,6 +180,8 @@ class Life:
         if self.reader is not None:
             self.reader.drain()
         await self._done.wait()
+        if self._outcome is None:
+            raise asyncio.CancelledError
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome
@@ -218,7 +219,7 @@ class Life:
                 cause = self._cause_from(await drive(run))
             else:
                 cause = self._cause_from(await self._drive_until_deadline())
-            answer = await _answer_of(run.transcript.run, cause, run.blueprint.response_format)
+            answer = await answer_of(run.transcript.run, cause, run.blueprint.response_format)
         except asyncio.CancelledError:
             if not run.must_stop and run.writer.is_durable:
                 self._suspended = True  # Nobody asked for this, so the event loop is shutting down.
@@ -318,7 +319,7 @@ class Life:
 
     def _keep_outcome(self, cause: StopCause, error: BaseException | None, answer: tuple[Any, ...]) -> None:
         run = self.run
-        result = _result(self._conversation, run.transcript, cause, answer)
+        result = result_of(self._conversation, run.transcript, cause, answer)
         if result.agent is None and not result.text and run.agent is not None:  # Nobody has spoken yet.
             result = evolve(result, agent=run.agent)
         self._outcome = result if error is None else error
@@ -343,77 +344,3 @@ class Life:
 def too_late_to_steer() -> AgentError:
     """The error for a message to a run that has ended."""
     return AgentError("the run has ended; send the message as a new prompt")
-
-
-class Ended(NamedTuple):
-    """What `resume` finds of a run that has ended."""
-
-    result: RunResult[Any]
-    event: RunCompleted
-    """Its terminal event, with the payloads that the reader may see."""
-
-
-async def read_ended(
-    conversation: Conversation, transcript: Transcript, form: ResponseFormat | None, reader: Reader | None
-) -> Ended:
-    """Read a run that has ended from its transcript. Nothing is appended or emitted."""
-    state = transcript.run
-    end = state.end
-    assert end is not None
-    try:
-        answer = await _answer_of(state, end.cause, form)
-    except StructuredOutputError as error:
-        error.partial = _result(conversation, transcript, end.cause, ())
-        raise
-    totals = state.totals
-    event = RunCompleted(
-        state.start.run_id, None, end.seq, end.time, end.cause, totals.usage, totals.cost_usd, totals.turns
-    )
-    if reader is not None and reader.capture.model_io:
-        event = evolve(event, text=state.text)
-    return Ended(_result(conversation, transcript, end.cause, answer), event)
-
-
-def _result(
-    conversation: Conversation, transcript: Transcript, cause: StopCause, answer: tuple[Any, ...]
-) -> RunResult[Any]:
-    state = transcript.run
-    return RunResult(
-        state.start.run_id,
-        cause,
-        state.text,
-        state.totals.usage,
-        state.totals.cost_usd,
-        conversation,
-        transcript.pending,
-        answer,
-        state.agent,
-        state.citations,
-        state.media,
-        tuple(state.calls),
-    )
-
-
-async def _answer_of(state: RunState, cause: StopCause, form: ResponseFormat | None) -> tuple[Any, ...]:
-    """The complete answer as the only item, or nothing if the run has none. `None` could be an answer."""
-    conclusion = state.conclusion
-    if conclusion is None or not conclusion.is_complete or conclusion.cause is not cause:
-        return ()
-    if conclusion.finished_by is not None and conclusion.finished_by.value is not NO_VALUE:
-        return (conclusion.finished_by.value,)
-    if form is None or form.kind == "text":
-        return (state.text,)
-    if cause is StopCause.NO_OUTPUT:
-        return ()
-    source = conclusion.finished_by or state.reply
-    if isinstance(source, Response) and source.output is not None and source.output.text == state.text:
-        return (source.output.value,)
-    if source is not None and source.is_lossy:
-        raise StructuredOutputError(
-            "the output was a value that its JSON does not hold whole, such as one with a secret, so only the process "
-            "that made it has it; the JSON is in this error's partial.text"
-        )
-    try:
-        return (await form.parse(state.text),)
-    except Invalid as reason:
-        raise StructuredOutputError(f"the answer is invalid: {reason}") from None

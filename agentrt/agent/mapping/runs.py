@@ -28,7 +28,8 @@ from agentrt.history.transcript import Transcript
 from agentrt.history.writer import Writer
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.runtime.handle import RunHandle
-from agentrt.runtime.life import Ended, Life, read_ended
+from agentrt.runtime.life import Life
+from agentrt.runtime.outcome import Ended, read_ended
 from agentrt.runtime.run import Run
 
 if TYPE_CHECKING:
