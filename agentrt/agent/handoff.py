@@ -146,5 +146,6 @@ async def _in_turn(validators: tuple[Any, ...], value: Any, ctx: RunContext) -> 
         if returned is False:
             return False
         if returned is not None and returned is not True:
-            value = replacement = returned
+            value = returned
+            replacement = returned
     return replacement

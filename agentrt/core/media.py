@@ -24,8 +24,10 @@ _MARGIN_PER_PAGE = 4000  # Some hosts charge for a page's text, and for its pict
 _PDF_BYTES_PER_PAGE = 64_000  # For a file whose pages cannot be counted, such as an encrypted one.
 _AUDIO_TOKENS_PER_SECOND = 32  # Gemini's rate, which is higher than OpenAI's.
 # What is assumed of a file that only the provider can see: usually, and under a cap in money.
-_USUAL_SECONDS, _MOST_SECONDS = 60, 600
-_USUAL_DOCUMENT_TOKENS, _MOST_DOCUMENT_TOKENS = 3200, 50_000
+_USUAL_SECONDS = 60
+_MOST_SECONDS = 600
+_USUAL_DOCUMENT_TOKENS = 3200
+_MOST_DOCUMENT_TOKENS = 50_000
 _FILE_ID_PREFIXES = {
     "file-": "openai",
     "file_0": "anthropic",

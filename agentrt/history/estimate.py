@@ -86,7 +86,7 @@ def generous_audio_tokens(request: Request) -> int:
 
 
 def _media_in(messages: Iterable[Message]) -> list[Media]:
-    with_parts = [message for message in messages if type(getattr(message, "content", None)) is tuple]
+    with_parts = [each for each in messages if not isinstance(each, Response) and type(each.content) is tuple]
     return [media for message in with_parts for media in message.media]
 
 

@@ -87,7 +87,8 @@ def _checksum(text: str) -> str:
 
 
 def _of_tool(tool: Tool) -> str:
-    checksum = tool.memo["crc"] = _checksum(dumps([tool.name, tool.description, tool.schema]).decode())
+    checksum = _checksum(dumps([tool.name, tool.description, tool.schema]).decode())
+    tool.memo["crc"] = checksum
     return checksum
 
 
@@ -100,5 +101,6 @@ def _of_message(message: Message) -> str:
         text = message.text + "".join(
             [f"{media.url}{media.file_id}{crc32(media.data or b'')}" for media in message.media]
         )
-    checksum = message.memo["crc"] = _checksum(text)
+    checksum = _checksum(text)
+    message.memo["crc"] = checksum
     return checksum

@@ -94,7 +94,8 @@ class OpenCall:
 
     def _edit(self) -> str:
         """How the approved arguments differ from those first shown. The others may be middleware's secrets."""
-        first, last = self.own_requests[0], self.own_requests[-1]
+        first = self.own_requests[0]
+        last = self.own_requests[-1]
         decision = self.decisions.get(last.id)
         if decision is None or decision.decision != "approve":
             return ""
@@ -246,6 +247,7 @@ class View:
                 return
 
     def _pass(self, check: InputChecked, position: int) -> None:
+        """Mark the message at `position` as checked, and give it the validators' replacement, if there is one."""
         message = self._messages[position]
         assert isinstance(message, UserMessage)
         agents = (*message.checked_by, *check.agents)

@@ -221,7 +221,8 @@ class _Sending:
         return response
 
     def _compare_prompt(self) -> None:
-        prompt = self._prompt = self._run.transcript.last_prompt.compared_with(self._request)
+        prompt = self._run.transcript.last_prompt.compared_with(self._request)
+        self._prompt = prompt
         if prompt.changed is not None:
             index = prompt.kept if prompt.changed == "message" else None
             self._run.emit(PromptCacheMissed, self._number, prompt.changed, index)

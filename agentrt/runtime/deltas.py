@@ -226,6 +226,7 @@ class Deltas:
         """Withdraw the turn's attempts, and show a text of the runtime's own, which is no part of any output."""
         self.discard_all()
         if self._emitter.reader is not None:
+            # A plain sink, since one from `_new_sink` may read the text as a partial output.
             AttemptSink(self._emitter, self._emitter.next_attempt(), wanted=True).text(text)
 
     def interrupted(self) -> str:

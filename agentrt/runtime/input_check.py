@@ -43,7 +43,7 @@ async def _check_unanswered(run: Run, agents: tuple[str, ...]) -> None:
     After a refusal the rest are still checked, so that the next run does not meet another old one.
 
     A *stale* message is one that an earlier run left unchecked. If it does not pass, it is left out and the run goes
-    on. That waits until a newer message's check has finished, so that a validator which is down loses nothing.
+    on. That is recorded only once a newer message's check has finished, so no message is lost to a validator's outage.
     """
     messages = run.transcript.unchecked
     refusal = None
@@ -105,8 +105,8 @@ async def _check_from_before_handoff(run: Run, agents: dict[str, list[InputValid
     """
     messages = {at: each for at, each in enumerate(run.transcript.messages) if isinstance(each, UserMessage)}
     newest = max(messages, default=None)
-    # If the validators have passed the newest message, they are not down, and an error is the older message's.
-    are_up = newest is not None and agents.keys() <= set(messages[newest].checked_by)
+    # Validators that have passed the newest message are working, so an error is the fault of the older message.
+    are_working = newest is not None and agents.keys() <= set(messages[newest].checked_by)
     for position, message in messages.items():
         names = tuple(name for name in agents if name not in message.checked_by)
         if not names:
@@ -114,7 +114,7 @@ async def _check_from_before_handoff(run: Run, agents: dict[str, list[InputValid
         try:
             kept = await _validated(message, [each for name in names for each in agents[name]], run)
         except Exception as error:
-            if not _is_refusal(error) and not (are_up and _is_about_the_message(error)):
+            if not _is_refusal(error) and not (are_working and _is_about_the_message(error)):
                 raise
             run.writer.stage(InputChecked(_LEFT_OUT, agents=names, position=position))
             if position == newest:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Awaitable
+from functools import partial
 
 from agentrt.core.entries import WrapUpStart
 from agentrt.core.errors import ConfigError, EmptyResponse, ModelError, StructuredOutputError
@@ -10,6 +12,7 @@ from agentrt.core.events import WrapUpStarted
 from agentrt.core.messages import Note
 from agentrt.core.verdicts import StopCause, Verdict, WrapUp
 from agentrt.history.state import Phase
+from agentrt.history.view import OpenCall
 from agentrt.runtime.run import Run
 from agentrt.runtime.turn import prepare_turn, take_turn
 from agentrt.tools.dispatch import dispatch
@@ -42,8 +45,7 @@ async def drive(run: Run) -> StopCause | Verdict:
 async def _step(run: Run) -> StopCause | None:
     await run.checkpoint()
     if calls := run.transcript.open_calls:
-        layers = run.blueprint.tool_layers
-        await run.meters.run_calls(calls, lambda allowed: dispatch(allowed, layers, run, run.toolbox.offer))
+        await run.meters.run_calls(calls, partial(_dispatch, run))
         return None
     await run.take_messages()
     state = run.transcript.run
@@ -54,6 +56,10 @@ async def _step(run: Run) -> StopCause | None:
         await _ask_guards(run)
     await take_turn(run)
     return None
+
+
+def _dispatch(run: Run, calls: list[OpenCall]) -> Awaitable[None]:
+    return dispatch(calls, run.blueprint.tool_layers, run, run.toolbox.offer)
 
 
 async def _ask_guards(run: Run) -> None:

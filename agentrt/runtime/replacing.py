@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from attrs import evolve, frozen
 
@@ -15,6 +15,13 @@ from agentrt.runtime.blueprint import Blueprint
 
 Replace: TypeAlias = Callable[[Model], Model]
 """Gives the model to use in place of this one, which may be itself. A replacement is never replaced again."""
+
+
+@runtime_checkable
+class _Recorded(Protocol):
+    """A model that a recording has put in another's place."""
+
+    is_recorded: bool
 
 
 @frozen(eq=False)
@@ -82,7 +89,7 @@ def current() -> Replace | None:
     record = recordings.current()
     if override is None or record is None:
         return override or record
-    return lambda model: model if hasattr(model, "is_recorded") else record(override(model))
+    return lambda model: model if isinstance(model, _Recorded) else record(override(model))
 
 
 def with_models_replaced(blueprint: Blueprint, replace: Replace) -> Blueprint:
