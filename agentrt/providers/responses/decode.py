@@ -6,6 +6,7 @@ other dialects. In a reply with no call it is reasoning. So it is held back unti
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,7 +31,7 @@ class ResponsesDecoder(Decoder):
     def setup(self) -> None:
         self._open: dict[Any, Part] = {}
         self._streamed: set[Any] = set()
-        self._done: set[Any] = set()
+        self._done: list[Any] = []
         """The ids and places of the items that are complete."""
         self._kinds: dict[Any, Any] = {}
         self._has_cut_item = False
@@ -123,19 +124,26 @@ class ResponsesDecoder(Decoder):
                 for item in objects_in(response.get("output")):
                     self._track_hosted(self.open_opaque({}), item, is_running=False)
             raise ReportedError(response.get("error") or f"the response's status is {status}")
-        for position, item in enumerate(response.get("output") or ()):
-            names = [name for name in (item.get("id"), item.get("call_id")) if name]
-            by_place = position in self._done and self._kinds.get(position) == item.get("type")
-            if not (by_place or self._done.intersection(names)):  # What the stream did not bring.
-                begun = [key for key in (*names, position) if key in self._streamed or key in self._open]
-                key = begun[0] if begun else position
-                self._end(key, item)
+        self._read_missing(response.get("output") or ())
         self.ended = True
         self.finish = "length" if self._has_cut_item else "stop"
         if status not in (None, "completed"):
             reason = (response.get("incomplete_details") or {}).get("reason")
             for_unknown_reason: Finish = "length" if self.calls else "other"
             self.finish = _INCOMPLETE.get(reason, for_unknown_reason)
+
+    def _read_missing(self, output: Iterable[Json]) -> None:
+        """Read the items that the stream did not bring. Some hosts give several items one id, so ids are counted."""
+        brought = Counter(self._done) if self._done else None
+        for position, item in enumerate(output):
+            names = [name for name in (item.get("id"), item.get("call_id")) if name]
+            if brought is not None:
+                by_place = position in brought and self._kinds.get(position) == item.get("type")
+                if by_place or any(brought[name] > 0 for name in names):
+                    brought.subtract(set(names))
+                    continue
+            begun = [key for key in (*names, position) if key in self._streamed or key in self._open]
+            self._end(begun[0] if begun else position, item)
 
     def _begin(self, item: Json) -> Part:
         if item.get("type") == "function_call":
@@ -195,7 +203,7 @@ class ResponsesDecoder(Decoder):
                     self.text(text_of(content.get("text")))
 
     def _end(self, key: Any, item: Json) -> None:
-        self._done |= {key, item.get("id"), item.get("call_id")} - {None}
+        self._done += {key, item.get("id"), item.get("call_id")} - {None}
         self._kinds[key] = item.get("type")
         if item.get("status") == "incomplete" and item.get("type") in ("function_call", "message"):
             self._has_cut_item = True
