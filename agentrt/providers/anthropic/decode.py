@@ -152,11 +152,11 @@ class AnthropicDecoder(Decoder):
             self.has_traces = True
         if self.finish in ("length", "content_filter", "other") and not self.paused:
             # Hosts refuse what a cut leaves unfinished: thinking with no signature, a server's call with no result.
-            with_result = {part.data.get("tool_use_id") for part in self.parts}
+            with_result = {str(part.data.get("tool_use_id")) for part in self.parts}
             for part in self.parts:
                 kind = str(part.data.get("type"))
                 unsigned = kind == "thinking" and not part.data.get("signature")
-                lacks_result = kind.endswith("tool_use") and part.data.get("id") not in with_result
+                lacks_result = kind.endswith("tool_use") and str(part.data.get("id")) not in with_result
                 if unsigned or lacks_result:
                     part.data = {}
 

@@ -23,7 +23,7 @@ def paired(messages: Sequence[Message], request: Request, target: Target) -> lis
     last = max(replies)
     if all(message.role == "tool" for message in messages[last + 1 :]):
         pending = [block for block in history.echoed(replies[last], target) if _will_run(block, request)]
-        alone -= {block.data.get("id") for block in pending}
+        alone -= {_id_of(block) for block in pending}
     revised = list(messages)
     for place, reply in replies.items():
         if unpaired := _without_partner(history.echoed(reply, target)):
@@ -38,9 +38,9 @@ def _is_call(block: Block) -> bool:
     return block.kind == "opaque" and str(block.data.get("type")).endswith("_tool_use")
 
 
-def _without_partner(blocks: Sequence[Block]) -> set[object]:
-    calls = {block.data.get("id") for block in blocks if _is_call(block)}
-    results = {block.data["tool_use_id"] for block in blocks if "tool_use_id" in block.data}
+def _without_partner(blocks: Sequence[Block]) -> set[str]:
+    calls = {_id_of(block) for block in blocks if _is_call(block)}
+    results = {str(block.data["tool_use_id"]) for block in blocks if "tool_use_id" in block.data}
     return calls ^ results
 
 
@@ -51,9 +51,9 @@ def _will_run(block: Block, request: Request) -> bool:
     return any(tool.kind == "other" or name.endswith(tool.kind) for tool in request.hosted_tools)
 
 
-def _without(reply: Response, ids: set[object]) -> Response:
+def _without(reply: Response, ids: set[str]) -> Response:
     """It is a copy even if nothing is left out. The reply itself must keep no bytes, as they depend on what follows."""
-    key = f"without {sorted(map(str, ids))}"
+    key = f"without {sorted(ids)}"
     if key not in reply.memo:
         assert reply.echo is not None
         kept = [block for block in reply.echo.blocks if not ids or _id_of(block) not in ids]
@@ -63,5 +63,6 @@ def _without(reply: Response, ids: set[object]) -> Response:
     return copy
 
 
-def _id_of(block: Block) -> object:
-    return block.data.get("id") if _is_call(block) else block.data.get("tool_use_id", "")
+def _id_of(block: Block) -> str:
+    """As text, whatever the host wrote there."""
+    return str(block.data.get("id") if _is_call(block) else block.data.get("tool_use_id", ""))
