@@ -105,7 +105,7 @@ class Start:
             return await read_ended(self.conversation, transcript, blueprint.response_format, self._reader(blueprint))
         if resumption is Resumption.START_ANOTHER:
             if not transcript.awaits_answer:
-                raise ConfigError("there is nothing to resume: the conversation has no run and no unanswered message")
+                raise ConfigError("there is nothing to resume: no run is unfinished, and no message is unanswered")
             return self._new_run(writer, blueprint, own)
         start = self._start(blueprint, own, state.start.run_id, state.start.date_line, resumed=True)
         run = self._run(blueprint, writer, start)
