@@ -26,9 +26,12 @@ class Written(float):
 
 def is_rounded(number: float) -> bool:
     """Whether the nearest float prints as another number than this `Written` or integer."""
-    from decimal import Decimal
+    from decimal import Decimal, InvalidOperation
 
-    return Decimal(repr(float(number))) != Decimal(repr(number))
+    try:
+        return Decimal(repr(float(number))) != Decimal(repr(number))
+    except InvalidOperation:  # Its exponent is too long even for a `Decimal`.
+        return True
 
 
 def _number(text: str) -> float:

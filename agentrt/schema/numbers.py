@@ -13,7 +13,7 @@ def as_integer(number: Any) -> int:
     """1e30 has thirty zeros, which the nearest float does not."""
     if not isinstance(number, float):
         return int(number)
-    exact = decimal.Decimal(repr(number))
+    exact = as_decimal(number)
     if exact != exact.to_integral_value():
         raise ValueError("it must be a whole number")
     return int(exact)
