@@ -27,6 +27,8 @@ _URL = re.compile(
 )
 _KEYWORD = re.compile(r"(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?!')(?:\\.|[^\s\\])*))\s*")
 _HOST = re.compile(r"/.*|(\[[^\]]+\]|[^:@\[\]]*)(:\d*)?")
+_UNSENDABLE = re.compile(r"[\0\ud800-\udfff]")
+_NUMBER = re.compile(r"[0-9]{1,9}")
 
 _MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")  # From the weakest to the strongest.
 _TRUE = ("true", "1", "yes", "on")
@@ -110,6 +112,8 @@ def _parsed(dsn: str) -> dict[str, str]:
         pairs = _keyword_pairs(dsn)
     if not all(re.fullmatch(r"[\w.]+", name) for name, _ in pairs):
         raise _malformed()
+    if any(_UNSENDABLE.search(value) for _, value in pairs):
+        raise ConfigError("the PostgreSQL DSN has a zero byte, or text that is not valid Unicode")
     return {name.lower(): value for name, value in pairs if value}
 
 
@@ -173,7 +177,7 @@ def _check_address(options: dict[str, str]) -> None:
             )
         options["host"] = ",".join(hosts)
     if "port" in options:
-        if not all(port.isdecimal() and 0 < int(port) < 65536 for port in options["port"].split(",")):
+        if not all(_NUMBER.fullmatch(port) and 0 < int(port) < 65536 for port in options["port"].split(",")):
             raise ConfigError("the PostgreSQL DSN's port must be a number from 1 to 65535")
 
 
@@ -303,6 +307,6 @@ def _integer(options: dict[str, str], name: str) -> int | None:
     if name not in options:
         return None
     value = options.pop(name)
-    if not value.isdecimal():
-        raise ConfigError(f"the PostgreSQL DSN's {name} must be a whole number, 0 or more")
+    if not _NUMBER.fullmatch(value):
+        raise ConfigError(f"the PostgreSQL DSN's {name} must be a whole number, 0 or more, of up to nine digits")
     return int(value)
