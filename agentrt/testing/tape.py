@@ -7,18 +7,25 @@ import json
 import textwrap
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import cattrs
 from attrs import define, evolve
 
+from agentrt._util.jsonio import loads_exact
 from agentrt.core.errors import ConfigError, ContextOverflow, ModelError
 from agentrt.core.messages import Response
 from agentrt.history.codec import converter
 from agentrt.testing.steady import Item, Items
 
+T = TypeVar("T")
+
 _VERSION = 1
 _ERROR_FIELDS = ("retryable", "status", "prompt_refused", "refused_for", "bad_call")
+_DAMAGE = (
+    *(OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError),
+    cattrs.BaseValidationError,
+)
 _HOW_TO_RENEW = "To record it again, delete the file."
 _MOST_DIFF_LINES = 30
 _LONGEST_DIFF_LINE = 200
@@ -98,12 +105,12 @@ class Tape:
             data = json.loads(self._path.read_bytes())
             if data["version"] != _VERSION:
                 raise ValueError(f"its version is {data['version']!r}")
-            self.windows = dict(data["windows"])
+            self.windows = converter.structure(data["windows"], dict[str, int])
             for entry in data["exchanges"]:
                 start = self._request_of(entry.pop("after")) if "after" in entry else ()
                 self._keep(_Exchange((*start, *map(Item.of, entry.pop("request"))), entry))
                 _outcome(entry)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, cattrs.BaseValidationError) as error:
+        except _DAMAGE as error:
             reason = f"{type(error).__name__}: {error}"
             raise ConfigError(f"{self._path} cannot be read as a recording: {reason}\n{_HOW_TO_RENEW}") from None
 
@@ -137,13 +144,22 @@ def _plain(outcome: Response | ModelError) -> dict[str, Any]:
 
 def _outcome(plain: dict[str, Any]) -> Response | ModelError:
     if "reply" in plain:
-        return evolve(converter.structure(plain["reply"], Response), cost_usd=plain.get("cost_usd"))
+        reply = converter.structure(plain["reply"], Response)
+        for call in reply.tool_calls:
+            loads_exact(json.dumps(call.arguments))  # It refuses arguments that no model could have given.
+        return evolve(reply, cost_usd=_optional(plain.get("cost_usd"), float))
     error = plain["error"]
     if error.get("overflow"):
         overflow = ContextOverflow(error["message"])
-        overflow.context_window = error["context_window"]
+        overflow.context_window = _optional(error["context_window"], int)
         return overflow
-    return ModelError(error["message"], **{name: error[name] for name in _ERROR_FIELDS})
+    fields = {name: error[name] for name in _ERROR_FIELDS}
+    fields["status"] = _optional(error["status"], int)
+    return ModelError(error["message"], **fields)
+
+
+def _optional(value: object, kind: type[T]) -> T | None:
+    return None if value is None else converter.structure(value, kind)
 
 
 def _replayed(plain: dict[str, Any]) -> Response:
