@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def _object(line: str, place: str) -> dict[str, Any]:
     if line.strip() == "{":
         raise ConfigError(f"{place}: this object has several lines, and {rule}; jq -c . converts such a file")
     try:
-        value = json.loads(line, object_pairs_hook=_without_repeats)
+        value = json.loads(line, object_pairs_hook=_without_repeats, parse_float=_number)
     except json.JSONDecodeError as error:
         raise ConfigError(f"{place}, character {error.colno}: it is not JSON ({error.msg}); {rule}") from None
     except (ValueError, RecursionError) as error:
@@ -35,6 +36,16 @@ def _object(line: str, place: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ConfigError(f'{place}: this is not an object such as {{"text": "..."}}, and {rule}')
     return value
+
+
+def _number(text: str) -> float | Decimal:
+    """A float if it would print as the file has it. Otherwise the prompt would lose digits."""
+    if repr(float(text)) == text:
+        return float(text)
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        raise ValueError("a number's exponent is too long") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

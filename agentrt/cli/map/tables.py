@@ -68,7 +68,10 @@ def _header(path: Path, encoding: str | None, columns: Sequence[str]) -> _Record
     best = max(candidates, key=lambda record: (-len(record.lacks(columns)), record.width))
     if missing := best.lacks(columns):
         raise no_column(f"{path}, line {best.line}", missing[0], best.cells)
-    return best
+    # Split at another delimiter, a row of data such as "images, text, audio" may seem to be a wider header.
+    above = [each for each in candidates if each.line < best.line and each.delimiter != best.delimiter]
+    tables = [each for each in above if each.width > 1 and not each.lacks(columns)]
+    return max(tables, key=lambda record: record.width, default=best)
 
 
 def _possible_headers(path: Path, encoding: str | None, delimiter: str) -> Iterator[_Record]:

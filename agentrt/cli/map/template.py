@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
 from agentrt import ConfigError
@@ -44,6 +45,11 @@ class Template:
 def _as_text(value: Any) -> str:
     if value is None:
         return ""  # It is what an empty cell becomes when a table is saved as JSON.
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str | Decimal):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=_inner_number)
+
+
+def _inner_number(number: Decimal) -> float | str:
+    """Inside an array or an object, a number that a float would round goes as text."""
+    return float(number) if Decimal(repr(float(number))) == number else str(number)
