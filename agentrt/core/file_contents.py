@@ -172,12 +172,16 @@ def office_text(data: bytes) -> tuple[bytes, int]:
         archive = zipfile.ZipFile(io.BytesIO(data))
         for member in archive.infolist():
             if re.fullmatch(_TEXT_MEMBERS, member.filename):
+                # Office uses no other method, and zipfile would inflate one without a limit.
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    unread += member.file_size
+                    continue
                 xml = archive.open(member).read(room)
                 room -= len(xml)
                 unread += member.file_size - len(xml)
                 # A cell may hold only the number of a text that is stored once, so each stands for a few words.
                 xml = xml.replace(b't="s">', b">" + b"word " * 4)
                 texts.append(re.sub(rb"(?:<[^<>]*+>)++", b" ", xml))
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError):
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OverflowError, RuntimeError):
         return b"", len(data)
     return b"".join(texts), unread
