@@ -89,6 +89,10 @@ def _error_body(request, refusal):
     return {"error": error}
 
 
+def _without_cache_mark(fields):
+    return {name: value for name, value in fields.items() if name != "cache_control"}
+
+
 @dataclass(frozen=True)
 class Asked:
     """A request that the host has accepted, read the same way in every dialect."""
@@ -128,6 +132,27 @@ class Asked:
             return self.rules.output_config(self.request).get("format", {}).get("schema")
         return self.rules.config(self.request).get("responseJsonSchema")
 
+    @property
+    def may_search(self):
+        """Whether the host is asked to search the web."""
+        return any(
+            "googleSearch" in tool or "web_search" in tool.get("type", "")
+            for tool in self.request.body.get("tools", [])
+        )
+
+    @property
+    def prompt(self):
+        """What a host caches, in its order: the tools, the system prompt, and each part of each message."""
+        body = json.loads(self.seen.body, object_hook=_without_cache_mark)
+        prompt = [body.get("tools"), body.get("system") or body.get("instructions") or body.get("systemInstruction")]
+        for message in body.get("messages") or body.get("input") or body["contents"]:
+            field = "parts" if "parts" in message else "content"
+            parts = message.pop(field, None)
+            if isinstance(parts, str):  # A cache mark turns it into this form, which a host reads in the same way.
+                parts = [{"type": "text", "text": parts}]
+            prompt += [message, *(parts or ())]
+        return prompt
+
     def call_id(self, name, number):
         """An id in this host's style. Some styles are illegal on other hosts, and some repeat."""
         if self.request.host == "mistral" or chat.is_mistral(self.request):
@@ -142,16 +167,18 @@ class Asked:
             return f"chatcmpl-tool-{number:032}"
         return f"call_{number:024}"
 
-    def reply(self, text="", calls=(), *, cut=False):
+    def reply(self, text="", calls=(), *, cut=False, searched=False):
         """`calls` are (id, name, arguments). The reply has signed reasoning if the model would think."""
         tokens = (len(self.seen.body) // 4, 5)
         has_content = bool(text.strip() or calls)
         if self.dialect == "chat":
-            return self._chat_reply(text, calls, cut, tokens)
+            return self._chat_reply(text, calls, cut, tokens, searched)
         signature = None
         if has_content and self.rules.thinks(self.request):
             signature = self.rules.signature(self.request)
-        write = dialects.reply(CLASSES[self.dialect], text, calls, signature=signature, cut=cut, tokens=tokens)
+        write = dialects.reply(
+            CLASSES[self.dialect], text, calls, signature=signature, cut=cut, tokens=tokens, searched=searched
+        )
         return write(self.seen)
 
     def _chat_reasoning(self):
@@ -168,19 +195,20 @@ class Asked:
             return {"reasoning": "Hm.", "reasoning_details": details}
         return {_REASONING_FIELDS.get(host, "reasoning"): "Hm."}
 
-    def _chat_reply(self, text, calls, cut, tokens):
+    def _chat_reply(self, text, calls, cut, tokens, searched):
         finish = "tool_calls" if calls else "stop"
         if cut:
             finish = "length"
         usage = {"prompt_tokens": tokens[0], "completion_tokens": tokens[1]}
         reasoning = self._chat_reasoning()
+        cited = {"annotations": dialects.chat_annotations(text)} if searched else {}
         if self.request.body.get("stream"):
             events = [delta(role="assistant", **reasoning), *map(delta, dialects.halves(text))]
             for index, (call_id, name, arguments) in enumerate(calls):
                 events.append(call_delta("", name, index=index, id=call_id))
                 events += [call_delta(piece, index=index) for piece in dialects.halves(json.dumps(arguments))]
-            return sse(*events, {**delta(finish=finish), "usage": usage}, "[DONE]")
-        message = {"content": text, **reasoning}
+            return sse(*events, {**delta(finish=finish, **cited), "usage": usage}, "[DONE]")
+        message = {"content": text, **reasoning, **cited}
         if "content" in reasoning:
             message["content"] = [*reasoning["content"], {"type": "text", "text": text}]
         message["tool_calls"] = [wire_call(name, json.dumps(arguments), call_id) for call_id, name, arguments in calls]
