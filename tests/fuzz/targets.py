@@ -8,6 +8,8 @@ With atheris installed, fuzz one under a cap on memory and time:
 """
 
 import asyncio
+import logging
+import random
 import re
 import sys
 from contextlib import nullcontext, suppress
@@ -17,11 +19,15 @@ from pathlib import Path
 if __name__ == "__main__":
     import atheris
 
-with atheris.instrument_imports(include=["agentrt"]) if __name__ == "__main__" else nullcontext():
+with atheris.instrument_imports(include=["agentrt", "tinytag"]) if __name__ == "__main__" else nullcontext():
+    import tinytag  # noqa: F401  It is otherwise imported on first use, too late to guide the fuzzer.
+
     from agentrt import Agent, AgentConfig, AgentError, Conversation, Image, ModelError, RunPolicy, events
     from agentrt.providers.sse import SSEParser
     from agentrt.testing import Reply, ScriptedModel, call
     from agentrt.tools import plan
+    from tests.fuzz import from_files, from_peers
+    from tests.fuzz.mutations import mutated
     from tests.settings.test_settings import CONFIG, POLICY
     from tests.support.dialects import DIALECTS, PNG, reply
     from tests.support.server import Seen
@@ -117,14 +123,31 @@ TARGETS = {
     "conversation": (conversation, [(Path(__file__).parents[1] / "stores/samples/conversation-1.json").read_bytes()]),
     "event": (event, asyncio.run(events_of_a_run())),
     "settings": (settings, [getattr(s, form)().encode() for s in (CONFIG, POLICY) for form in ("to_json", "to_toml")]),
+    **from_files.TARGETS,
+    **from_peers.TARGETS,
 }
+
+
+def mutate(data, most_bytes, seed):
+    """Half of the changes are libFuzzer's own, and half keep the input's form."""
+    if seed % 2:
+        return atheris.Mutate(data, most_bytes)
+    rng = random.Random(seed)
+    return mutated(data, rng, rng.randbytes(3))[:most_bytes]
+
+
+def forbid_connections(event, arguments):
+    assert event not in ("socket.connect", "socket.getaddrinfo"), "a parser has tried to reach the network"
+
 
 if __name__ == "__main__":
     import tempfile
 
+    logging.disable()
+    sys.addaudithook(forbid_connections)
     target, seeds = TARGETS[sys.argv[1]]
     with tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(seeds):
             (Path(corpus) / str(number)).write_bytes(seed)
-        atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], target)
+        atheris.Setup([sys.argv[0], corpus, "-max_len=16000", *sys.argv[2:]], target, custom_mutator=mutate)
         atheris.Fuzz()
