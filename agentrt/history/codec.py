@@ -104,6 +104,14 @@ def _tagged(value: Any) -> dict[str, Any]:
     return {"type": _TAGS[type(value)], **converter.unstructure(value)}
 
 
+def _plain_entry(entry: entries.Entry) -> dict[str, Any]:
+    """Most counts of a usage are zero. They would be a quarter of a chat's entries, and be read for every message."""
+    data = _tagged(entry)
+    if "usage" in data:
+        data["usage"] = {name: count for name, count in data["usage"].items() if count}
+    return data
+
+
 _hook_for = cache(converter.get_structure_hook)
 
 
@@ -225,9 +233,9 @@ for _kind in (_CONTENT, _CONTENT | None):
     converter.register_structure_hook(_kind, _content)
 converter.register_unstructure_hook(Media, _tagged)
 converter.register_structure_hook(Media, lambda data, _: _media(data))
-converter.register_unstructure_hook(entries.Entry, _tagged)
+converter.register_unstructure_hook(entries.Entry, _plain_entry)
 converter.register_structure_hook(entries.Entry, partial(_untagged, _ENTRIES))
-converter.register_unstructure_hook(messages.Message, _tagged)
+converter.register_unstructure_hook(messages.Message, _plain_entry)
 converter.register_structure_hook(messages.Message, partial(_untagged, _MESSAGES))
 
 # Of a model, a format or a tool, only the description is stored.
@@ -280,7 +288,7 @@ def load_sent_event(text: str | bytes) -> events.Event:
 
 def dump_entry(entry: entries.Entry) -> str:
     """One line of JSON, payloads included, as a store keeps it."""
-    return dumps_exact(_tagged(entry))
+    return dumps_exact(_plain_entry(entry))
 
 
 def load_entry(text: str | bytes) -> entries.Entry:
@@ -299,7 +307,7 @@ def dump_conversation(
 ) -> str:
     """One JSON document with the format's version and every entry."""
     document = {"version": FORMAT_VERSION, "id": conversation_id, "tenant": tenant, "user": user, "metadata": metadata}
-    return dumps_exact({**document, "entries": [_tagged(entry) for entry in transcript]})
+    return dumps_exact({**document, "entries": [_plain_entry(entry) for entry in transcript]})
 
 
 class SavedConversation(NamedTuple):
