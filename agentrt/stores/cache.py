@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import time
 
 from agentrt.context.cache import OwnedCache
 from agentrt.history.conversation import Conversation
@@ -19,6 +20,10 @@ _REPLACE = """ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = 
 _SET = (f"{_ROW} WHERE TRUE {_REPLACE} RETURNING 1",)
 # A run whose conversation has just been erased must leave nothing behind.
 _SET_IF_STORED = (TOUCH, f"{_ROW} WHERE {{guarded}} {_REPLACE}")
+# A run whose conversation is kept elsewhere cannot tell whose an erasure was, so after any it keeps no more replies.
+_ERASED = "SELECT 1 FROM agentrt_format WHERE last_erasure >= :began"
+_SET_UNLESS_ERASED = (f"{_ROW} WHERE NOT EXISTS ({_ERASED}) {_REPLACE} RETURNING 1",)
+_DROP = ("DELETE FROM agentrt_cache WHERE key = :request RETURNING 1",)
 
 
 class StoredCache(OwnedCache):
@@ -43,8 +48,15 @@ class StoredCache(OwnedCache):
             "tenant": quoted(conversation.tenant),
             "user": quoted(conversation.user),
         }
-        is_here = isinstance(conversation, StoredConversation) and conversation._database is self._database
-        await self._database.write(_SET_IF_STORED if is_here else _SET, {**_reply(key, value, ttl_s), **owner})
+        row = {**_reply(key, value, ttl_s), **owner}
+        if isinstance(conversation, StoredConversation) and conversation._database is self._database:
+            await self._database.write(_SET_IF_STORED, row)
+            return
+        run = (await conversation._current()).run
+        began = {"began": run.start.time or time.time()}  # An application may call this before any run.
+        await self._database.write(_SET_UNLESS_ERASED, {**row, **began})
+        if await self._database.read(_ERASED, began):  # An erasure may have looked for replies during that write.
+            await self._database.write(_DROP, {"request": key})
 
 
 def _reply(key: str, value: bytes, ttl_s: float | None) -> dict[str, str | float]:

@@ -16,6 +16,7 @@ _BELONGINGS = tuple(f"DELETE FROM agentrt_{table} WHERE conversation = :key AND 
 _OF_TENANT = "tenant = :tenant"
 _OF_USER = "tenant = :tenant AND user_id = :user"
 _EXPIRED = "state = 'idle' AND updated <= :before"
+_MARK_STORE = "UPDATE agentrt_format SET last_erasure = :time WHERE last_erasure < :time RETURNING 1"
 # When someone was last erased is a number under a hash with no name, as a budget's count is, so it shares their table.
 _MARK = "INSERT INTO agentrt_budgets VALUES (:key, :time, 0) ON CONFLICT (key) DO UPDATE SET spent = :time RETURNING 1"
 _MARKED_SINCE = "SELECT 1 FROM agentrt_budgets WHERE key IN (:of_tenant, :of_user) AND spent >= :time"
@@ -35,14 +36,16 @@ async def delete(database: Database, key: str, user: str | None) -> bool:
 async def erase(database: Database, tenant: str | None, user: str | AnyUser, *, has_memory: bool) -> int:
     """Remove the user's conversations, cached replies and notes. A live run loses its lease, and can write no more.
 
-    A run whose conversation is kept elsewhere has no lease to lose. So if memory is in use, in this process or as the
-    notes show, the time is marked, and a run that began earlier keeps no more notes.
+    A run whose conversation is kept elsewhere has no lease to lose, so it goes by the time of the erasure. The cache
+    goes by the store's last one, whoever it was for, since a reply that is not kept is only a miss. Notes need the
+    user's own, which is marked only if memory is in use, in this process or as the notes show.
     """
     whose = _OF_TENANT
     parameters = {"tenant": quoted(tenant)}
     if user is not ANY_USER:
         whose = _OF_USER
         parameters["user"] = quoted(user)
+    await database.write((_MARK_STORE,), {"time": time.time()})
     if has_memory or await database.read("SELECT 1 FROM agentrt_memory LIMIT 1", {}):
         mark = _mark_key(tenant, None if user is ANY_USER else user)
         await database.write((_MARK,), {"key": mark, "time": int(time.time() * _MICROSECONDS)})

@@ -73,6 +73,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
             tenant TEXT NOT NULL, user_id TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL, data TEXT NOT NULL,
             kept DOUBLE PRECISION NOT NULL, PRIMARY KEY (tenant, user_id, slot), UNIQUE (tenant, user_id, id))""",
         # What erasure goes by.
+        "ALTER TABLE agentrt_format ADD COLUMN last_erasure DOUBLE PRECISION NOT NULL DEFAULT 0",
         "DELETE FROM agentrt_signals",
         "ALTER TABLE agentrt_signals ADD COLUMN conversation TEXT NOT NULL DEFAULT ''",
         "CREATE INDEX agentrt_signals_conversation ON agentrt_signals (conversation)",

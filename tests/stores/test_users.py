@@ -276,3 +276,18 @@ async def test_a_title_is_what_the_input_validator_passed(address):
         for prompt in ("bad", "Card 4111"):
             await agent.run(prompt, conversation=conversation)
         assert (await conversation.info()).title == "Card ****"
+
+
+@pytest.mark.parametrize("whom", [{"tenant": "acme", "user": "ann"}, {"tenant": "acme"}])
+async def test_a_run_in_memory_caches_no_reply_once_its_user_is_erased(address, whom):
+    async with store_at(address) as store, store_at(address) as eraser:
+
+        async def close_account() -> None:
+            await eraser.erase(**whom)
+
+        model = ScriptedModel([call("close_account"), "Goodbye, Ann.", "Hello."])
+        agent = Agent(model, tools=[close_account], cache=store.cache())
+        await agent.run("I am Ann.", tenant="acme", user="ann")
+        assert await row_counts(store) == {}
+        await agent.run("I am new.", tenant="acme", user="ann")
+        assert await row_counts(store) == {"cache": 1}

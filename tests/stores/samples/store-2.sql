@@ -52,8 +52,8 @@ INSERT INTO "agentrt_events" VALUES('6cc186b1dc9db3d5b9473b24246c4a5f',644245094
 {"type":"ModelCompleted","run_id":"8e1acae89988cac195456b1e87eccdf4","parent_run_id":null,"seq":14,"time":1799095166.4869366,"attempt":3,"model":"scripted","purpose":"turn","usage":{"input_tokens":10,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":5,"searches":0,"file_searches":0,"audio_tokens":0,"cached_audio_tokens":0,"image_tokens":0,"cache_write_1h_tokens":0},"estimated":false,"cost_usd":0.00002,"duration_s":0.002819015997374663,"finish":"tool_calls","request_id":null,"error":null,"status":null,"message":null,"request":null,"response":null}
 {"type":"ApprovalRequested","run_id":"8e1acae89988cac195456b1e87eccdf4","parent_run_id":null,"seq":15,"time":1799095166.4875958,"approval_id":"93mdbHkqs","call_id":"93mdbHkqs","name":"pay","arguments":null}',1.1799095166491916656e+10);
 INSERT INTO "agentrt_events" VALUES('6cc186b1dc9db3d5b9473b24246c4a5f',68719476746,'a3045d82a7504d9c86ccf16cd7105b0d','{"type":"RunCompleted","run_id":"8e1acae89988cac195456b1e87eccdf4","parent_run_id":null,"seq":16,"time":1799095166.4953136,"stop_cause":"awaiting_approval","usage":{"input_tokens":1019,"cached_tokens":0,"cache_write_tokens":0,"output_tokens":15,"searches":0,"file_searches":0,"audio_tokens":0,"cached_audio_tokens":0,"image_tokens":0,"cache_write_1h_tokens":0},"cost_usd":0.001049,"turns":2,"text":null}',1.17990951664962768553e+10);
-CREATE TABLE agentrt_format (version BIGINT NOT NULL);
-INSERT INTO "agentrt_format" VALUES(2);
+CREATE TABLE agentrt_format (version BIGINT NOT NULL, last_erasure DOUBLE PRECISION NOT NULL DEFAULT 0);
+INSERT INTO "agentrt_format" VALUES(2,0.0);
 CREATE TABLE agentrt_inbox (
             message_id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, conversation TEXT NOT NULL,
             message_key TEXT NOT NULL, when_busy TEXT NOT NULL, at DOUBLE PRECISION NOT NULL,
