@@ -385,3 +385,28 @@ async def test_a_page_that_no_layer_edits_is_not_encoded_again_for_each_turn():
     await Agent(model, tools=[log], middleware=[passes_on]).run("go")
     page = model.requests[2].messages[-1]
     assert any(each is page for each in model.requests[3].messages)
+
+
+async def test_what_recall_reads_of_compacted_turns_reaches_layers_under_no_other_tools_name():
+    async def hide_payroll(request, ctx, call_next):
+        messages = [
+            each.map_text(lambda text: text.replace("90,000", ""))
+            if getattr(each, "name", "") in ("payroll", "recall")
+            else each
+            for each in request.messages
+        ]
+        return await call_next(evolve(request, messages=messages))
+
+    def step(request):
+        return turns.pop(0) if request.purpose == "turn" else "A summary."
+
+    for weather in ("Ann has sun.", "x " * 50_000 + "Ann has sun."):
+        turns = [call("payroll"), call("weather"), "done", call("recall", query="Ann"), "again"]
+        tools = [Tool("payroll", "", {}, lambda: "Ann earns 90,000."), Tool("weather", "", {}, lambda w=weather: w)]
+        model = ScriptedModel(step)
+        agent = Agent(model, tools=[*tools, recall], middleware=[hide_payroll])
+        first = await agent.run("go")
+        config = {"compact_at_tokens": 1, "compact_keep_recent": 0}
+        await agent.run("more", conversation=first.conversation, config=config)
+        assert "Ann earns" in last(model)
+        assert "90,000" not in last(model)

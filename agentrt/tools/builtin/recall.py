@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import Sequence
 
 from attrs import evolve
 
@@ -19,7 +20,8 @@ from agentrt.tools.function import tool
 _MOST_MATCHES = 6
 _PAGE = 2000
 """How many characters one call reads of a message that a compaction has hidden."""
-_FIRST_NUMBER = re.compile(r"Message (\d{1,9}) \(tool\)")
+_HEADING = re.compile(r"^Message (\d{1,9}) \(tool\)", re.MULTILINE)
+"""What stands before each page or excerpt of a result."""
 
 
 @tool(idempotent=True, max_result_chars=None)
@@ -42,18 +44,29 @@ added_recall = evolve(recall)
 
 
 def source_of(result: ToolResult, transcript: Transcript) -> str | None:
-    """The name of the tool whose result this result of `recall` begins with, if it begins with one."""
-    newest = transcript.hidden_count
+    """The name of the tool whose results this result of `recall` was read from. `None` unless there is just one."""
+    hidden = transcript.hidden_messages
+    newest = len(hidden)
     while result.name == recall.name:  # It may have read an earlier page, which a compaction had hidden.
-        found = _FIRST_NUMBER.match(result.text)
+        found = _HEADING.match(result.text)
         if found is None or not 0 < int(found[1]) <= newest:
             return None
         newest = int(found[1]) - 1
-        source = transcript.hidden_messages[newest]
+        source = hidden[newest]
         if not isinstance(source, ToolResult):
+            return None
+        # A search keeps other tools' results away from a large one, and a page is of one message.
+        may_be_mixed = source.preview is None and result.text.startswith(", offset", found.end())
+        if may_be_mixed and _tools_quoted(result, hidden) != {source.name}:
             return None
         result = source
     return result.name
+
+
+def _tools_quoted(excerpts: ToolResult, hidden: Sequence[Message]) -> set[str]:
+    numbers = map(int, _HEADING.findall(excerpts.text))
+    quoted = [hidden[number - 1] for number in numbers if 0 < number <= len(hidden)]
+    return {message.name for message in quoted if isinstance(message, ToolResult)}
 
 
 def _readable(run: RunContext) -> dict[int, Message]:
@@ -91,17 +104,29 @@ def _search(hidden: dict[int, Message], terms: list[str], chosen: int | None, of
         if offset and not lines:
             return f"No match in message {chosen} after offset {offset}."
     if not lines:
-        numbers = _best_first(hidden, terms)
-        # Layers get the excerpts under the name of one tool, so those of another tool's large results must wait.
-        large = [number for number in numbers if _large_tool(hidden[number]) is not None]
-        others = [number for number in large if _large_tool(hidden[number]) != _large_tool(hidden[numbers[0]])]
+        numbers, others = _now_and_later(hidden, _best_first(hidden, terms))
         for number in numbers:
-            if (room := _most_matches(limit) - len(lines)) > 0 and number not in others:
+            if (room := _most_matches(limit) - len(lines)) > 0:
                 lines += _excerpts(hidden[number], number, terms, 0, room)
         if others:
             choices = " or ".join(f"message={number}" for number in others[:_MOST_MATCHES])
             lines.append(f"[Others match too: repeat the query with {choices}.]")
     return "\n".join(lines) or f"No match. {_numbering(hidden)}"
+
+
+def _now_and_later(hidden: dict[int, Message], numbers: list[int]) -> tuple[list[int], list[int]]:
+    """The matches to show, and the large results that the model must ask for by number.
+
+    Layers get a large result's excerpts under the name of its tool, so those cannot stand beside another tool's.
+    """
+    if not numbers:
+        return [], []
+    name = _large_tool(hidden[numbers[0]])
+    now = [number for number in numbers if _large_tool(hidden[number]) in (None, name)][:_MOST_MATCHES]
+    if any(isinstance(message := hidden[number], ToolResult) and message.name != name for number in now):
+        name = None
+        now = [number for number in numbers if _large_tool(hidden[number]) is None]
+    return now, [number for number in numbers if _large_tool(hidden[number]) not in (None, name)]
 
 
 def _most_matches(limit: int | None) -> int:
