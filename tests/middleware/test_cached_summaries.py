@@ -213,3 +213,26 @@ async def test_a_layer_rehearses_those_inside_it_and_their_own_calls_are_sent():
     await Agent(model, middleware=[looks_ahead, adds_advice]).run("Go.")
     assert shown == ["Be brief. Be kind."]
     assert [request.purpose for request in model.requests] == ["advice", "advice", "turn"]
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+async def test_a_layer_that_only_logs_sees_just_the_requests_that_are_sent(kept):
+    purposes = []
+
+    async def logging(request, ctx, call_next):
+        purposes.append(request.purpose)
+        return await call_next(request)
+
+    model = Worker(7)
+    config = {"compact_at_tokens": 800 if kept else 1, "compact_keep_recent": kept, "cache_prompt": False}
+    agent = Agent(model, tools=[page], middleware=[logging], config=config)
+    await agent.run("Go on.", conversation=(await agent.run("Begin.")).conversation)
+    assert "summary" in purposes
+    assert purposes == [request.purpose for request in model.requests]
+
+
+async def test_html_in_a_summary_is_not_taken_for_its_tags():
+    written = "The user wants an FAQ page. Its first entry is <summary>Returns</summary>, and the order id is 7."
+    model = Worker(7, side=[written])
+    await work(model, **SOON, compact_validate=False)
+    assert written in model.last_prompt

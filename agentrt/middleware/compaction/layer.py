@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from functools import partial
 
 from attrs import define, evolve
 
@@ -29,8 +29,14 @@ from agentrt.extend import (
 )
 from agentrt.middleware.chain import largest_window
 from agentrt.middleware.compaction.cut import choose, shorten_only
-from agentrt.middleware.compaction.summary import INSTRUCTIONS, NotOnPrefix, Summariser
 
+INSTRUCTIONS = (
+    "You summarise an agent's conversation, so that the agent can go on with only your summary. Record: the task; "
+    "every later instruction from the user; exact values such as ids, names, amounts and paths, copied as they are; "
+    "what was done, what was concluded and what failed; the position in any sequence; and what remains. "
+    "Keep all that still matters from an earlier summary. Write only the summary."
+)
+"""The system prompt of the model that writes a summary, unless `Compaction(instructions=)` gives another."""
 _MOST_SUMMARY_TOKENS = 4096
 _SUMMARY_SHARE = 1 / 8
 """A summary takes at most this share of a window."""
@@ -114,6 +120,8 @@ class Compaction:
         lasting: bool = True,
     ) -> Request | None:
         """The request with a shorter history, or `None` if there can be none. A `lasting` compaction is recorded."""
+        from agentrt.middleware.compaction.summary import Summariser  # Most runs never need it.
+
         model = request.model if self.model is None else ctx.resolve_model(self.model)
         sizes = _Sizes(request, ctx, window, model)
         compaction = _chosen(request, ctx, window, sizes.room(overflowed))
@@ -126,8 +134,8 @@ class Compaction:
             sizes_are_known = not overflowed or (window is not None and sizes.before > window)
             if lasting and sizes_are_known and model is request.model:
                 cached = self._cached_turn(request, ctx, compaction, sizes)
-            piece_tokens = self._piece_tokens(model, sizes)
-            summary = await _summary(summariser, cached, request, ctx, call_next, compaction, piece_tokens)
+            older = partial(_older_as_shown, request, ctx, call_next, compaction.kept_turns)
+            summary = await summariser.write(cached, older, self._piece_tokens(model, sizes))
             if summary is None:
                 await ctx.append(Record(_FAILED))
                 ctx.emit(CompactionFailed)
@@ -235,25 +243,22 @@ def _seen_by_model(messages: tuple[Message, ...]) -> tuple[Message, ...]:
     return ()
 
 
-async def _summary(
-    summariser: Summariser,
-    cached: Request | None,
-    request: Request,
-    ctx: RunContext,
-    call_next: CallNext,
-    compaction: Compacted,
-    piece_tokens: float | None,
-) -> str | None:
-    """A summary from the end of the `cached` turn if that works, and otherwise from the text of the older turns."""
-    if cached is not None:
-        with suppress(NotOnPrefix):
-            return await summariser.summarise_after(cached)
-    # The side call has the turns as one text, in which a layer could not find what it hides from a turn.
+async def _older_as_shown(
+    request: Request, ctx: RunContext, call_next: CallNext, kept_turns: int
+) -> tuple[Message, ...] | None:
+    """The messages before the kept turns, as the layers let a model see them. `None` if one replies by itself.
+
+    A layer could not find what it hides in a side call, which has those messages as one text. But it sees a rehearsal
+    as one more request, so there is none if the last turn sent all this as it is, but for its own reply.
+    """
+    older = request.messages[: cut_position(request.messages, kept_turns)]
+    last_turn = ctx.transcript.last_prompt.compared_with(request)
+    if not last_turn.changed and all(isinstance(message, Response) for message in older[last_turn.kept :]):
+        return older
     shown = await ctx.rehearse(request, call_next)
     if shown is None:
         return None
-    older = shown.messages[: cut_position(shown.messages, compaction.kept_turns)]
-    return await summariser.summarise(older, piece_tokens) or None
+    return shown.messages[: cut_position(shown.messages, kept_turns)]
 
 
 def _note_text(summary: str, ctx: RunContext) -> str:
