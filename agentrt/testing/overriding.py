@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import SequenceMatcher
-from typing import Any, cast
+from typing import Any
 
 from agentrt.agent.models import Models, in_use
 from agentrt.core.errors import ConfigError
+from agentrt.core.prices import Pricing
 from agentrt.core.request import Model
 from agentrt.runtime import replacing
+from agentrt.testing.proxy import ModelProxy
 
 _LIKENESS = 0.8
 """A key that names no model is taken to be misspelt if it is so like a model's name."""
@@ -66,8 +68,12 @@ class _Replacements:
     def __init__(self, given: Model | str | Mapping[Any, Model | str], outer: replacing.Replace | None) -> None:
         resolve = Models().resolve
         self._outer = outer
-        self._for_all = None if isinstance(given, Mapping) else resolve(given)
-        self._by_key = {key: resolve(each) for key, each in given.items()} if isinstance(given, Mapping) else {}
+        self._for_all: Model | None = None
+        self._by_key: dict[Any, Model] = {}
+        if isinstance(given, Mapping):
+            self._by_key = {key: resolve(each) for key, each in given.items()}
+        else:
+            self._for_all = resolve(given)
         for key in self._by_key:
             if not isinstance(key, str | Model):
                 raise ConfigError(f"override's keys are models or their names, not {type(key).__name__}")
@@ -89,10 +95,10 @@ class _Replacements:
                 self._check_spelling(model)
             return left
         if replacement.prices is None and model.prices is not None:
-            return _priced_like(model, replacement)
+            return _Priced(replacement, model.prices).as_model()
         if self._named(replacement) not in (None, replacement):
             # A key names the replacement too. Only its own uses are replaced, so this use needs another object.
-            return _priced_like(replacement, replacement)
+            return ModelProxy(replacement).as_model()
         return replacement
 
     def _named(self, model: Model) -> Model | None:
@@ -120,13 +126,9 @@ def _names(model: Model) -> tuple[object, ...]:
     return model, model.spec, f"{model.host}:{model.name}", model.name
 
 
-def _priced_like(original: Model, replacement: Model) -> Model:
-    """The replacement with the original's prices, so that an application's cap in money works in its tests."""
+class _Priced(ModelProxy):
+    """A replacement with the original's prices, so that an application's cap in money works in its tests."""
 
-    class Priced:
-        prices = original.prices
-
-        def __getattr__(self, name: str) -> Any:
-            return getattr(replacement, name)
-
-    return cast(Model, Priced())
+    def __init__(self, replacement: Model, prices: Pricing) -> None:
+        super().__init__(replacement)
+        self.prices = prices

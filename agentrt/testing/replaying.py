@@ -7,7 +7,7 @@ from asyncio import CancelledError
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from attrs import evolve
@@ -16,6 +16,7 @@ from agentrt.core.errors import ConfigError, ModelError
 from agentrt.core.messages import Response
 from agentrt.core.request import Model, Request, Sink
 from agentrt.runtime import replacing
+from agentrt.testing.proxy import ModelProxy
 from agentrt.testing.steady import items_of
 
 if TYPE_CHECKING:
@@ -48,14 +49,14 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
     elif os.environ.get("CI", "").lower() not in ("", "0", "false"):
         raise ConfigError(f"{file} is missing, and nothing is recorded while CI is set: record it first, and commit it")
     wrap = _Replaying if is_replay else _Recording
-    wrapped: dict[int, _Wrapper] = {}
+    wrapped: dict[int, _Taped] = {}
 
     def replace(model: Model) -> Model:
-        if isinstance(model, _Wrapper):
+        if isinstance(model, _Taped):
             return model
         if id(model) not in wrapped:  # Layers tell models apart by identity.
             wrapped[id(model)] = wrap(model, tape)
-        return cast(Model, wrapped[id(model)])
+        return wrapped[id(model)].as_model()
 
     with replacing.recordings.opened(replace):
         yield
@@ -63,13 +64,13 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
         tape.save()
 
 
-class _Wrapper:
-    """A model that is like the real one in all that a subclass does not change."""
+class _Taped(ModelProxy):
+    """A model whose replies go to a tape, or come from it."""
 
     is_recorded = True
 
     def __init__(self, real: Model, tape: Tape) -> None:
-        self._real = real
+        super().__init__(real)
         self._tape = tape
         self._cache_scope = uuid4().hex
 
@@ -78,11 +79,8 @@ class _Wrapper:
         """New in each block. A reply that a response cache had from before the block would be missing from the file."""
         return f"{self._real.identity} {self._cache_scope}"
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
 
-
-class _Recording(_Wrapper):
+class _Recording(_Taped):
     async def complete(self, request: Request, sink: Sink) -> Response:
         try:
             response = await self._real.complete(evolve(request, model=self._real), sink)
@@ -100,7 +98,7 @@ class _Recording(_Wrapper):
         return response
 
 
-class _Replaying(_Wrapper):
+class _Replaying(_Taped):
     @property
     def context_window(self) -> int | None:
         return self._real.context_window or self._tape.windows.get(self._real.name)
