@@ -11,12 +11,7 @@ from agentrt._util import digits
 from agentrt._util.awaiting import awaited
 from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
-from agentrt.core.approvals import (
-    ApprovalDecision,
-    ApprovalRequest,
-    PendingCall,
-    taken_apart,
-)
+from agentrt.core.approvals import ApprovalDecision, ApprovalRequest, PendingCall, taken_apart
 from agentrt.core.errors import ConfigError
 from agentrt.core.events import ApprovalRequested
 from agentrt.core.messages import ToolCall, ToolResult

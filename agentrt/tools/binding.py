@@ -41,7 +41,7 @@ class Binding:
         if isinstance(spec.hints, Parameters) and schema is spec.hints.schemas.shown:  # Not so if a layer narrowed it.
             schema = spec.hints.schemas.checked
         self._checks_all = schema is spec.schema
-        """Otherwise Pydantic judges some of the arguments."""
+        """Whether the schema judges every argument. If not, Pydantic judges some."""
         memo = spec.memo if self._checks_all else spec.fn_memo
         if "validator" not in memo:
             memo["validator"] = Validator(schema, derived=spec.hints is not None)
@@ -51,6 +51,8 @@ class Binding:
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._contexts: list[str] = []
         """The parameters that get the `ToolContext`."""
+        self._needed: set[str] = set()
+        """For a hand-written schema, the function's parameters that have no default."""
         self._accepted: set[str] | None = None
         """For a hand-written schema, the keywords that the function takes. `None` if it takes any."""
         filled = {field.name for field in (spec.hints or {}).values()}
@@ -82,11 +84,15 @@ class Binding:
         """Whether the schema alone shows that these arguments need no repair."""
         return self._checks_all and self._validator.accepts(given)
 
-    async def arguments(self, call: ToolCall) -> dict[str, Any]:
-        """A copy of the call's arguments, checked and made the values that the function takes. Raises `Invalid`."""
+    async def arguments(self, call: ToolCall, *, fits_schema: bool = False) -> dict[str, Any]:
+        """A copy of the call's arguments, checked and made the values that the function takes. Raises `Invalid`.
+
+        `fits_schema` says that `plainly_takes` has passed them, and that nothing can have changed them since.
+        """
         structure = await imports.load("agentrt.schema.structure")
         given = call.arguments
-        self._validator.check(given, "arguments")
+        if not fits_schema:
+            self._validator.check(given, "arguments")
         if self._hints is not None:
             as_written = digits.joined(given, call.digits)
             structured: dict[str, Any] = structure.structure_fields(as_written, self._hints)

@@ -45,10 +45,12 @@ _UNUSABLE = "The tool ran, but its result could not be given to you."
 async def run_call(state: OpenCall, layers: Sequence[ToolLayer], ctx: RunContext, offer: Offer) -> None:
     """Take one open call through the tool middleware, and append its result."""
     execution = _Execution(state, ctx, offer)
-    await execution.repair()
-    handler: CallTool = execution.run
     if layers and offer.by_name.get(execution.call.name) is added_recall:
         layers = ()  # It reads only results that they have passed, and an allow-list cannot know of it.
+    await execution.repair()
+    if layers:
+        execution.fits_schema = False  # They may change the arguments, even in place.
+    handler: CallTool = execution.run
     for layer in reversed(layers):
         handler = partial(_through, layer, ctx, handler)
     try:
@@ -94,6 +96,8 @@ class _Execution:
             self.call = evolve(self.call, name=name)
         if state.decisions and state.edited_arguments is not None:
             self.call = ToolCall(self.call.id, name, state.edited_arguments).detached()
+        self.fits_schema = False
+        """Whether the arguments are known to pass the tool's schema, so that they need no second check."""
         self._result: ToolResult | None = None
         self.began: float | None = None
         """When `ToolStarted` was emitted, on the monotonic clock. `None` until then."""
@@ -102,9 +106,12 @@ class _Execution:
 
     async def repair(self) -> None:
         """Repair the arguments, if the policy says so. A call that was cut is not complete, however it looks."""
-        if self._ctx.policy.invalid_args is InvalidArgsPolicy.NORMALIZE and not self._state.cut:
-            if (tool := self._tool()) is not None:
-                self.call = await repaired(self.call, tool)
+        tool = self._tool()
+        if tool is None or self._state.cut or self._ctx.policy.invalid_args is not InvalidArgsPolicy.NORMALIZE:
+            return
+        self.fits_schema = self.call.malformed is None and binding_of(tool).plainly_takes(self.call.arguments)
+        if not self.fits_schema:
+            self.call = await repaired(self.call, tool)
 
     def without_running(self) -> ToolResult | None:
         """The result of a call that must not run: its tool has changed, or an earlier try may have had its effect."""
@@ -133,7 +140,7 @@ class _Execution:
         try:
             if call.malformed is not None:
                 raise Invalid(f"they are not a JSON object: {clip(call.malformed, 400)}")
-            arguments = await binding_of(tool).arguments(call)
+            arguments = await binding_of(tool).arguments(call, fits_schema=self.fits_schema)
         except Invalid as error:
             if self._ctx.policy.invalid_args is InvalidArgsPolicy.FAIL:
                 self.failure = InvalidToolArgs(f"invalid arguments for {tool.name}: {error}")

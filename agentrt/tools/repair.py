@@ -24,8 +24,6 @@ _WRAPPERS = ("arguments", "args", "kwargs", "input", "parameters", "params")
 async def repaired(call: ToolCall, tool: Tool) -> ToolCall:
     """The call with valid arguments if a repair gives them; otherwise the call as it is."""
     binding = binding_of(tool)
-    if call.malformed is None and binding.plainly_takes(call.arguments):
-        return call
     if "place" not in tool.memo:
         tool.memo["place"] = Place.root(tool.schema)
     place = tool.memo["place"]
