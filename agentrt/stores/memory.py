@@ -43,6 +43,7 @@ _KEEP_IF_HELD = (
     f"{_ROW} WHERE {{guarded}} ON CONFLICT DO NOTHING",
 )
 
+_ERASED = "The note was not kept: this user was erased during the run."
 _ABOUT_KEEPING = (
     "Keep one fact about this user for later conversations. Write it so that it makes sense alone, "
     f"in at most {MAX_NOTE_CHARS} characters. To correct a note, forget it and keep a new one."
@@ -129,26 +130,39 @@ class Memory(ToolProvider):
         # The id comes from the text, so a call that runs again finds its note and adds none.
         note_id = key_of(ctx.tenant, ctx.user, text)[:12]
         hold = await self._hold(ctx.run, note_id)
-        note = {**owner, **hold, "id": quoted(note_id), "data": quoted(text)}
-        has_written = False
-        while True:
-            # This is asked after the write too, since an erasure may have looked for notes just before that.
-            if not hold and await self._was_erased(ctx.run):
-                if has_written:
-                    await self.forget(note_id, tenant=ctx.tenant, user=str(ctx.user))
-                raise ToolError("The note was not kept: this user was erased during the run.")
-            slots = {row[0]: row[1] for row in await self._database.read(_SLOTS, owner)}
-            if note["id"] in slots:
-                return {"id": note_id}
-            free = list(set(range(MAX_NOTES)) - set(slots.values()))
-            if not free:
-                raise ToolError(f"This user has {MAX_NOTES} notes, which is the limit. Forget one first.")
-            parameters: Parameters = {**note, "slot": random.choice(free)}
-            if not hold:
-                await self._database.write(_KEEP, parameters)
-                has_written = True
-            elif not await self._database.write(_KEEP_IF_HELD, parameters):
+        note = {**owner, "id": quoted(note_id), "data": quoted(text)}
+        if hold:
+            await self._keep_if_held({**note, **hold})
+        else:
+            await self._keep_unless_erased(note, ctx.run)
+        return {"id": note_id}
+
+    async def _keep_if_held(self, note: Parameters) -> None:
+        """For a conversation in this database, which an erasure takes away from its run."""
+        while (slot := await self._slot_for(note)) is not None:
+            if not await self._database.write(_KEEP_IF_HELD, {**note, "slot": slot}):
                 raise ToolError("The note was not kept: this conversation was erased, or another run has taken it.")
+
+    async def _keep_unless_erased(self, note: Parameters, run: RunContext) -> None:
+        """For a conversation that is kept elsewhere."""
+        if await self._was_erased(run):
+            raise ToolError(_ERASED)
+        while (slot := await self._slot_for(note)) is not None:
+            await self._database.write(_KEEP, {**note, "slot": slot})
+            if await self._was_erased(run):  # The erasure may have looked for notes just before that write.
+                await self._database.write((_FORGET,), note)
+                await self._database.scrub()
+                raise ToolError(_ERASED)
+
+    async def _slot_for(self, note: Parameters) -> int | None:
+        """A slot that is free now, though another writer may take it first. `None` if the note has been kept."""
+        slots = {row[0]: row[1] for row in await self._database.read(_SLOTS, note)}
+        if note["id"] in slots:
+            return None
+        free = list(set(range(MAX_NOTES)) - set(slots.values()))
+        if not free:
+            raise ToolError(f"This user has {MAX_NOTES} notes, which is the limit. Forget one first.")
+        return random.choice(free)
 
     async def _was_erased(self, run: RunContext) -> bool:
         """Whether the user was erased since the conversation's run began, which may be before a sub-agent's did."""
