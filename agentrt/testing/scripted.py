@@ -197,4 +197,7 @@ class ScriptedModel(Model):
                 return Reply(error=step)
             case [*calls] if all(isinstance(item, ToolCall) for item in calls):
                 return Reply(calls=calls)
-        raise ConfigError(f"a step is text, a call, a list of calls, a Reply or an exception, not {step!r}")
+        raise ConfigError(
+            f"a step is text, a call, a list of calls, a Reply or an exception, not {step!r}; "
+            "for a typed answer, give its JSON as text"
+        )
