@@ -76,6 +76,8 @@ class RunEnd:
     """Whether the host refused the request's content. The next run then leaves some of it out."""
     refused_for: RefusedFor | None = None
     """With `prompt_refused`: what was wrong with the content, if that is known."""
+    withdraws_note: bool = False
+    """Whether the note of a wrap-up that got no reply leaves the prompt, since it would mislead the next run."""
 
 
 @frozen

@@ -36,6 +36,8 @@ NO_VALUE: Any = ...
 
 DATE = "date"
 """The `source` of a note that tells the model a new date."""
+WRAP_UP = "wrap_up"
+"""The `source` of the note that tells the model to answer without more tools."""
 
 _UNREADABLE_FIELDS = ("signature", "encrypted_content", "encrypted_index")
 _FINISHES = get_args(Finish)

@@ -189,6 +189,11 @@ class Transcript(Sequence[Entry]):
         return self._view.awaits_answer()
 
     @property
+    def ends_with_wrap_up_note(self) -> bool:
+        """Whether the prompt ends with the note that asks for a wrap-up, so that no model has replied to it."""
+        return self._view.ends_with_wrap_up_note()
+
+    @property
     def open_calls(self) -> list[OpenCall]:
         """The newest reply's calls that have no result yet."""
         calls = self._view.calls
@@ -319,9 +324,9 @@ class Transcript(Sequence[Entry]):
     def _add_start(self, start: RunStart) -> None:
         self.withheld = None
         if start.resumed:
-            was_wrapping_up = self.run.wrap_up is not None
+            was_told_to_wrap_up = self.run.wrap_up is not None and not (self.run.end and self.run.end.withdraws_note)
             self.run.resume(start)
-            if was_wrapping_up and self.run.wrap_up is None:
+            if was_told_to_wrap_up and self.run.wrap_up is None:
                 self._view.add(_GOING_ON)
             return
         end = self.run.end

@@ -18,12 +18,13 @@ from agentrt.core.entries import (
     InputChecked,
     Refusal,
     Rewind,
+    RunEnd,
     RunStart,
     SentWhole,
     ToolStart,
     WrapUpStart,
 )
-from agentrt.core.messages import Message, Note, Response, ToolCall, ToolResult, UserMessage
+from agentrt.core.messages import WRAP_UP, Message, Note, Response, ToolCall, ToolResult, UserMessage
 
 _INTERRUPTED = Note("The answer above was interrupted, and is incomplete.", "interrupted")
 
@@ -203,6 +204,13 @@ class View:
             self._forget_unfinished_answer()
         elif isinstance(entry, RunStart):
             self.close_calls()
+        elif isinstance(entry, RunEnd) and entry.withdraws_note and self.ends_with_wrap_up_note():
+            self._messages.pop()
+
+    def ends_with_wrap_up_note(self) -> bool:
+        """Whether the model has been told to wrap up, and has not replied."""
+        last = self._messages[-1] if self._messages else None
+        return isinstance(last, Note) and last.source == WRAP_UP
 
     def unchecked(self) -> list[UserMessage]:
         """The user's messages that no model has replied to and no input validator has passed, oldest first."""

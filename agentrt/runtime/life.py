@@ -306,6 +306,9 @@ class Life:
             end = evolve(end, error=type(error).__name__)
         if isinstance(error, ModelError) and error.prompt_refused:
             end = evolve(end, prompt_refused=True, refused_for=error.refused_for)
+        # A run that was looping is still wrapping up when it is resumed, so it keeps its note.
+        if run.transcript.run.wrap_up not in (None, StopCause.LOOP) and run.transcript.ends_with_wrap_up_note:
+            end = evolve(end, withdraws_note=True)
         run.writer.stage(end)
 
     def _terminal_event(self, cause: StopCause, error: BaseException | None) -> RunCompleted | RunFailed:

@@ -9,7 +9,7 @@ from functools import partial
 from agentrt.core.entries import WrapUpStart
 from agentrt.core.errors import ConfigError, EmptyResponse, ModelError, StructuredOutputError
 from agentrt.core.events import WrapUpStarted
-from agentrt.core.messages import Note
+from agentrt.core.messages import WRAP_UP, Note
 from agentrt.core.verdicts import StopCause, Verdict, WrapUp
 from agentrt.history.state import Phase
 from agentrt.history.view import OpenCall
@@ -20,7 +20,7 @@ from agentrt.tools.dispatch import dispatch
 _WRAP_UP = Note(
     "This run has reached its limit, and no more tools can be used. "
     "Answer now from what you already know, and say what is missing.",
-    "wrap_up",
+    WRAP_UP,
 )
 
 

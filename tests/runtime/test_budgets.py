@@ -244,3 +244,17 @@ async def test_an_attempt_is_on_record_though_its_prices_function_fails():
     with pytest.raises(KeyError):
         await Agent(ScriptedModel(["Hi"], prices=lambda usage: {}[usage]), observers=[seen]).run("go")
     assert seen.of(ModelCompleted)[0].usage == seen.events[-1].usage == Usage(10, output_tokens=5)
+
+
+@pytest.mark.parametrize("how", ["a new run", "resume"])
+async def test_a_wrap_up_that_was_never_sent_does_not_tell_a_later_run_to_stop(how):
+    model = ScriptedModel(["ok"])
+    agent = Agent(model)
+    spent = await agent.run("First", config={"max_output_tokens": 0})
+    conversation = Conversation.from_json(spent.conversation.to_json())
+    if how == "resume":
+        await agent.resume(conversation, config={"max_output_tokens": 1000})
+    else:
+        await agent.run("Second", conversation=conversation)
+    [request] = model.requests
+    assert {message.role for message in request.messages} == {"user"}
