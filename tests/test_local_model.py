@@ -109,7 +109,10 @@ async def test_results_of_several_windows_are_compacted_and_overflow_without_it(
         following = f"Now call read_page with number {number + 1}." if number < 8 else "The end. The total is 7431."
         return f"Page {number} of 8. {filler} {following}"
 
-    agent = Agent(local(llama, context_window=window), tools=[read_page], config={"compact_validate": False})
+    # With previews the total would be behind `recall`, which this small model does not reliably call.
+    whole = {"limits": {"max_result_chars": None}}
+    model = local(llama, context_window=window)
+    agent = Agent(model, tools=[read_page], config={"compact_validate": False}, policy=whole)
     prompt = "Read the report with read_page, one page at a time from number 1 to number 8. Then tell me the total."
     if window is None:
         with pytest.raises(ContextOverflow, match="compact_at_tokens"):
