@@ -140,7 +140,7 @@ def _merged(data: dict[str, Any], given: Mapping[str, Any], path: Path) -> dict[
 
 def _model(table: dict[str, Any]) -> Any:
     from agentrt import providers
-    from agentrt.providers.http import ModelOptions
+    from agentrt.providers.options import ModelOptions
 
     if "api_key" in table:
         raise ConfigError("model.api_key: a key does not belong in a file; use the host's environment variable")

@@ -8,7 +8,8 @@ from agentrt.core.errors import Adaptation, ConfigError
 from agentrt.core.request import Model, Sink
 from agentrt.providers.endpoint import host_named, names_a_deployment
 from agentrt.providers.hosts import HOSTS
-from agentrt.providers.http import HttpModel, ModelOptions, checked_options
+from agentrt.providers.http import HttpModel
+from agentrt.providers.options import ModelOptions, checked_options
 from agentrt.providers.profile import Profile
 from agentrt.providers.profiles import profile_for
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +17,10 @@ from agentrt.core.messages import Response
 from agentrt.core.request import Sink
 from agentrt.providers import pool
 from agentrt.providers.body import Body, Content, content_of
-from agentrt.providers.decoder import Decoder
 from agentrt.providers.endpoint import as_written
 from agentrt.providers.headers import Headers
 from agentrt.providers.incoming import Incoming
+from agentrt.providers.outgoing import Outgoing
 from agentrt.providers.reading import Reading
 from agentrt.providers.sending import current_sink
 from agentrt.providers.watchdog import Watchdog
@@ -65,26 +66,32 @@ class Connection:
         """Stop using the pool, which closes if no other model uses it."""
         await pool.release(self)
 
-    async def exchange(self, url: str, beta: str | None, body: Body, decoder: Decoder, sink: Sink) -> Response:
-        """Post `body`, and read the reply through `decoder`. `beta` is a feature to name in `anthropic-beta`."""
+    async def exchange(self, outgoing: Outgoing, sink: Sink) -> Response:
+        """Post the request, and read its reply, whose deltas go to `sink`."""
         self._check_may_send()
         connections = None if self._client is not None else await pool.acquire(self, self._server)
         watchdog = Watchdog(self._first_token_s, self._idle_s)
-        reading = Reading(self._where, decoder, sink, watchdog, self._idle_s)
         response = None
+        reading = None
         try:
             async with watchdog:
-                headers = self._headers.fixed(beta) or await self._headers.with_token(beta)
-                response = await self._post(connections, url, headers, body, sink)
-                if response.status in _REDIRECTS:
-                    for _ in range(_MOST_REDIRECTS):
-                        moved = _moved_to(response, URL(url, encoded=True))
-                        if moved is None:
-                            break
-                        await response.close()
-                        url = moved
-                        response = await self._send(connections, "POST", url, headers, body)
-                await reading.read(response)
+                headers = self._headers.fixed(outgoing.beta) or await self._headers.with_token(outgoing.beta)
+                if connections is None:  # The user's own client does not say when it has connected.
+                    sink.sent = True
+                url = outgoing.url
+                with_sink = current_sink.set(sink)
+                try:
+                    response = await self._send(connections, "POST", url, headers, outgoing.body)
+                finally:
+                    current_sink.reset(with_sink)
+                redirects = 0
+                while redirects < _MOST_REDIRECTS and (moved := _moved_to(response, url)):
+                    await response.close()
+                    redirects += 1
+                    url = moved
+                    response = await self._send(connections, "POST", url, headers, outgoing.body)
+                reading = Reading(self._where, response, outgoing.open_decoder(sink), sink, watchdog, self._idle_s)
+                await reading.read()
         except Exception as error:
             if not _is_transport_error(error):
                 raise
@@ -92,9 +99,9 @@ class Connection:
                 from agentrt.providers.through_httpx import never_connected
 
                 sink.sent = not never_connected(error)
-            if not reading.settled:
-                has_status = response is not None
-                raise self._failure(error, watchdog.expired(), reading.began, has_status) from None
+            if reading is None or not reading.settled:
+                began = reading is not None and reading.began
+                raise self._failure(error, watchdog.expired(), began, has_status=response is not None) from None
         finally:
             if response is not None:
                 await response.close()
@@ -134,17 +141,6 @@ class Connection:
             if connections is not None:
                 await connections.give_back()
 
-    async def _post(
-        self, connections: pool.Pool | None, url: str, headers: Mapping[str, str], body: Body, sink: Sink
-    ) -> Incoming:
-        if connections is None:  # The user's own client does not say when it has connected.
-            sink.sent = True
-        token = current_sink.set(sink)
-        try:
-            return await self._send(connections, "POST", url, headers, body)
-        finally:
-            current_sink.reset(token)
-
     async def _send(
         self, connections: pool.Pool | None, method: str, url: str, headers: Mapping[str, str], body: Body
     ) -> Incoming:
@@ -176,10 +172,11 @@ class Connection:
         return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
 
 
-def _moved_to(response: Incoming, url: URL) -> str | None:
+def _moved_to(response: Incoming, sent_to: str) -> str | None:
     """Where a redirect leads, unless that is another origin, which must get neither the key nor the prompt."""
     if response.status not in _REDIRECTS or "location" not in response.headers:
         return None
+    url = URL(sent_to, encoded=True)
     try:
         moved = url.join(as_written(response.headers["location"]))
     except ValueError:
@@ -191,6 +188,15 @@ def _moved_to(response: Incoming, url: URL) -> str | None:
 
 
 def _is_transport_error(error: Exception) -> bool:
-    # The clients' errors are known by their names, since a process may have imported only one client.
-    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__}
-    return isinstance(error, OSError) or ("httpx", "HTTPError") in kinds or type(error).__module__.startswith("aiohttp")
+    """Whether the network or the server's HTTP failed. A client that was never imported cannot have raised it."""
+    kinds: list[type[Exception]] = [OSError]
+    if "httpx" in sys.modules:
+        from httpx import HTTPError
+
+        kinds.append(HTTPError)
+    if "aiohttp" in sys.modules:  # A user's own httpx client may be built on it too.
+        from aiohttp import ClientError, EofStream
+        from aiohttp.http import HttpProcessingError
+
+        kinds += [ClientError, EofStream, HttpProcessingError]
+    return isinstance(error, tuple(kinds))

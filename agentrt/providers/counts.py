@@ -7,7 +7,7 @@ from typing import Any
 
 from agentrt._util.digits import Written
 from agentrt.core.usage import Usage
-from agentrt.providers.history import Json
+from agentrt.providers.target import Json
 
 _READS = (
     "cached_tokens",

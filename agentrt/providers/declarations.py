@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from agentrt.core.request import AnswerFormat, Request
 from agentrt.core.tool import Tool
-from agentrt.providers.history import Json, keep
+from agentrt.providers.history import keep
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.schemas import RULES, Size, WireSchema, wire_schema
+from agentrt.providers.target import Json
 from agentrt.schema.walk import Schema
 
 Declare = Callable[[Json, Schema, bool], object]

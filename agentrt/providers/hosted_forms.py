@@ -10,8 +10,8 @@ from agentrt.core.hosted_tools import CodeExecution, FileSearch, HostedTool, Ima
 from agentrt.core.request import Request
 from agentrt.providers.answers import is_typed
 from agentrt.providers.body import Body
-from agentrt.providers.history import Json
 from agentrt.providers.profile import Profile
+from agentrt.providers.target import Json
 
 WEB = ("web_search", "web_fetch")
 """The kinds of tool that reach the web."""

@@ -5,145 +5,40 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from asyncio import CancelledError
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from hashlib import sha256
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict, Unpack
+from typing import Any, ClassVar, Unpack
 
 from attrs import evolve
 from yarl import URL
 
-from agentrt._util.jsonio import dumps, loads
-from agentrt.core import fields
+from agentrt._util.jsonio import dumps
 from agentrt.core.errors import Adaptation, ConfigError, ContextOverflow, ModelError
-from agentrt.core.fields import checked, instance
 from agentrt.core.hosted import Hosted
 from agentrt.core.media import Media
 from agentrt.core.messages import Response
-from agentrt.core.prices import USUAL_SEARCH_PRICE, Prices, Pricing, pricing
+from agentrt.core.prices import USUAL_SEARCH_PRICE, Prices
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Model, Request, Sink
-from agentrt.core.tool import Tool
-from agentrt.core.usage import Usage
+from agentrt.core.usage import NO_USAGE, Usage
 from agentrt.providers import adaptations, answers
 from agentrt.providers.body import Body
 from agentrt.providers.connection import Connection
 from agentrt.providers.decoder import Decoder
 from agentrt.providers.endpoint import host_at, locate
 from agentrt.providers.failures import without_name
-from agentrt.providers.headers import Credential, Headers
-from agentrt.providers.history import Target
+from agentrt.providers.headers import Headers
 from agentrt.providers.hosts import HOSTS
-from agentrt.providers.listed_prices import FAST_MODE, ListedPrices, listed_prices
-from agentrt.providers.media import lack as lack_of_media
+from agentrt.providers.options import ModelOptions, checked_options
+from agentrt.providers.outgoing import Outgoing
 from agentrt.providers.profile import Dialect, Profile
 from agentrt.providers.profiles import profile_for
 from agentrt.providers.reasoning import reasoning_for, takes_temperature
-
-if TYPE_CHECKING:
-    import httpx
+from agentrt.providers.target import Target
 
 _LONGEST_ERROR = 1200
 _TOOL_FIELDS = frozenset({"web_search_options", "search_parameters", "enable_search", "plugins", "mcp_servers"})
 """The fields of `extra_body` that make a host run tools."""
-
-
-class ModelOptions(TypedDict, total=False):
-    """The keywords that every built-in model takes. Leaving one out, or passing `None`, gives its default."""
-
-    base_url: str | None
-    """The URL that the dialect's path is added to. By default it is the host's."""
-    api_key: Credential | None
-    """A key, or an async function that gives a bearer token for each request. By default, the host's variable."""
-    auth: httpx.Auth | None
-    """Signs each request, in place of `api_key`."""
-    profile: Mapping[str, Any] | None
-    """Fields of `Profile`, which replace those from the table of profiles."""
-    context_window: int | Literal["auto"] | None
-    """In tokens, or `"auto"` for what the profile or a local server says. Setting it turns compaction on."""
-    prices: Pricing | None
-    """What tokens cost. By default, a public host's list prices, if the `prices` extra is installed."""
-    stream: bool | None
-    """Forces streaming on or off. By default a request streams if its deltas are read or its reply may be long."""
-    first_token_timeout_s: float
-    """Seconds until the model must produce something, which for an unstreamed reply is all of it. 300 by default."""
-    idle_timeout_s: float
-    """Seconds allowed between pieces of a reply. Pings do not count as pieces. 120 by default."""
-    temperature: float | None
-    """The sampling temperature. By default none is sent."""
-    headers: Mapping[str, str] | None
-    """Added to the default headers, or in place of those with the same name."""
-    extra_body: Mapping[str, Any] | None
-    """Merged into the request's JSON at every depth. A value of `None` removes a field."""
-    http_client: httpx.AsyncClient | None
-    """Your own client, in place of the shared pool. It is never closed for you."""
-
-
-def _window(value: Any) -> Any:
-    if value == "auto":
-        return value
-    try:
-        return fields.integer(1)(value)
-    except ValueError as error:
-        raise ValueError(f'{error}, or "auto"') from None
-
-
-def _from_httpx(name: str) -> fields.Check:
-    """The check for an instance of that class of httpx's. Only a model that is given one needs to import httpx."""
-    return lambda value: instance(getattr(import_module("httpx"), name), f"an httpx.{name}")(value)
-
-
-def _url(value: Any) -> Any:
-    if isinstance(value, str):
-        return value
-    return str(instance(import_module("httpx").URL, "a URL")(value))
-
-
-_OPTIONS: dict[str, tuple[fields.Check, Any]] = {
-    "base_url": (_url, None),
-    "api_key": (instance(str | Callable, "text or an async function"), None),
-    "auth": (_from_httpx("Auth"), None),
-    "profile": (instance(Mapping, "a mapping of the facts to change"), {}),
-    "context_window": (_window, None),
-    "prices": (pricing, None),
-    "stream": (fields.flag, None),
-    "first_token_timeout_s": (fields.positive, 300),
-    "idle_timeout_s": (fields.positive, 120),
-    "temperature": (fields.number(0), None),
-    "headers": (instance(Mapping, "a mapping"), {}),
-    "extra_body": (instance(Mapping, "a mapping"), {}),
-    "http_client": (_from_httpx("AsyncClient"), None),
-}
-
-
-def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option, with its default if it was not given."""
-    hint = "max_tokens, effort, thinking and cache_lifetime go in AgentConfig; other fields in extra_body=."
-    fields.check_keys(owner, options, _OPTIONS, hint)
-    given = {}
-    for key, (check, default) in _OPTIONS.items():
-        if options.get(key) is None:
-            given[key] = default
-        else:
-            given[key] = checked(key, check, options[key])
-    fields.check_keys("profile", given["profile"], fields.settable(Profile))
-    return given
-
-
-class _Encoded(NamedTuple):
-    """A request as it will be sent."""
-
-    request: Request
-    target: Target
-    answer_tool: Tool | None
-    url: str
-    beta: str | None
-    body: Body
-
-    def on_the_wire(self) -> object:
-        """Equal for two requests that say the same, in whatever order their settings stand."""
-        settings, *arrays = self.body
-        return self.url, self.beta, loads(settings + b"}"), b"".join(arrays)
 
 
 class HttpModel(Model):
@@ -212,7 +107,9 @@ class HttpModel(Model):
         self.prices = given["prices"]
         """What tokens cost: the `prices` option, or else the host's list prices. `None` if neither is known."""
         if self.prices is None and is_public:
-            self.prices = self._listed_prices()
+            from agentrt.providers.listed_prices import listed_prices
+
+            self.prices = listed_prices(self.host or "", name, self.profile, self._target.extra_body)
         elif isinstance(self.prices, Prices) and self.prices.search is None:
             if self.profile.search_price != USUAL_SEARCH_PRICE:
                 self.prices = evolve(self.prices, search=self.profile.search_price)
@@ -263,7 +160,9 @@ class HttpModel(Model):
 
     def lack_of_media(self, media: Media) -> str | None:
         """What about this the model cannot be sent, by its profile. `None` if it can be."""
-        return lack_of_media(media, self.profile)
+        from agentrt.providers.media import lack
+
+        return lack(media, self.profile)
 
     def lack_of_key(self) -> str | None:
         """What to do, if the host needs a key that was not given and is not in the environment. Otherwise `None`."""
@@ -324,26 +223,24 @@ class HttpModel(Model):
         """
         sink.sent = False  # Until there is a connection.
         target = self._target_for(request.adaptations)
-        encoded = self._encoded(request, target, sink)
-        decoder = self._decoder(encoded.request, target, sink, encoded.answer_tool)
-        decoder.asked_format = request.response_format
+        outgoing = self._outgoing(request, target, sink)
         try:
-            response = await self._connection.exchange(encoded.url, encoded.beta, encoded.body, decoder, sink)
+            response = await self._connection.exchange(outgoing, sink)
             if target.profile.cuts_long_prompts:
                 from agentrt.providers import ollama  # Its patterns take milliseconds to compile.
 
-                await ollama.refuse_cut_prompt(encoded.request, response, self.name, self._connection.get_json)
+                await ollama.refuse_cut_prompt(outgoing.request, response, self.name, self._connection.get_json)
         except ModelError as error:
-            error.usage = decoder.usage_so_far()
+            error.usage = NO_USAGE if outgoing.decoder is None else outgoing.decoder.usage_so_far()
             if isinstance(error, ContextOverflow):
                 error.context_window = target.profile.context_window
             elif error.status in (400, 422) and not (error.prompt_refused or error.bad_call or error.retryable):
-                error.adaptation = self._adaptation(error, request, encoded, sink)
-            error.args = (self._presentable(error, encoded.url),)
+                error.adaptation = self._adaptation(error, request, outgoing, sink)
+            error.args = (self._presentable(error, outgoing.url),)
             raise
         except CancelledError:
-            if decoder.has_traces:
-                of_web, of_files = decoder.searches()
+            if outgoing.decoder is not None and outgoing.decoder.has_traces:
+                of_web, of_files = outgoing.decoder.searches()
                 sink.searched = Usage(searches=of_web, file_searches=of_files)
             raise
         if request.adaptations:
@@ -352,7 +249,8 @@ class HttpModel(Model):
             await self.find_window()
             if self._seeks_window:
                 raise self._unknown_window(f"its profile has none, and {self.server} does not say")
-        return self._priced(response, decoder.service_tier)
+        assert outgoing.decoder is not None
+        return self._priced(response, outgoing.decoder.service_tier)
 
     @abstractmethod
     def _path(self, streamed: bool) -> str:
@@ -379,17 +277,19 @@ class HttpModel(Model):
             self._adapted = self._target.with_facts(facts)
         return self._adapted
 
-    def _encoded(self, request: Request, target: Target, sink: Sink) -> _Encoded:
+    def _outgoing(self, request: Request, target: Target, sink: Sink) -> Outgoing:
         profile = target.profile
         if request.tool_choice == "required" and profile.forced_calls == "refused":
             raise ModelError(f"{self.name} cannot be made to call a tool; nothing was sent")
         streamed = self._stream if self._stream is not None else profile.stream
         if streamed is None:
             streamed = self._streams(request, profile, sink)
+        asked_format = request.response_format
         request, answer_tool = answers.for_host(request, profile)
         body = self._encode(request, target, streamed)
         url = self._url(streamed, request.thinking is not None or request.effort is not None)
-        return _Encoded(request, target, answer_tool, url, self._beta(request, profile), body)
+        beta = self._beta(request, profile)
+        return Outgoing(request, target, answer_tool, asked_format, url, beta, body, self._decoder)
 
     def _url(self, streamed: bool, sets_reasoning: bool) -> str:
         key = streamed, sets_reasoning
@@ -397,36 +297,28 @@ class HttpModel(Model):
             self._urls[key] = self._endpoint.url_of(self._path(streamed), sets_reasoning)
         return self._urls[key]
 
-    def _adaptation(self, error: ModelError, request: Request, sent: _Encoded, sink: Sink) -> Adaptation | None:
+    def _adaptation(self, error: ModelError, request: Request, sent: Outgoing, sink: Sink) -> Adaptation | None:
         """The first change that the refusal suggests, that is new, and that makes a different request."""
+        from agentrt.providers import refusals
+
         said = without_name(str(error).partition(": ")[2][:_LONGEST_ERROR], self.name)
-        refusal = adaptations.Refusal(said, request, sent.target.profile)
-        for adaptation in adaptations.candidates(refusal):
+        refusal = refusals.Refusal(said, request, sent.target.profile)
+        for adaptation in refusals.candidates(refusal):
             if adaptation not in request.adaptations:
-                other = self._encoded(request, self._target_for((*request.adaptations, adaptation)), sink)
+                other = self._outgoing(request, self._target_for((*request.adaptations, adaptation)), sink)
                 if other.on_the_wire() != sent.on_the_wire():
                     return adaptation
         return None
 
-    def _listed_prices(self) -> ListedPrices | None:
-        """The list prices in the service tier that `extra_body` asks for, so that a budget reserves enough."""
-        prices = listed_prices(self.host or "", self.name, self.profile)
-        if prices is None:
-            return None
-        extra = self._target.extra_body
-        if extra.get("speed") == "fast":
-            return prices.in_tier(FAST_MODE)
-        return prices.in_tier(extra.get("service_tier") or extra.get("serviceTier"))
-
     def _priced(self, response: Response, tier: object) -> Response:
-        """The reply, with its cost set if the host served it in another tier than the one that was asked for."""
-        prices = self.prices
-        if response.cost_usd or tier is None or not isinstance(prices, ListedPrices):
+        """The reply, with its cost in the service tier that the host names, if the model has list prices."""
+        if tier is None or self.prices is None:
             return response
-        served = prices.in_tier(tier)
-        if served.tier == prices.tier or not response.usage.input_tokens:
-            return response
-        return evolve(response, cost_usd=served(response.usage))
+        from agentrt.providers.listed_prices import ListedPrices
+
+        if isinstance(self.prices, ListedPrices):
+            return self.prices.repriced(response, tier)
+        return response
 
     def _presentable(self, error: ModelError, url: str) -> str:
         """One bounded line, with no secret and no control character: the provider wrote part of it."""

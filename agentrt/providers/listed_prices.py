@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
 from attrs import evolve, frozen
 
+from agentrt.core.messages import Response
 from agentrt.core.usage import Usage
 from agentrt.providers.profile import Profile
 
@@ -20,7 +22,7 @@ _TIERS = {
 }
 
 
-def tier_named(word: object) -> str | None:
+def _tier_named(word: object) -> str | None:
     """`"priority"`, `"flex"` or `FAST_MODE` for a word for one of them, and otherwise `None`, the standard tier."""
     return _TIERS.get(str(word).lower())
 
@@ -60,7 +62,13 @@ class ListedPrices:
 
     def in_tier(self, word: object) -> ListedPrices:
         """These prices in the tier that a host calls `word`."""
-        return evolve(self, tier=tier_named(word))
+        return evolve(self, tier=_tier_named(word))
+
+    def repriced(self, response: Response, tier: object) -> Response:
+        """The reply, with its cost set if the host says that it served it in another tier than this one."""
+        if response.cost_usd or _tier_named(tier) == self.tier or not response.usage.input_tokens:
+            return response
+        return evolve(response, cost_usd=self.in_tier(tier)(response.usage))
 
     def _price(self, usage: Usage, tier: str) -> float:
         counts = {
@@ -100,8 +108,11 @@ class ListedPrices:
         )
 
 
-def listed_prices(host: str, model: str, profile: Profile) -> ListedPrices | None:
-    """`None` if the extra is not installed, or does not know the model."""
+def listed_prices(host: str, model: str, profile: Profile, extra_body: Mapping[str, Any]) -> ListedPrices | None:
+    """The prices in the service tier that `extra_body` asks for, so that a budget reserves enough.
+
+    `None` if `genai-prices` is not installed, or does not know the model.
+    """
     if find_spec("genai_prices") is None:
         return None
     prices = ListedPrices(_PROVIDERS.get(host, host), model, profile)
@@ -109,4 +120,6 @@ def listed_prices(host: str, model: str, profile: Profile) -> ListedPrices | Non
         prices(Usage())
     except LookupError:
         return None
-    return prices
+    if extra_body.get("speed") == "fast":
+        return prices.in_tier(FAST_MODE)
+    return prices.in_tier(extra_body.get("service_tier") or extra_body.get("serviceTier"))

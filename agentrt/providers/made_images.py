@@ -9,9 +9,7 @@ from typing import Any
 
 from agentrt.core.errors import ConfigError
 from agentrt.core.media import Image, Media
-
-TAKEN_IMAGES = "taken_images"
-"""In an echoed block: for each image, the path of the field that it was taken from, and its index in `media`."""
+from agentrt.providers.blocks import TAKEN_IMAGES
 
 
 def image_from(source: object) -> Image | None:

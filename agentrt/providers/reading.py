@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from agentrt._util.digits import loads_written
@@ -37,14 +37,17 @@ _WRONG_SHAPE = (KeyError, IndexError, TypeError, AttributeError)
 class Reading:
     """Reads one HTTP response: call `read`, and then `result`. `where` names the model and its server in errors."""
 
-    def __init__(self, where: str, decoder: Decoder, sink: Sink, watchdog: Watchdog, idle_s: float) -> None:
+    def __init__(
+        self, where: str, response: Incoming, decoder: Decoder, sink: Sink, watchdog: Watchdog, idle_s: float
+    ) -> None:
         self._where = where
         self._decoder = decoder
         self._sink = sink
         self._watchdog = watchdog
         self._idle_s = idle_s
-        self._status = 200
-        self._headers: Mapping[str, str] = {}
+        self._response = response
+        self._status = response.status
+        self._headers = response.headers
         self.began = False
         """Whether the model has produced anything yet."""
 
@@ -53,10 +56,9 @@ class Reading:
         """Whether enough has come for `result`, even if the connection now fails."""
         return self._status >= 300 or self._decoder.ended or self._decoder.finish is not None
 
-    async def read(self, response: Incoming) -> None:
+    async def read(self) -> None:
         """Feed the body to the decoder. Raises `ModelError` for an error that the host sent, or an unreadable body."""
-        self._status = response.status
-        self._headers = response.headers
+        response = self._response
         try:
             if 300 <= self._status < 400:
                 raise self._not_followed()

@@ -12,7 +12,7 @@ from agentrt._util.jsonio import well_formed
 from agentrt.core.hosted import Citation
 from agentrt.core.messages import ToolCall
 from agentrt.providers.counts import count
-from agentrt.providers.history import Json
+from agentrt.providers.target import Json
 
 Span: TypeAlias = tuple[int, int]
 """A start and an end, in characters."""

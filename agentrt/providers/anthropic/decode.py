@@ -9,12 +9,13 @@ from agentrt.core.hosted import HostedCall
 from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
 from agentrt.providers.anthropic import traces
+from agentrt.providers.blocks import Part
 from agentrt.providers.counts import count
-from agentrt.providers.decoder import Decoder, Part, text_of
+from agentrt.providers.decoder import Decoder, text_of
 from agentrt.providers.failures import ReportedError
 from agentrt.providers.finishes import finish_of
-from agentrt.providers.history import Json
 from agentrt.providers.listed_prices import FAST_MODE
+from agentrt.providers.target import Json
 from agentrt.providers.traces import Mark, WrittenText, reported_searches
 
 

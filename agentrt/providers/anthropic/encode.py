@@ -8,20 +8,21 @@ from functools import partial
 from agentrt.core.media import Media
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult, UserMessage
 from agentrt.core.request import PLAIN_REPLY_TOKENS, THINKING_REPLY_TOKENS, Request
-from agentrt.providers import history
+from agentrt.providers import history, prompt_cache
 from agentrt.providers.anthropic.parts import encode_part
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, format_schema
-from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.reasoning import Reasoning, nearest, reasoning_for, temperature_for
+from agentrt.providers.target import Json, Target
+from agentrt.providers.turns import OPENING, Turns
 from agentrt.schema.walk import Schema
 
 _LEAST_THINKING_TOKENS = 1024
-_MARKS = {lifetime: b"," + history.keep(mark)[1:] for lifetime, mark in history.CACHE_MARKS.items()}
+_MARKS = {lifetime: b"," + history.keep(mark)[1:] for lifetime, mark in prompt_cache.CACHE_MARKS.items()}
 """Each takes the place of a block's closing brace."""
-_TURNS = history.Turns(b"content", "assistant", {"type": "text", "text": history.OPENING})
+_TURNS = Turns(b"content", "assistant", {"type": "text", "text": OPENING})
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:
@@ -47,9 +48,9 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
         schema = format_schema(form, profile).strict
         settings.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
     marks = request.cache_prompt and profile.cache_marks
-    lifetime = history.mark_lifetime(request, target)
+    lifetime = prompt_cache.mark_lifetime(request, target)
     if request.system and request.system.strip():
-        settings["system"] = history.system_blocks(request, lifetime) if marks else request.system
+        settings["system"] = prompt_cache.system_blocks(request, lifetime) if marks else request.system
     arrays: dict[str, Body] = {}
     if request.tools:
         tools = declared_tools(request, profile, _tool).json
@@ -67,7 +68,7 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
         target = target.without_reasoning  # Only adaptive thinking can ask the host to drop what is stale.
     messages, forms = history.rendered(request.messages, target, _message, revise=partial(_paired, request))
     if marks:
-        for position in history.marked_positions(request, messages, target):
+        for position in prompt_cache.marked_positions(request, messages, target):
             forms[position] = forms[position][:-1] + _MARKS[lifetime]
     arrays["messages"] = _TURNS.join(messages, forms)
     return json_object(settings, target.extra_body, arrays)

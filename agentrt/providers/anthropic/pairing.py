@@ -12,7 +12,7 @@ from attrs import evolve
 from agentrt.core.messages import Block, Message, Note, Response
 from agentrt.core.request import Request
 from agentrt.providers import history
-from agentrt.providers.history import Target
+from agentrt.providers.target import Target
 
 
 def paired(messages: Sequence[Message], request: Request, target: Target) -> list[Message]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from agentrt.core.hosted import HostedCall, HostedKind
-from agentrt.providers.history import Json
+from agentrt.providers.target import Json
 from agentrt.providers.traces import Mark, Span, first_text, input_from, object_at, objects_in
 
 _KINDS: dict[str, HostedKind] = {

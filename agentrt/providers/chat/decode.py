@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -11,14 +11,16 @@ from agentrt.core.hosted import HostedCall
 from agentrt.core.media import Image
 from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
-from agentrt.providers.chat import traces
+from agentrt.providers.blocks import Part
 from agentrt.providers.counts import count, openai_usage
-from agentrt.providers.decoder import Decoder, Part, text_of
+from agentrt.providers.decoder import Decoder, text_of
 from agentrt.providers.failures import ReportedError
 from agentrt.providers.finishes import finish_of
-from agentrt.providers.history import Json
-from agentrt.providers.made_images import image_from
-from agentrt.providers.traces import Mark, WrittenText, annotation_mark, object_at, objects_in, reported_searches
+from agentrt.providers.target import Json
+
+if TYPE_CHECKING:
+    from agentrt.providers.chat.traces import Traces
+    from agentrt.providers.traces import Mark, WrittenText
 
 INLINE_REASONING = "inline_reasoning"
 """In a reply's echo: the reasoning that stood before its text, with its tags."""
@@ -37,11 +39,10 @@ class ChatDecoder(Decoder):
         self._indexes: dict[Part, Any] = {}
         self._by_id: dict[str, Part] = {}
         self._by_index: dict[Any, Part] = {}
-        self._annotations: list[Json] = []
-        self._executed: dict[int, Json] = {}
-        """The calls that the host says it ran, by index."""
-        self._images: list[Image] = []
-        self._always_searches = traces.always_searches(self._target.name)
+        self._traces: Traces | None = None
+        name = self._target.name
+        self._always_searches = "-search-preview" in name or "-search-api" in name
+        """OpenAI's search models bill a search for every reply, and do not report it."""
         self.has_traces = self._always_searches
         self.awaits_host = bool(self._request.hosted_tools)  # This dialect does not say when a hosted call runs.
 
@@ -124,42 +125,29 @@ class ChatDecoder(Decoder):
             self._read_typed_parts(content)
         self._read_rest(delta)
         if delta.get("annotations") or "executed_tools" in delta or "images" in delta:
-            self._read_traces(delta)
+            self._traced().read(delta, self, is_unstreamed=self._is_unstreamed)
 
-    def _read_traces(self, delta: Json) -> None:
-        self.has_traces = True
-        for annotation in objects_in(delta.get("annotations")):
-            if annotation.get("type") != "file":  # That is OpenRouter's reading of a PDF.
-                self.keep(annotation, progress=True)
-                self._annotations.append(annotation)
-        for tool in objects_in(delta.get("executed_tools")):
-            self.keep(tool, progress=True)
-            index = tool.get("index")
-            if self._is_unstreamed or type(index) is not int:
-                index = len(self._executed)
-            self._executed.setdefault(index, {}).update(tool)  # A stream repeats a call when it has the output.
-        for entry in objects_in(delta.get("images")):
-            source = object_at(entry, "image_url").get("url")
-            if image := image_from(source):
-                self.content_size += len(str(source))
-                self._images.append(image)
+    def _traced(self) -> Traces:
+        """What hosted tools have left so far. It is made when the first of that comes."""
+        if self._traces is None:
+            from agentrt.providers.chat.traces import Traces
+
+            self.has_traces = True
+            self._traces = Traces()
+        return self._traces
 
     def hosted_calls(self) -> list[HostedCall]:
-        return [traces.executed_call(tool) for tool in self._executed.values()] or traces.implied_calls(self.raw_usage)
+        return self._traced().calls(self.raw_usage)
 
     def searches(self) -> tuple[int, int]:
-        if (reported := reported_searches(self.raw_usage)) is not None:
-            return reported, 0
-        if self._always_searches and (self.content_size or self.raw_usage):
-            return 1, 0
-        return sum(call.kind == "web_search" for call in self.hosted_calls()), 0
+        has_searched = self._always_searches and bool(self.content_size or self.raw_usage)
+        return self._traced().searches(self.raw_usage, has_searched=has_searched), 0
 
     def marks(self, written: WrittenText) -> Iterable[Mark]:
-        whole = 0, len(written.text)
-        return filter(None, (annotation_mark(annotation, whole) for annotation in self._annotations))
+        return self._traced().marks(written.text)
 
     def take_images(self) -> list[Image]:
-        return self._images
+        return self._traced().images
 
     def _read_reasoning(self, delta: Json) -> None:
         name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
@@ -245,7 +233,7 @@ class ChatDecoder(Decoder):
 
         It does if its index or name differs, or if it opens an object when `part` has a complete one already.
         """
-        if index not in (None, self._indexes[part]) or self.real_name(function["name"]) != part.name:
+        if index not in (None, self._indexes[part]) or self.offered.real_name(function["name"]) != part.name:
             return True
         arguments = function.get("arguments")
         opens = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.lstrip()[:1] == "{")

@@ -8,15 +8,15 @@ from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps, loads
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.providers import history
+from agentrt.providers import history, prompt_cache
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.chat.decode import INLINE_REASONING
-from agentrt.providers.chat.parts import encode_part
 from agentrt.providers.declarations import declared_tools, openai_format
-from agentrt.providers.history import CACHE_MARKS, Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
+from agentrt.providers.prompt_cache import CACHE_MARKS
 from agentrt.providers.reasoning import Reasoning, level_for, reasoning_for, temperature_for
+from agentrt.providers.target import Json, Target
 from agentrt.schema.walk import Schema
 
 _FILLER = b',{"role":"assistant","content":"OK."}'
@@ -39,7 +39,7 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
             settings["response_format"] = {"type": "json_schema", "json_schema": schema}
         else:
             settings["response_format"] = {"type": "json_object"}
-    settings |= history.openai_cache_settings(request, profile)
+    settings |= prompt_cache.openai_cache_settings(request, profile)
     arrays: dict[str, Body] = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]
@@ -78,9 +78,9 @@ def _messages(request: Request, target: Target) -> Body:
     messages, pieces = history.rendered(request.messages, target, _message, text_results=True)
     system: object = request.system
     if request.cache_prompt and target.profile.cache_marks:
-        lifetime = history.mark_lifetime(request, target)
-        system = history.system_blocks(request, lifetime)
-        for position in history.marked_positions(request, messages, target):
+        lifetime = prompt_cache.mark_lifetime(request, target)
+        system = prompt_cache.system_blocks(request, lifetime)
+        for position in prompt_cache.marked_positions(request, messages, target):
             pieces[position] = _marked(pieces[position], CACHE_MARKS[lifetime])
     if not target.profile.user_after_tool:
         for position in range(len(messages) - 1, 0, -1):
@@ -113,6 +113,8 @@ def _message(message: Message, reply: Response | None, target: Target) -> list[J
     if not isinstance(message, ToolResult):
         if not message.media:
             return [{"role": "user", "content": message.text}]
+        from agentrt.providers.chat.parts import encode_part
+
         parts = [encode_part(part, target) for part in message.parts()]
         return [{"role": "user", "content": parts}]
     call_id = history.legal_id(message.call_id, reply, target)

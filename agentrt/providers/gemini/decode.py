@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from agentrt.core.hosted import HostedCall
 from agentrt.core.media import Image
 from agentrt.core.usage import Usage
+from agentrt.providers.blocks import Part
 from agentrt.providers.counts import count, of_modality
-from agentrt.providers.decoder import Decoder, Part, text_of
+from agentrt.providers.decoder import Decoder, text_of
 from agentrt.providers.failures import BAD_CALL, ReportedError
 from agentrt.providers.finishes import finish_of
 from agentrt.providers.gemini import traces
-from agentrt.providers.history import Json
 from agentrt.providers.made_images import take_image
+from agentrt.providers.target import Json
 from agentrt.providers.traces import Mark, WrittenText, first_text, object_at
 
 

@@ -10,16 +10,17 @@ from agentrt.providers import history
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, format_schema
 from agentrt.providers.gemini.parts import encode_part, encode_parts
-from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
 from agentrt.providers.reasoning import Reasoning, reasoning_for
+from agentrt.providers.target import Json, Target
+from agentrt.providers.turns import OPENING, Turns
 from agentrt.schema.walk import Schema
 
 _BUDGETS = {"minimal": 512, "low": 1024, "medium": 8192, "default": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
 _MODES = {"none": "NONE", "required": "ANY", "auto": "VALIDATED"}
 # Gemini takes a turn in which anything follows a function's response for the model's own, and refuses it.
-_TURNS = history.Turns(b"parts", "model", {"text": history.OPENING}, results_apart=True)
+_TURNS = Turns(b"parts", "model", {"text": OPENING}, results_apart=True)
 
 
 def encode(request: Request, target: Target, streamed: bool) -> Body:

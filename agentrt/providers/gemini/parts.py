@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from agentrt.core.media import PDF, Audio, Document, Image, Media, Video
 from agentrt.providers import media
-from agentrt.providers.history import Json, Target
+from agentrt.providers.target import Json, Target
 
 _FILES = "https://generativelanguage.googleapis.com/v1beta/"
 _COMMONEST_TYPES = {Image: "image/jpeg", Audio: "audio/mpeg", Video: "video/mp4", Document: "text/plain"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentrt.core.hosted import HostedCall, HostedKind
 from agentrt.core.messages import Message, Response
-from agentrt.providers.history import Json
+from agentrt.providers.target import Json
 from agentrt.providers.traces import Mark, Span, first_text, input_from, items_in, object_at, objects_in
 
 _KINDS: dict[str, HostedKind] = {

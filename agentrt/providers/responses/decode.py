@@ -14,11 +14,12 @@ from agentrt.core.hosted import HostedCall
 from agentrt.core.media import Image
 from agentrt.core.messages import Finish
 from agentrt.core.usage import Usage
+from agentrt.providers.blocks import Part
 from agentrt.providers.counts import count, openai_usage
-from agentrt.providers.decoder import Decoder, Part, text_of
+from agentrt.providers.decoder import Decoder, text_of
 from agentrt.providers.failures import ReportedError
-from agentrt.providers.history import Json
 from agentrt.providers.responses import traces
+from agentrt.providers.target import Json
 from agentrt.providers.traces import Mark, WrittenText, object_at, objects_in, reported_searches
 
 _INCOMPLETE: dict[str | None, Finish] = {"max_output_tokens": "length", "content_filter": "content_filter"}

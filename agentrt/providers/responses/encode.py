@@ -6,13 +6,13 @@ from agentrt._util.digits import dumps_written
 from agentrt._util.jsonio import dumps
 from agentrt.core.messages import Message, Response, ToolCall, ToolResult
 from agentrt.core.request import Request
-from agentrt.providers import history
+from agentrt.providers import history, prompt_cache
 from agentrt.providers.body import Body, json_object
 from agentrt.providers.declarations import declared_tools, openai_format
-from agentrt.providers.history import Json, Target
 from agentrt.providers.names import legal_name
 from agentrt.providers.reasoning import level_for, reasoning_for, temperature_for
 from agentrt.providers.responses.parts import encode_part
+from agentrt.providers.target import Json, Target
 from agentrt.schema.walk import Schema
 
 
@@ -37,7 +37,7 @@ def encode(request: Request, target: Target, streamed: bool) -> Body:
             settings["text"] = {"format": {"type": "json_schema", **schema}}
         else:
             settings["text"] = {"format": {"type": "json_object"}}
-    settings |= history.openai_cache_settings(request, profile)
+    settings |= prompt_cache.openai_cache_settings(request, profile)
     arrays: dict[str, Body] = {}
     if request.tools:
         arrays["tools"] = [declared_tools(request, profile, _tool).json]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agentrt.core.media import Audio, Image, Media
 from agentrt.providers import media
-from agentrt.providers.history import Json, Target
+from agentrt.providers.target import Json, Target
 
 
 def encode_part(part: str | Media, target: Target) -> Json:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from agentrt.core.hosted import HostedCall, HostedKind
 from agentrt.core.media import Image
-from agentrt.providers.history import Json
 from agentrt.providers.made_images import take_image
+from agentrt.providers.target import Json
 from agentrt.providers.traces import (
     Mark,
     Span,
