@@ -1,8 +1,12 @@
 """Server-sent events, from bytes cut anywhere. No I/O."""
 
+from itertools import repeat
+
 MAX_EVENT_BYTES = 32 * 2**20
 """The most that is held of an event that has not ended."""
 _CR = ord("\r")
+_LF = ord("\n")
+_NEXT_EVENT = b"\n\ndata: "
 
 
 class SSEParser:
@@ -18,6 +22,23 @@ class SSEParser:
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
         """The name and data of each event that `chunk` completes. Raises `ValueError` past the size limit."""
+        is_between_events = not (self._open_line or self._data or self._name or self._after_cr)
+        line, _, rest = chunk.partition(b"\n")
+        if is_between_events and rest == b"\n" and line[:5] == b"data:" and _CR not in line:
+            return [(b"", line[5:].strip())]  # At a model's own pace, nearly every chunk is one such event.
+        pieces = chunk.split(_NEXT_EVENT)
+        if len(pieces) < 3:
+            return self._feed_lines(chunk)
+        # In a burst, the events between the first and the last are usually one line of data each.
+        first, *between, last = pieces
+        joined = b"".join(between)
+        if _LF in joined or _CR in joined:
+            return self._feed_lines(chunk)
+        events = self._feed_lines(first + b"\n\n")
+        events += zip(repeat(b""), map(bytes.strip, between))
+        return events + self._feed_lines(b"data:" + last)
+
+    def _feed_lines(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
         if self._after_cr and chunk:
             chunk = chunk.removeprefix(b"\n")  # The second half of a CRLF.
             self._after_cr = False

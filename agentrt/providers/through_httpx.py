@@ -40,7 +40,11 @@ async def send(
     """The response, and the headers that were really sent."""
     timeout = httpx.Timeout(None, connect=client.timeout.connect)  # The watchdog limits the rest.
     request = client.build_request(method, url, headers=headers, content=content, timeout=timeout)
-    response = await client.send(request, stream=True, follow_redirects=False, auth=auth or httpx.USE_CLIENT_DEFAULT)
+    signer = auth or httpx.USE_CLIENT_DEFAULT
+    try:
+        response = await client.send(request, stream=True, follow_redirects=False, auth=signer)
+    except (UnicodeError, httpx.InvalidURL) as error:  # httpx reads a redirect's URL even if it does not follow it.
+        raise httpx.RemoteProtocolError(f"a URL or a header is not valid: {error}") from None
     return _incoming(response), response.request.headers
 
 

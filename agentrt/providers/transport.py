@@ -12,6 +12,7 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
+from agentrt._util.jsonio import well_formed
 from agentrt.providers.body import Content
 from agentrt.providers.incoming import Incoming
 from agentrt.providers.sending import current_sink
@@ -31,6 +32,7 @@ class Transport:
         self.proxy = proxy
         """The proxy that the environment sets for the server. Only `client` goes through it."""
         self._context = context
+        # A smaller `read_bufsize` reads bursts faster, but loses the end of one if a TLS server closes right after it.
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=context),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -75,6 +77,17 @@ class _Request(aiohttp.ClientRequest):
 
 class _Response(aiohttp.ClientResponse):
     """aiohttp calls `start` once a request has a connection, which is the moment from which it counts as sent."""
+
+    _reason: str | None = None
+
+    @property
+    def reason(self) -> str | None:
+        """The words of the status line. httpx's transport encodes them, which would fail unless they are UTF-8."""
+        return self._reason and well_formed(self._reason)
+
+    @reason.setter
+    def reason(self, words: str | None) -> None:
+        self._reason = words
 
     def start(self, connection: Connection) -> Coroutine[Any, Any, Any]:
         """Mark the attempt as sent, and make sure that closing the connection cannot hang."""

@@ -85,3 +85,20 @@ async def test_a_request_id_that_is_not_utf8_can_be_written_out(options):
     async with Server(raw(200, b"x-request-id: id-\xe9\r\n")) as server:
         await ask(server.url, observers=[seen], **options)
     assert seen.of(events.ModelCompleted)[0].request_id.encode().startswith(b"id-")
+
+
+@CLIENTS
+async def test_a_status_line_that_is_not_utf8_is_read(options):
+    async with Server(raw(200, b"").replace(b"200 X", b"200 Tr\xe8s bien")) as server:
+        result = await ask(server.url, **options)
+    assert result.output == "hi"
+
+
+@CLIENTS
+@pytest.mark.parametrize(
+    "location", [b"http://xn--a/v1", b"http://xn--/", b"http:v1", b"//[", b"http://a:x/", b"//\xe9"]
+)
+async def test_a_redirect_to_an_invalid_url_is_a_model_error(options, location):
+    async with Server(*[raw(307, b"location: %b\r\n" % location)] * 6) as server:
+        with pytest.raises(ModelError):
+            await ask(server.url, **options)

@@ -27,12 +27,12 @@ class GeminiDecoder(Decoder):
         self._grounding: traces.Grounding | None = None
         self._model = self._target.name
         """The model's own name, where the reply gives it, since the one asked for may be an alias."""
-        self._whole_body: Json | None = None
+        self._unstreamed_body: Json | None = None
 
     def read_unstreamed(self, body: Json) -> None:
         if not body.keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
             raise ValueError("it has no candidates; check base_url and the model's class")
-        self._whole_body = body
+        self._unstreamed_body = body
         self.read_event(body)
 
     def read_event(self, event: Json) -> None:
@@ -122,9 +122,9 @@ class GeminiDecoder(Decoder):
     def _part_starts(self) -> dict[int, int]:
         """Where each part of an unstreamed reply begins in the text, in bytes."""
         starts: dict[int, int] = {}
-        if self._whole_body is not None:
+        if self._unstreamed_body is not None:
             start = 0
-            for index, part in enumerate(object_at(self._whole_body["candidates"][0], "content").get("parts") or ()):
+            for index, part in enumerate(object_at(self._unstreamed_body["candidates"][0], "content").get("parts") or ()):
                 starts[index] = start
                 if not part.get("thought"):
                     start += len((first_text(part, "text") or "").encode())
