@@ -124,7 +124,9 @@ class GeminiDecoder(Decoder):
         starts: dict[int, int] = {}
         if self._unstreamed_body is not None:
             start = 0
-            for index, part in enumerate(object_at(self._unstreamed_body["candidates"][0], "content").get("parts") or ()):
+            for index, part in enumerate(
+                object_at(self._unstreamed_body["candidates"][0], "content").get("parts") or ()
+            ):
                 starts[index] = start
                 if not part.get("thought"):
                     start += len((first_text(part, "text") or "").encode())
