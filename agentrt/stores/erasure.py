@@ -16,10 +16,12 @@ _BELONGINGS = tuple(f"DELETE FROM agentrt_{table} WHERE conversation = :key AND 
 _OF_TENANT = "tenant = :tenant"
 _OF_USER = "tenant = :tenant AND user_id = :user"
 _EXPIRED = "state = 'idle' AND updated <= :before"
-_MARK_STORE = "UPDATE agentrt_format SET last_erasure = :time WHERE last_erasure < :time RETURNING 1"
+_NOTE_TIME = "UPDATE agentrt_format SET last_erasure = :time WHERE last_erasure < :time"
+_NOTE_UNMARKED = "UPDATE agentrt_format SET last_unmarked_erasure = :time WHERE last_unmarked_erasure < :time"
 # When someone was last erased is a number under a hash with no name, as a budget's count is, so it shares their table.
-_MARK = "INSERT INTO agentrt_budgets VALUES (:key, :time, 0) ON CONFLICT (key) DO UPDATE SET spent = :time RETURNING 1"
-_MARKED_SINCE = "SELECT 1 FROM agentrt_budgets WHERE key IN (:of_tenant, :of_user) AND spent >= :time"
+_MARK = "INSERT INTO agentrt_budgets VALUES (:key, :time, 0) ON CONFLICT (key) DO UPDATE SET spent = :time"
+_ERASED_SINCE = """SELECT 1 FROM agentrt_budgets WHERE key IN (:of_tenant, :of_user) AND spent >= :microseconds
+    UNION ALL SELECT 1 FROM agentrt_format WHERE last_unmarked_erasure >= :time"""
 _MICROSECONDS = 10**6
 
 
@@ -34,21 +36,13 @@ async def delete(database: Database, key: str, user: str | None) -> bool:
 
 
 async def erase(database: Database, tenant: str | None, user: str | AnyUser, *, has_memory: bool) -> int:
-    """Remove the user's conversations, cached replies and notes. A live run loses its lease, and can write no more.
-
-    A run whose conversation is kept elsewhere has no lease to lose, so it goes by the time of the erasure. The cache
-    goes by the store's last one, whoever it was for, since a reply that is not kept is only a miss. Notes need the
-    user's own, which is marked only if memory is in use, in this process or as the notes show.
-    """
+    """Remove the user's conversations, cached replies and notes. A live run loses its lease, and can write no more."""
     whose = _OF_TENANT
     parameters = {"tenant": quoted(tenant)}
     if user is not ANY_USER:
         whose = _OF_USER
         parameters["user"] = quoted(user)
-    await database.write((_MARK_STORE,), {"time": time.time()})
-    if has_memory or await database.read("SELECT 1 FROM agentrt_memory LIMIT 1", {}):
-        mark = _mark_key(tenant, None if user is ANY_USER else user)
-        await database.write((_MARK,), {"key": mark, "time": int(time.time() * _MICROSECONDS)})
+    await _record_time(database, _mark_key(tenant, None if user is ANY_USER else user), has_memory=has_memory)
     removed = 0
     while rows := await database.read(f"SELECT key FROM agentrt_conversations WHERE {whose} LIMIT {_STEP}", parameters):
         for (key,) in rows:
@@ -59,10 +53,26 @@ async def erase(database: Database, tenant: str | None, user: str | AnyUser, *, 
     return removed
 
 
+async def _record_time(database: Database, mark_key: str, *, has_memory: bool) -> None:
+    """A run whose conversation is kept elsewhere has no lease to lose, so it goes by the time of the erasure.
+
+    The cache goes by the store's last erasure, whoever it was for, since a reply that is not kept is only a miss.
+    Other users' notes must not be lost, so they go by a mark for the user or tenant. A store that shows no use of
+    memory gets no mark, so that it has no row of theirs. Notes take such an erasure to be everyone's.
+    """
+    now = time.time()
+    await database.write((_NOTE_TIME,), {"time": now})
+    if has_memory or await database.read("SELECT 1 FROM agentrt_memory LIMIT 1", {}):
+        await database.write((_MARK,), {"key": mark_key, "time": int(now * _MICROSECONDS)})
+    else:
+        await database.write((_NOTE_UNMARKED,), {"time": now})
+
+
 async def was_erased_since(database: Database, tenant: str | None, user: str | None, when: float) -> bool:
-    """Whether an erasure of the user, or of the whole tenant, has begun since that time."""
+    """Whether an erasure has begun since that time that was, or may have been, of the user or the whole tenant."""
     keys = {"of_tenant": _mark_key(tenant, None), "of_user": _mark_key(tenant, user)}
-    return bool(await database.read(_MARKED_SINCE, {**keys, "time": int(when * _MICROSECONDS)}))
+    parameters: Parameters = {**keys, "time": when, "microseconds": int(when * _MICROSECONDS)}
+    return bool(await database.read(_ERASED_SINCE, parameters))
 
 
 def _mark_key(tenant: str | None, user: str | None) -> str:

@@ -43,7 +43,7 @@ _KEEP_IF_HELD = (
     f"{_ROW} WHERE {{guarded}} ON CONFLICT DO NOTHING",
 )
 
-_ERASED = "The note was not kept: this user was erased during the run."
+_ERASED = "The note was not kept: this user may have been erased during the run."
 _ABOUT_KEEPING = (
     "Keep one fact about this user for later conversations. Write it so that it makes sense alone, "
     f"in at most {MAX_NOTE_CHARS} characters. To correct a note, forget it and keep a new one."

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from agentrt.core.errors import ConfigError, StoreError
 from agentrt.stores.database import Access
 
+HAS_REWIND = """data LIKE '%"type":"rewind"%'"""
+"""The condition of an index of entries, so it is part of format 2. Only a query that repeats it can use that index."""
+
 MIGRATIONS: list[tuple[str, ...]] = [
     (
         "CREATE TABLE agentrt_format (version BIGINT NOT NULL)",
@@ -69,11 +72,13 @@ MIGRATIONS: list[tuple[str, ...]] = [
             conversation TEXT NOT NULL, id TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (conversation, id))""",
         """CREATE TABLE agentrt_checkpoints (
             conversation TEXT PRIMARY KEY, position BIGINT NOT NULL, data TEXT NOT NULL)""",
+        f"CREATE INDEX agentrt_entries_rewinds ON agentrt_entries (conversation, position) WHERE {HAS_REWIND}",
         """CREATE TABLE agentrt_memory (
             tenant TEXT NOT NULL, user_id TEXT NOT NULL, slot BIGINT NOT NULL, id TEXT NOT NULL, data TEXT NOT NULL,
             kept DOUBLE PRECISION NOT NULL, PRIMARY KEY (tenant, user_id, slot), UNIQUE (tenant, user_id, id))""",
         # What erasure goes by.
         "ALTER TABLE agentrt_format ADD COLUMN last_erasure DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "ALTER TABLE agentrt_format ADD COLUMN last_unmarked_erasure DOUBLE PRECISION NOT NULL DEFAULT 0",
         "DELETE FROM agentrt_signals",
         "ALTER TABLE agentrt_signals ADD COLUMN conversation TEXT NOT NULL DEFAULT ''",
         "CREATE INDEX agentrt_signals_conversation ON agentrt_signals (conversation)",

@@ -22,14 +22,17 @@ from agentrt.core.errors import ConfigError, StoreError
 from agentrt.core.messages import Message
 from agentrt.history.transcript import Transcript
 from agentrt.stores.database import Database, Parameters, Row
+from agentrt.stores.schema import HAS_REWIND
 from agentrt.stores.writes import Write
 
 T = TypeVar("T")
 
 _LARGEST_INLINE_LOAD = 250_000  # Characters. More is decoded in a thread, so that other runs go on.
 _LONGEST_ROW = 100  # Entries. A page reads whole rows, so a longer commit, such as a fork's, is split.
-_SPARE_ENTRIES = 64
-_BYTES_PER_ENTRY = 1000  # Writing this much of a checkpoint takes about as long as decoding one entry.
+_SPARE_ENTRIES = 64  # A conversation of up to so many is read whole, and has no checkpoint.
+_SHORTEST_TAIL = 24  # So many entries may always follow a checkpoint. A large prompt allows more:
+_MESSAGES_PER_ENTRY = 16  # one more entry for so many messages,
+_BYTES_PER_ENTRY = 2000  # and at least one entry for so many bytes.
 _ENTRIES_PER_MESSAGE = 4  # A conversation that nothing is hidden from has fewer.
 
 _OWN = "FROM agentrt_entries WHERE conversation = :key"
@@ -46,8 +49,7 @@ _WITH_BOUNDARY = f"""SELECT position, data {_OWN} AND position >= :start AND pos
 _BOUNDARY_PATTERNS = {"run": '{"type":"run_%', "run_later": '%\n{"type":"run_%', "fork": '%{"type":"fork"%'}
 _BOUNDARY_LINES = ('{"type":"run_', '{"type":"fork"')
 _REWIND_LINE = '{"type":"rewind"'
-_WITH_REWIND = f"""SELECT position, data {_OWN}
-    AND position >= {_ROW_OF_START} AND position < :stop AND data LIKE :rewind"""
+_WITH_REWIND = f"SELECT position, data {_OWN} AND position >= {_ROW_OF_START} AND position < :stop AND {HAS_REWIND}"
 
 _ADD_ROW = "INSERT INTO agentrt_entries SELECT :key, :position, :data WHERE {guarded} ON CONFLICT DO NOTHING"
 # Each item is a position of 18 digits and then the data. The empty query names the column in both databases.
@@ -101,16 +103,18 @@ class StoredEntries:
             [(end, data)] = rows
             for line in reversed(data.split("\n")[: stop - end]):
                 if line.startswith(_BOUNDARY_LINES):
-                    return self._entry(line)
+                    return self._loaded([line])[0]
         return None
 
     async def withdrawn(self, start: int) -> list[range]:
-        """The positions that each `Rewind` at or after `start` withdraws. The database skips the other rows."""
-        parameters: Parameters = {"key": self.key, "start": start, "stop": self.count, "rewind": f"%{_REWIND_LINE}%"}
+        """The positions that each `Rewind` at or after `start` withdraws. An index has the rows that hold one."""
+        parameters: Parameters = {"key": self.key, "start": start, "stop": self.count}
         ranges = []
         for first, data in await self.database.read(_WITH_REWIND, parameters):
             for position, line in enumerate(data.split("\n"), first):
-                if line.startswith(_REWIND_LINE) and isinstance(entry := self._entry(line), Rewind):
+                if line.startswith(_REWIND_LINE):
+                    [entry] = self._loaded([line])
+                    assert isinstance(entry, Rewind)
                     ranges.append(range(entry.position, position + 1))
         return ranges
 
@@ -142,17 +146,17 @@ class StoredEntries:
     def _entries(self, rows: Sequence[Row], start: int, stop: int) -> list[Entry]:
         first = rows[0][0] if rows else start
         lines = [line for _, data in rows for line in data.split("\n")]
-        entries = [self._entry(line) for line in lines[max(0, start - first) : stop - first]]
+        entries = self._loaded(lines[max(0, start - first) : stop - first])
         has_too_many = stop == self.count and first + len(lines) > stop
         if first > start or len(entries) != stop - start or has_too_many:
             raise self._lacking()
         return entries
 
-    def _entry(self, line: str) -> Entry:
+    def _loaded(self, lines: Sequence[str]) -> list[Entry]:
         from agentrt.history.codec import load_entry
 
         try:
-            return load_entry(line)
+            return [load_entry(line) for line in lines]
         except ConfigError as error:
             raise StoreError(f"conversation {self.name!r} is damaged, and was left untouched: {error}") from None
 
@@ -213,17 +217,18 @@ def add_entries(write: Write, transcript: Transcript, stored: int, *, releasing:
 
 
 def _needs_checkpoint(transcript: Transcript) -> bool:
-    """Whether a reader would decode much that is not in the prompt. A large prompt is written again less often."""
+    """Whether the tail, the entries after the checkpoint, costs its readers more than a new checkpoint would cost."""
     if len(transcript) <= _SPARE_ENTRIES:
         return False
-    since = transcript._since(transcript._checkpointed)
-    if any(isinstance(entry, Compacted) for entry in since):
+    tail = transcript._since(transcript._checkpointed)
+    if any(isinstance(entry, Compacted) for entry in tail):
         return True
-    excess = len(since) - _SPARE_ENTRIES
-    if excess <= 0:
-        return False
     prompt = transcript.messages
-    return excess > _ENTRIES_PER_MESSAGE * len(prompt) or excess * _BYTES_PER_ENTRY > sum(map(_bytes_in, prompt))
+    if len(tail) <= _SHORTEST_TAIL + len(prompt) // _MESSAGES_PER_ENTRY:
+        return False
+    if len(tail) > _SPARE_ENTRIES + _ENTRIES_PER_MESSAGE * len(prompt):  # Most of it is not in the prompt.
+        return True
+    return len(tail) * _BYTES_PER_ENTRY > sum(map(_bytes_in, prompt))
 
 
 def _bytes_in(message: Message) -> int:

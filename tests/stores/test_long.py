@@ -131,6 +131,7 @@ class World:
 @pytest.mark.parametrize("seed", range(6))
 async def test_a_fresh_handle_behaves_as_the_conversation_in_memory(address, seed, monkeypatch, caplog):
     monkeypatch.setattr(transcripts, "_SPARE_ENTRIES", seed % 3 * 4)
+    monkeypatch.setattr(transcripts, "_SHORTEST_TAIL", seed % 3 * 4)
     monkeypatch.setattr(transcripts, "_ENTRIES_PER_MESSAGE", 0)
     caplog.set_level(logging.WARNING, "agentrt")
 
@@ -390,3 +391,12 @@ async def test_a_prompt_with_much_media_is_not_written_again_for_a_few_entries(a
         for number in range(20):
             await agent.run(f"Prompt {number}", conversation=conversation)
         assert not await store._database.read("SELECT 1 FROM agentrt_checkpoints", {})
+
+
+async def test_a_page_finds_the_rewinds_without_searching_the_later_entries(address):
+    async with store_at(address) as store:
+        await long_conversation(store)
+        explain = "EXPLAIN QUERY PLAN" if address.endswith(".db") else "EXPLAIN"
+        parameters = {"key": store.conversation("long")._key, "start": 0, "stop": 1000}
+        plan = await store._database.read(f"{explain} {transcripts._WITH_REWIND}", parameters)
+    assert "agentrt_entries_rewinds" in str([tuple(row) for row in plan])

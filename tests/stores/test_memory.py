@@ -224,6 +224,23 @@ async def test_a_run_in_memory_keeps_no_note_once_its_user_is_erased(address, wh
         assert await texts(store) == ["New."]
 
 
+async def test_a_first_note_is_not_kept_after_an_erasure_by_a_process_that_uses_no_memory(address):
+    async with opened(address) as store, opened(address) as operators:
+
+        async def erase_first(tool_call, ctx, call_next):
+            await operators.erase(**ANN)
+            return await call_next(tool_call)
+
+        [result] = await results(store, keep("Old."), conversation=Conversation(**ANN), tool_middleware=[erase_first])
+        assert "erased" in result.text
+        await results(store, keep("New."), conversation=Conversation(**ANN))
+        assert await texts(store) == ["New."]
+
+        bobs = Conversation(tenant="acme", user="bob")
+        await results(store, keep("Bob's."), conversation=bobs, tool_middleware=[erase_first])
+        assert await texts(store, tenant="acme", user="bob") == ["Bob's."]
+
+
 async def test_memory_without_its_parentheses_is_refused(tmp_path):
     async with SQLiteStore(tmp_path / "notes.db") as store:
         with pytest.raises(ConfigError, match=r"write memory\(\)"):
