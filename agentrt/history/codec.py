@@ -66,6 +66,7 @@ _ENTRIES: dict[str, type] = {
 _MEDIA: dict[str, type] = {"image": Image, "pdf": PDF, "audio": Audio, "video": Video, "document": Document}
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}
 _TAGS = {kind: tag for table in (_ENTRIES, _MEDIA, _EVENTS) for tag, kind in table.items()}
+_TOOL_FIELDS = [field.name for field in attrs.fields(Tool) if field.eq]
 _WHEN_LEFT_OUT: dict[str, Any] = {
     **dict.fromkeys(("cost_usd", "max_tokens", "provider", "server", "tenant", "user", "by")),
     **dict.fromkeys(("model", "from_model", "to_model", "field"), ""),
@@ -105,7 +106,7 @@ def _tagged(value: Any) -> dict[str, Any]:
 
 
 def _plain_entry(entry: entries.Entry) -> dict[str, Any]:
-    """Most counts of a usage are zero. They would be a quarter of a chat's entries, and be read for every message."""
+    """The entry as plain data. Its usage has no zero counts, which would be a quarter of a chat's stored bytes."""
     data = _tagged(entry)
     if "usage" in data:
         data["usage"] = {name: count for name, count in data["usage"].items() if count}
@@ -241,7 +242,6 @@ converter.register_structure_hook(messages.Message, partial(_untagged, _MESSAGES
 # Of a model, a format or a tool, only the description is stored.
 converter.register_unstructure_hook_func(lambda kind: kind is Model, model_name)
 converter.register_structure_hook_func(lambda kind: kind is Model, lambda name, _: _NamedModel(name))
-_TOOL_FIELDS = [field.name for field in attrs.fields(Tool) if field.eq]
 converter.register_unstructure_hook_func(lambda kind: kind is AnswerFormat, _plain_format)
 converter.register_structure_hook_func(lambda kind: kind is AnswerFormat, lambda data, _: ResponseFormat(**data))
 converter.register_unstructure_hook(Tool, lambda tool: {name: getattr(tool, name) for name in _TOOL_FIELDS})

@@ -154,17 +154,22 @@ def _run_after(boundary: Entry | None) -> str | None:
     return boundary.run_id if isinstance(boundary, RunStart) else None
 
 
-async def _activity_at(source: EntrySource, position: int) -> Activity:
-    """An `Activity` that knows which calls are open before the entry at `position`."""
+async def back_to_replies(source: EntrySource, stop: int, *, replies: int) -> list[Entry]:
+    """The entries before position `stop`, from far enough back to hold so many replies, if there are as many."""
     earlier: list[Entry] = []
-    start = position
+    start = stop
     stretch = _FIRST_LOOK_BACK
-    while start > 0 and sum(isinstance(entry, Response) for entry in earlier) < 2:
+    while start > 0 and sum(isinstance(entry, Response) for entry in earlier) < replies:
         earlier[:0] = await source.between(max(0, start - stretch), start)
         start -= stretch
         stretch *= 2
+    return earlier
+
+
+async def _activity_at(source: EntrySource, position: int) -> Activity:
+    """An `Activity` that knows which calls are open before the entry at `position`."""
     activity = Activity()
-    for entry in earlier:
+    for entry in await back_to_replies(source, position, replies=2):
         activity.items(0, entry, None)
     return activity
 

@@ -75,23 +75,6 @@ class Database(Lane, Protocol):
         """
 
 
-class ReadOnly:
-    """A database that refuses every write."""
-
-    def __init__(self, database: Database) -> None:
-        self.address = database.address
-        self.open = database.open
-        self.close = database.close
-        self.read = database.read
-        self.scrub = database.scrub
-        self.check_usable = database.check_usable
-        self.urgent = self
-
-    async def write(self, statements: tuple[str, ...], parameters: Parameters) -> Sequence[Row]:
-        """Raise `StoreError`."""
-        raise StoreError("the store was opened with read_only=True, so nothing can be written")
-
-
 def check_loop(opened_on: asyncio.AbstractEventLoop | None, store_class: str) -> None:
     """Raise `StoreError` unless this is the event loop that opened the store. `None` means that it is not open."""
     if opened_on is None:
@@ -106,6 +89,11 @@ def check_loop(opened_on: asyncio.AbstractEventLoop | None, store_class: str) ->
 def quoted(text: str | None) -> str:
     """Any text, or `None`, in ASCII: databases refuse a NUL or a lone surrogate."""
     return json.dumps(text)
+
+
+def escaped(text: str) -> str:
+    """As `quoted`, for the columns of run and message ids, which have no quotation marks."""
+    return quoted(text)[1:-1]
 
 
 def key_of(tenant: str | None, *names: object) -> str:

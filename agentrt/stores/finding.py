@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentrt.core.errors import StoreError
-from agentrt.stores.database import Lane, key_of, quoted
+from agentrt.stores.database import Lane, escaped, key_of, quoted
 from agentrt.stores.owners import User, check_access
 
 # A run is its conversation's newest, or has events, or was started by a message. Each gives the same conversation.
@@ -72,7 +72,7 @@ async def find_run(database: Lane, run_id: str, tenant: str | None, user: User) 
 
 async def find_runs(database: Lane, names: Sequence[RunName]) -> list[Found | None]:
     """Where each of the runs is, in one query. The caller must check the user."""
-    ids = [quoted(name.run_id)[1:-1] for name in names]  # The columns of ids have no quotation marks.
+    ids = [escaped(name.run_id) for name in names]
     logs = [key_of(*name) for name in names]
     rows = await database.read(_FIND, {"ids": json.dumps(ids), "logs": json.dumps(logs)})
     places = {(way, asked, tenant): place for way, asked, tenant, *place in rows}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -15,6 +14,7 @@ from agentrt.stores.batches import Batch, Cursor, Tail
 from agentrt.stores.event_log import LARGEST_SEQ, position_of
 from agentrt.stores.finding import Found, RunName
 from agentrt.stores.owners import User, check_access
+from agentrt.stores.rows import progress_of
 from agentrt.stores.watcher import Status, Watch, Watcher
 
 
@@ -137,7 +137,8 @@ class Follower:
         batches = tail.after(0)
         last = batches[-1].events[-1] if batches else self._reached
         if status.run_id == tail.run.run_id:
-            end = self._end_of(status)
+            # The terminal event comes just after the progress that is stored with it.
+            end = progress_of(status.progress, f"the conversation of run {self.id}").seq + 1
         elif last is None:
             raise self._unknown()
         elif isinstance(last, RunCompleted | RunFailed) and last.run_id == tail.run.run_id:
@@ -150,14 +151,6 @@ class Follower:
             raise self._expired()
         if self._after > end and self._reached is None:
             raise EventsUnavailable(f"run {self.id} has no event {self._after}")
-
-    def _end_of(self, status: Status) -> int:
-        """The `seq` of the terminal event of the conversation's newest run."""
-        try:
-            seq_before_end, *_ = json.loads(status.progress)
-            return int(seq_before_end) + 1
-        except (ValueError, TypeError):
-            raise StoreError(f"the conversation of run {self.id} is damaged") from None
 
     def _unknown(self) -> EventsUnavailable:
         return EventsUnavailable(f"this tenant has no run {self.id!r}, or its events have expired")

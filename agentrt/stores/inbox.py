@@ -19,7 +19,7 @@ from agentrt.core.fields import checked, instance, one_of
 from agentrt.core.media import Media
 from agentrt.core.messages import Prompt, UserMessage
 from agentrt.history.conversation import WhenBusy, new_id
-from agentrt.stores.database import Lane, Row, key_of, quoted
+from agentrt.stores.database import Lane, Row, escaped, key_of, quoted
 from agentrt.stores.owners import checked_text
 from agentrt.stores.rows import NO_PROGRESS, UNCHANGED, UNTOUCHED
 from agentrt.stores.writes import Write
@@ -164,7 +164,7 @@ class Inbox:
 
     async def withdraw(self, message_id: str) -> bool:
         """Remove the message. False if a run has it, or there is none."""
-        which = {"key": self._key, "id": quoted(message_id)[1:-1]}
+        which = {"key": self._key, "id": escaped(message_id)}
         if await self._database.write(_WITHDRAW, which):
             return True
         return bool(await self._database.write(_WITHDRAW_CLAIMED, {**which, "fence": new_id()}))

@@ -36,9 +36,9 @@ class Keeper:
         self.on_work: set[Callable[[], None]] = set()
         """Called when this process may have made work for a `Worker`, so that it need not wait for its next look."""
         self._tasks: list[asyncio.Task[None]] = []
-        self._renew_parts()
+        self._make_parts()
 
-    def _renew_parts(self) -> None:
+    def _make_parts(self) -> None:
         """They belong to one event loop, and a store may be opened again in another."""
         self.leases = Leases(self.database.urgent, self.lease_s)
         self.signals = Signals(self.database.urgent, self.leases.writers, self.lease_s)
@@ -47,7 +47,7 @@ class Keeper:
     def start(self, *, writes: bool) -> None:
         """The store has been opened. Without `writes`, it has no upkeep."""
         self.closing = False
-        self._renew_parts()
+        self._make_parts()
         if not writes:
             return
         sweep_every_s = min(_SWEEP_EVERY_S, self.retention_s)

@@ -9,20 +9,15 @@ from attrs import frozen
 
 from agentrt.core.approvals import PendingCall
 from agentrt.core.compaction import Compacted
-from agentrt.core.entries import Entry
-from agentrt.core.errors import StoreError
 from agentrt.core.events import TextDelta
 from agentrt.core.fields import checked, integer
-from agentrt.core.messages import Response
 from agentrt.history.chat import ChatItem
-from agentrt.history.paging import Paging
+from agentrt.history.paging import Paging, back_to_replies
 from agentrt.history.view import View
 from agentrt.history.writer import Progress
 from agentrt.stores.inbox import Inbox, QueuedMessage
-from agentrt.stores.rows import Head, State, state_of
+from agentrt.stores.rows import Head, State, progress_of, state_of
 from agentrt.stores.transcripts import StoredEntries
-
-_FIRST_LOOK_BACK = 16  # Entries.
 
 
 @frozen(repr=False)
@@ -79,29 +74,14 @@ async def read_overview(
         has_earlier=len(items) > limit,
         pending=await _pending(entries) if state == "waiting" else (),
         queued=queued if head.exists else [],
-        progress=_progress(head),
+        progress=progress_of(head.progress, "the conversation"),
     )
 
 
 async def _pending(entries: StoredEntries) -> tuple[PendingCall, ...]:
     """The calls of a run that waits. They are the newest reply's, so nothing before that is needed."""
-    newest: list[Entry] = []
-    start = entries.count
-    stretch = _FIRST_LOOK_BACK
-    while start > 0 and not any(isinstance(entry, Response) for entry in newest):
-        newest[:0] = await entries.between(max(0, start - stretch), start)
-        start -= stretch
-        stretch *= 2
     view = View()
-    for entry in newest:
+    for entry in await back_to_replies(entries, entries.count, replies=1):
         if not isinstance(entry, Compacted):  # That needs the whole prompt, and changes no call.
             view.add(entry)
     return tuple(request for call in view.calls.values() if call.result is None for request in call.pending)
-
-
-def _progress(head: Head) -> Progress:
-    try:
-        seq, attempts, shown = json.loads(head.progress)
-        return Progress(seq, attempts, tuple(shown))
-    except (ValueError, TypeError):
-        raise StoreError("the conversation is damaged, and was left untouched") from None

@@ -228,12 +228,7 @@ class _Postgres(_Lane):
 
 def _failures(driver: Any) -> tuple[type[Exception], ...]:
     """What asyncpg raises when a statement or a connection fails."""
-    return (
-        driver.PostgresError,
-        driver.InterfaceError,
-        driver.InternalClientError,
-        OSError,
-    )
+    return driver.PostgresError, driver.InterfaceError, driver.InternalClientError, OSError
 
 
 async def _no_reset(_: object) -> None:

@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
+from agentrt.core.errors import StoreError
+from agentrt.history.writer import Progress
 from agentrt.stores.database import Lane, Row
 
 State: TypeAlias = Literal["idle", "live", "waiting", "interrupted"]
@@ -73,6 +75,15 @@ async def read_head(database: Lane, key: str) -> Head:
     """The head of the conversation with that key."""
     rows = await database.read(_HEAD, {"key": key})
     return Head(*rows[0]) if rows else Head()
+
+
+def progress_of(column: str, what: str) -> Progress:
+    """Read the `progress` column. If it is damaged, the `StoreError` calls the conversation `what`."""
+    try:
+        seq, attempts, shown = json.loads(column)
+        return Progress(int(seq), attempts, tuple(shown))
+    except (ValueError, TypeError):
+        raise StoreError(f"{what} is damaged, and was left untouched") from None
 
 
 def state_of(column: str, is_leased: bool) -> State:

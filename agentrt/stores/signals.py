@@ -63,7 +63,8 @@ class Signals:
         signal_id = new_id()
         async with self.turn:
             await self._database.write(_SEND, {"key": key, "id": signal_id, "fence": fence, "data": quoted(steering)})
-        answered = self._awaited[signal_id] = asyncio.Event()
+        answered = asyncio.Event()
+        self._awaited[signal_id] = answered
         self._has_sent.set()
         try:
             await answered.wait()

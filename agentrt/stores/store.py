@@ -21,8 +21,8 @@ from agentrt.stores.database import Access, Database
 from agentrt.stores.keeper import Keeper
 from agentrt.stores.listing import list_conversations, list_tenants
 from agentrt.stores.owners import ANY_USER, AnyUser, User, checked_name, checked_user, optional_name
+from agentrt.stores.read_only import ReadOnly
 from agentrt.stores.rows import ConversationInfo, State
-from agentrt.stores.unmigrated import Unmigrated
 
 if TYPE_CHECKING:
     from agentrt.stores.memory import Memory
@@ -65,7 +65,7 @@ class Store:
         self._access = Access.CREATE if checked("create", flag, create) else Access.EXISTING
         if checked("read_only", flag, read_only):
             self._access = Access.READ_ONLY
-            database = Unmigrated(database)
+            database = ReadOnly(database)
         self._database = database
         self._keeper = Keeper(database, float(lease), float(retention), drain)
         self._is_open = False

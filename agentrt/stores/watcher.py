@@ -145,7 +145,9 @@ class Watcher:
     async def watch(self, key: str, run: RunName | None = None) -> AsyncIterator[Watch]:
         """Keep a conversation's status up to date, and the tail of one of its runs. Both are fresh at the start."""
         self._check_open()
-        watch = self._watches.get(key) or self._watches.setdefault(key, Watch(key))
+        if key not in self._watches:
+            self._watches[key] = Watch(key)
+        watch = self._watches[key]
         watch.watchers += 1
         if run is not None:
             watch.tails.setdefault(run, Tail(run)).followers += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 from agentrt._util import log
 from agentrt.core.errors import AgentError, ConfigError
@@ -16,6 +16,14 @@ from agentrt.stores.keeper import drain
 from agentrt.stores.store import Store
 
 _CLEAN_UP_TIMEOUT_S = 10
+
+
+@runtime_checkable
+class _NeedsKeys(Protocol):
+    """An `Agent`, as opposed to a function that gives one."""
+
+    def _check_model_keys(self) -> None:
+        """Raise `ConfigError` if one of its models has no API key."""
 
 
 class Worker:
@@ -75,9 +83,8 @@ class Worker:
         if self._store._access is Access.READ_ONLY:
             raise ConfigError("a worker cannot use a store that was opened with read_only=True")
         self._keeper.database.check_usable()
-        # With no key, it would claim every queued message and mark it failed.
-        if check_model_keys := getattr(self._orders.agent, "_check_model_keys", None):
-            check_model_keys()
+        if isinstance(self._orders.agent, _NeedsKeys):  # With no key, it would claim every message and mark it failed.
+            self._orders.agent._check_model_keys()
         self._may_have_work = asyncio.Event()
         self._keeper.on_work.add(self._may_have_work.set)
         self._looking = asyncio.create_task(self._look(), name="agentrt worker")
@@ -123,8 +130,10 @@ class Worker:
                     await self._may_have_work.wait()
 
     async def _find(self, *, interrupted: bool) -> Work | None:
-        """A run that kills its process takes the others there with it. So that they are not marked failed too, a worker
-        has only one of those whose process has died twice.
+        """The next conversation to work on, if there is room for one.
+
+        A run that kills its process kills its neighbours too. So that they are not marked failed with it, a worker has
+        at most one run whose process has died twice.
         """
         if len(self._jobs) >= self._concurrency or self._keeper.closing:
             return None

@@ -18,12 +18,12 @@ from agentrt.core.messages import UserMessage
 from agentrt.history.conversation import new_id
 from agentrt.history.state import Phase
 from agentrt.history.transcript import Transcript
-from agentrt.history.writer import Progress, Writer
+from agentrt.history.writer import Writer
 from agentrt.stores.database import quoted
 from agentrt.stores.event_log import EVENT_BATCH_S, add_events
 from agentrt.stores.inbox import Inbox, QueuedMessage, mark_delivered
 from agentrt.stores.keeper import Keeper
-from agentrt.stores.rows import Head
+from agentrt.stores.rows import Head, progress_of
 from agentrt.stores.transcripts import add_entries
 from agentrt.stores.writes import Write
 
@@ -59,11 +59,7 @@ class StoredWriter(Writer):
     def __init__(self, keeper: Keeper, columns: dict[str, Any], transcript: Transcript, head: Head) -> None:
         """`columns` are those that the first commit sets, and `head` is the row from which `transcript` was read."""
         super().__init__(transcript)
-        try:
-            seq, attempts, shown = json.loads(head.progress)
-        except (ValueError, TypeError):
-            raise StoreError(f"conversation {columns['id']} is damaged, and was left untouched") from None
-        self.progress = Progress(seq, attempts, tuple(shown))
+        self.progress = progress_of(head.progress, f"conversation {columns['id']}")
         self.after_crash = head.lease_until > 0
         self.key: str = columns["key"]
         self.fence = new_id()

@@ -40,15 +40,13 @@ class Items:
 
     async def read(self) -> AsyncGenerator[Keyed, None]:
         """Each item in turn. Raises `ConfigError` for a bad key: at once if the items are all there to be checked."""
-        checked = self._checked()
-        if self._key is None and not isinstance(self._items, Mapping):
-            checked = self._keyed()  # Positions cannot repeat.
-        elif isinstance(self._items, Sequence | Set | Mapping):
-            async for _ in checked:
+        needs_check = self._key is not None or isinstance(self._items, Mapping)  # Positions cannot repeat.
+        if needs_check and isinstance(self._items, Sequence | Set | Mapping):
+            async for _ in self._checked():
                 pass
-            checked = self._keyed()
-        async with aclosing(checked):
-            async for keyed in checked:
+            needs_check = False
+        async with aclosing(self._checked() if needs_check else self._keyed()) as items:
+            async for keyed in items:
                 yield keyed
 
     async def _checked(self) -> AsyncGenerator[Keyed, None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from attrs import define, evolve, field, frozen
@@ -104,10 +105,9 @@ class ItemRuns:
         conversation = self._stored.conversation(keyed.name, prompt)
         while True:
             try:
-                try:
+                with suppress(_Redo):
                     return await self._run_in(conversation, prompt, found)
-                except _Redo:
-                    await conversation.delete()
+                await conversation.delete()
             except ConversationBusy:  # Another process is working on it, or has died and its lease has yet to lapse.
                 await asyncio.sleep(_BUSY_WAIT_S)
 
