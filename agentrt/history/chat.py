@@ -64,6 +64,8 @@ class ChatCall(_Item):
     """The arguments as JSON values."""
     malformed: str | None = field(default=None, repr=False)
     """What the model wrote, if that was not a JSON object."""
+    agent: str | None = field(default=None, eq=False)
+    """The name of the agent that made the call, if it has one."""
 
 
 @frozen
@@ -196,8 +198,9 @@ class Activity:
         """All that a page shows of the next entry. The ids of its calls and stand-in results end in `.1`, `.2` etc."""
         item = chat_message(position, entry, run_id) or _activity(str(position), entry, run_id)
         items: list[ChatItem] = [] if item is None else [item]
+        agent = entry.agent if isinstance(entry, Response) else None
         for number, part in enumerate(self._parts(entry), 1):
-            items.append(_part(f"{position}.{number}", part, run_id))
+            items.append(_part(f"{position}.{number}", part, run_id, agent))
         return items
 
     def _parts(self, entry: Entry) -> list[HostedCall | ToolCall | ToolResult]:
@@ -223,12 +226,14 @@ class Activity:
         return stand_ins
 
 
-def _part(item_id: str, part: HostedCall | ToolCall | ToolResult, run_id: str | None) -> ChatItem:
+def _part(
+    item_id: str, part: HostedCall | ToolCall | ToolResult, run_id: str | None, agent: str | None = None
+) -> ChatItem:
     if isinstance(part, HostedCall):
         return ChatHostedCall(item_id, part.kind, copy.deepcopy(part.input), run_id=run_id)
     if isinstance(part, ToolResult):
         return ChatResult(item_id, part.call_id, part.name, part.outcome, part.text, part.media, run_id=run_id)
-    return ChatCall(item_id, part.id, part.name, part.detached().arguments, part.malformed, run_id=run_id)
+    return ChatCall(item_id, part.id, part.name, part.detached().arguments, part.malformed, agent, run_id=run_id)
 
 
 def _activity(item_id: str, entry: Entry, run_id: str | None) -> ChatItem | None:
