@@ -102,7 +102,7 @@ class AGUITranslator(Translator):
     def _pause(self) -> Iterator[Json]:
         """A person answers an interrupt. A browser tool's call is just left without a result."""
         asked = self.waiting.values()
-        interrupts = [_interrupt(event) for event in asked if event.name not in self.browser_tools]
+        interrupts = [_interrupt(event) for event in asked if event.call_id not in self.browser_calls]
         if interrupts:
             yield from self._finish(type="interrupt", interrupts=interrupts)
         else:
@@ -258,7 +258,7 @@ class AGUITranslator(Translator):
 
     def _has_own_result(self, event: events.ToolCompleted) -> bool:
         """Whether the client ran the call, and has a message with its result."""
-        if event.name not in self.browser_tools:
+        if event.call_id not in self.browser_calls:
             return False
         return any(message.get("toolCallId") == event.call_id for message in self._messages)
 

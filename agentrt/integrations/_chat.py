@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from attrs import evolve
 
-from agentrt import Agent, Approve, ConfigError, Conversation, PayloadCapture, Tool, ToolError
+from agentrt import Agent, Approve, ConfigError, Conversation, PayloadCapture, Tool
 from agentrt.core.approvals import Approval
 from agentrt.history.writer import DetachedRun
+from agentrt.integrations._browser_tools import BrowserTools
 from agentrt.integrations._chat_history import History
-from agentrt.integrations._chat_input import Ask, Posted
+from agentrt.integrations._chat_input import Ask
 from agentrt.integrations._chat_replay import Past, WithPayloads, newest_run
 from agentrt.integrations._chat_turn import Chosen, Turn
 from agentrt.integrations._shown import Screen, Show
 from agentrt.stores import StoredConversation
-from agentrt.tools.binding import as_tool, listed
 from agentrt.tools.toolset import ToolLike
 
-LONGEST_DECLARATION = 16_384
-_NOT_IN_A_CLIENTS_SCHEMA = {"$ref", "$dynamicRef", "$recursiveRef", "patternProperties"}
 _NEED_TOOL_IO = {"approvals", "arguments", "results", "errors"}
 _NEED_MODEL_IO = {"reasoning", "errors"}
 
@@ -45,10 +42,7 @@ class Chat:
         Screen(self._show)  # This refuses an unknown name now, and not once a run has started.
         if not keep_alive_s > 0:
             raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
-        allowed = listed(browser_tools, "browser_tools")
-        self._declarable = {name for name in allowed if isinstance(name, str)}
-        self._own_tools = [_in_browser(as_tool(tool)) for tool in allowed if not isinstance(tool, str)]
-        self._browser_tools = self._declarable | {tool.name for tool in self._own_tools}
+        self._browser_tools = BrowserTools(agent, browser_tools)
         self._resumable = resumable
         self._may_approve = may_approve
         self._may_edit = may_edit
@@ -69,7 +63,7 @@ class Chat:
         `may_approve` and `may_edit` do not apply, so your route must check who calls it. `options` are keywords of
         `Agent.stream_resume`, such as `deps`. It returns once the decisions are stored, and the run goes on.
         """
-        keywords = self._keywords(options, self._own_tools)
+        keywords = self._keywords(options, self._browser_tools.own)
         return await self._agent.stream_resume(_stored(conversation), approvals=approvals, **keywords).detach()
 
     async def _take(self, ask: Ask, conversation: StoredConversation, options: Mapping[str, Any]) -> Chosen:
@@ -77,9 +71,8 @@ class Chat:
         if taken := options.keys() & {"prompt", "conversation", "approvals"}:
             raise ConfigError(f"respond takes no {min(taken)}=, since the request says what to run")
         self._check_rights(ask)
-        declared = [_declared(posted) for posted in ask.declarations if posted["name"] in self._declarable]
         # As the run's own tools, these are refused if the first agent has one of the same name.
-        tools = [*self._own_tools, *declared]
+        tools = self._browser_tools.for_run(ask.declarations)
         turn = Turn(ask, _stored(conversation), {tool.name for tool in tools}, may_approve=self._may_approve)
         chosen = await turn.take(self._agent, self._keywords(options, tools))
         return self._with_payloads(chosen, conversation)
@@ -97,7 +90,7 @@ class Chat:
 
     def _capture(self) -> PayloadCapture:
         """What the run's events must hold, for the client to get what it may see."""
-        tool_io = bool(self._browser_tools or _NEED_TOOL_IO.intersection(self._show))
+        tool_io = bool(self._browser_tools.names or _NEED_TOOL_IO.intersection(self._show))
         return PayloadCapture(tool_io=tool_io, model_io=bool(_NEED_MODEL_IO.intersection(self._show)))
 
     async def _newest_run(self, conversation: StoredConversation) -> Chosen:
@@ -115,7 +108,7 @@ class Chat:
 
     async def _history(self, conversation: Conversation, limit: int | None) -> History:
         items = await conversation.messages(limit=limit, activity=True)
-        return History(items, self._show, self._browser_tools)
+        return History(items, self._show, self._browser_tools.calls_in(items))
 
 
 def check_parsed(request: object, kind: type) -> None:
@@ -129,33 +122,3 @@ def _stored(conversation: object) -> StoredConversation:
     if not isinstance(conversation, StoredConversation):
         raise ConfigError("a chat needs a conversation from a store: use store.conversation(...)")
     return conversation
-
-
-def _in_browser(tool: Tool) -> Tool:
-    """A tool whose calls wait for the client's result."""
-    return evolve(tool, fn=_not_here, hints=None, needs_approval=True)
-
-
-def _not_here(**_: object) -> NoReturn:
-    raise ToolError("This tool runs in the user's browser, which gave no result.")
-
-
-def _declared(posted: Posted) -> Tool:
-    if len(json.dumps(posted)) > LONGEST_DECLARATION:
-        raise ConfigError(f"the declaration of {posted['name']} is longer than {LONGEST_DECLARATION:,} characters")
-    schema = posted.get("parameters") or {"type": "object", "properties": {}}
-    _check_schema(posted["name"], schema)
-    return _in_browser(Tool(posted["name"], posted.get("description", ""), schema, _not_here))
-
-
-def _check_schema(name: str, schema: object) -> None:
-    """The server validates calls against a client's schema, and a reference or a pattern could make that endless."""
-    unseen = [schema]
-    while unseen:
-        value = unseen.pop()
-        if isinstance(value, list):
-            unseen += value
-        elif isinstance(value, Mapping):
-            unseen += value.values()
-            if isinstance(value.get("pattern"), str) or value.keys() & _NOT_IN_A_CLIENTS_SCHEMA:
-                raise ConfigError(f"the schema of {name} may have no $ref or pattern; declare the tool on the server")

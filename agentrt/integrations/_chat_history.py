@@ -85,16 +85,17 @@ def is_of_sub_agent(approval_id: str) -> bool:
 class History:
     """Groups the items of `messages(activity=True)`. A call that the browser ran is shown whole."""
 
-    def __init__(self, items: Iterable[ChatItem], show: Collection[str], browser_tools: Collection[str]) -> None:
+    def __init__(self, items: Iterable[ChatItem], show: Collection[str], browser_calls: Collection[str]) -> None:
         self.messages: list[ChatMessage | ShownReply] = []
         """The prompts and the replies, oldest first."""
         self._show = show
-        self._browser_tools = browser_tools
+        self.browser_calls = browser_calls
+        """The ids of the calls that were left to the browser."""
         self._calls: dict[str, ShownCall] = {}
         self._reply_of: dict[str, ShownReply] = {}
         """By call id."""
         self._answered: set[str] = set()
-        """The ids of the calls whose result the browser gave. A server's tool may have a browser tool's name."""
+        """The ids of the calls whose result the browser gave."""
         for item in items:
             self._add(item)
 
@@ -123,8 +124,8 @@ class History:
             case ChatResult() if item.call_id in self._calls:
                 self._add_result(item)
 
-    def _shows_approval(self, tool: str) -> bool:
-        return tool in self._browser_tools or "arguments" in self._show or "approvals" in self._show
+    def _shows_approval(self, call: ShownCall) -> bool:
+        return call.id in self.browser_calls or "arguments" in self._show or "approvals" in self._show
 
     def _reply(self, call: ChatCall | ChatHostedCall) -> ShownReply:
         reply_id = f"stored-{call.id.partition('.')[0]}"
@@ -147,7 +148,7 @@ class History:
         if call is None:
             call = ShownCall(item.approval_id, item.name, {})
             self._add_call(call, self._reply_of[item.call_id])
-        if self._shows_approval(item.name):
+        if self._shows_approval(call):
             call.arguments = item.arguments
         call.approval_id = item.approval_id
         call.approved = None
@@ -157,9 +158,9 @@ class History:
         if call is None:
             return
         call.approved = item.decision != "deny"
-        if item.decision == "answer" and call.name in self._browser_tools:
+        if item.decision == "answer" and call.id in self.browser_calls:
             self._answered.add(call.id)
-        if item.arguments is not None and self._shows_approval(call.name):
+        if item.arguments is not None and self._shows_approval(call):
             call.arguments = item.arguments
         if is_of_sub_agent(item.approval_id):  # Its result is the sub-agent's own.
             call.outcome = "ok" if call.approved else "rejected"

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
 from attrs import evolve
 
-from agentrt import StopCause, Usage, events
-from agentrt.entries import ChatApproval, ChatCall, ChatDecision, ChatResult
+from agentrt import Conversation, StopCause, Usage, events
+from agentrt.entries import ChatApproval, ChatCall, ChatDecision, ChatItem, ChatResult
 from agentrt.history.writer import DetachedRun
 from agentrt.integrations._chat_history import is_of_sub_agent
 from agentrt.stores import EventsUnavailable, StoredConversation
@@ -47,6 +47,16 @@ async def _can_replay(run: DetachedRun, seq: int, *, is_running: bool) -> bool:
                     return True
                 is_first = False
     return False
+
+
+async def items_since_start(conversation: Conversation, run_id: str) -> Sequence[ChatItem]:
+    """The newest items, going back at least to the start of that run if it is the last."""
+    limit = _FIRST_PAGE
+    items = await conversation.messages(limit=limit, activity=True)
+    while len(items) >= limit and items[0].run_id in (run_id, None):
+        limit *= 4
+        items = await conversation.messages(limit=limit, activity=True)
+    return items
 
 
 class Past:
@@ -104,13 +114,7 @@ class WithPayloads:
         return self._payloads.get((kind, name))
 
     async def _read(self) -> None:
-        """Read back as far as the run's start."""
-        limit = _FIRST_PAGE
-        items = await self._conversation.messages(limit=limit, activity=True)
-        while len(items) >= limit and items[0].run_id in (self.id, None):
-            limit *= 4
-            items = await self._conversation.messages(limit=limit, activity=True)
-        for item in items:
+        for item in await items_since_start(self._conversation, self.id):
             match item:
                 case ChatCall():
                     self._payloads["call", item.call_id] = item.arguments

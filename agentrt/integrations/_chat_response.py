@@ -8,7 +8,10 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from typing import TYPE_CHECKING, Any, Self
 
 from agentrt import AgentError, Conversation, RunHandle, StopCause, events
+from agentrt.entries import ChatApproval
+from agentrt.integrations._browser_tools import BrowserTools
 from agentrt.integrations._chat_input import Json
+from agentrt.integrations._chat_replay import items_since_start
 from agentrt.integrations._wire import Message, Receive, Send, Wire
 from agentrt.integrations.asgi import Show, SSEResponse
 
@@ -22,8 +25,8 @@ class Translator:
     def __init__(self, answered: Collection[str]) -> None:
         self.answered = answered
         """The approvals that the request answers. A log repeats what led to them, which the client has seen."""
-        self.browser_tools: Collection[str] = ()
-        """The names of the tools that the client runs."""
+        self.browser_calls: set[str] = set()
+        """The ids of the calls that are left to the client."""
         self.waiting: dict[str, events.ApprovalRequested] = {}
         """By id, the approvals that have no answer."""
         self.ending: events.RunCompleted | events.RunFailed | None = None
@@ -99,14 +102,17 @@ class ChatResponse(SSEResponse):
         self._conversation = run.conversation if isinstance(run, RunHandle) else None
         self._stops_on_leaving = False
         self._answered_calls: set[str] = set()
+        self._browser_tools: BrowserTools | None = None
+        self._looked_up: set[str] = set()
+        """The approvals that have been read from the conversation."""
 
     def _in_chat(
-        self, conversation: Conversation, answered: Collection[str], browser_tools: Collection[str], *, stops: bool
+        self, conversation: Conversation, answered: Collection[str], browser_tools: BrowserTools, *, stops: bool
     ) -> Self:
         """Take what a `Chat` knows beyond the request. With `stops`, the run is cancelled if the client leaves."""
         self._conversation = conversation
         self._translator.answered = answered
-        self._translator.browser_tools = browser_tools
+        self._browser_tools = browser_tools if browser_tools.names else None
         self._stops_on_leaving = stops
         return self
 
@@ -147,6 +153,8 @@ class ChatResponse(SSEResponse):
                 yield events.ApprovalRequested(*head, call.id, call_id, call.name, call.arguments)
 
     async def _send(self, wire: Wire, event: events.Event) -> None:
+        if isinstance(event, events.ApprovalRequested | events.ApprovalAnswered) and event.parent_run_id is None:
+            await self._look_up(event)
         if isinstance(event, events.ApprovalAnswered) and event.decision == "answer":
             self._answered_calls.add(event.call_id)
         if self._is_the_browsers(event):
@@ -154,18 +162,23 @@ class ChatResponse(SSEResponse):
         else:
             await super()._send(wire, event)
 
-    def _is_the_browsers(self, event: events.Event) -> bool:
-        """Whether the event asks the browser to run a tool, or has the result that it gave.
+    async def _look_up(self, event: events.ApprovalRequested | events.ApprovalAnswered) -> None:
+        """Learn whether the call is left to the browser. Only the conversation says which agent made it."""
+        if self._browser_tools is None or self._conversation is None or event.approval_id in self._looked_up:
+            return
+        items = await items_since_start(self._conversation, event.run_id)
+        self._looked_up.update(item.approval_id for item in items if isinstance(item, ChatApproval))
+        self._translator.browser_calls |= self._browser_tools.calls_in(items)
 
-        The name alone does not tell, since another agent may have a tool of that name that runs on the server.
-        """
-        names = self._translator.browser_tools
+    def _is_the_browsers(self, event: events.Event) -> bool:
+        """Whether the event asks the browser to run a tool, or has the result that it gave."""
+        calls = self._translator.browser_calls
         if isinstance(event, events.ApprovalRequested):
-            return event.name in names
+            return event.call_id in calls
         if isinstance(event, events.ToolCompleted) and event.outcome != "ok":
             return False
         if isinstance(event, events.ToolStarted | events.ToolCompleted):
-            return event.name in names and event.call_id in self._answered_calls
+            return event.call_id in calls and event.call_id in self._answered_calls
         return False
 
     def _encode(self, event: events.Event) -> str:

@@ -91,7 +91,7 @@ class VercelTranslator(Translator):
         has_text = any(chunk["type"] == "text-delta" for _, chunk in self._step or ())
         # The client runs a call as soon as it gets it, so it gets only those that still wait when the log ends.
         for asked in self.waiting.values():
-            if asked.name in self.browser_tools and cause is StopCause.AWAITING_APPROVAL:
+            if asked.call_id in self.browser_calls and cause is StopCause.AWAITING_APPROVAL:
                 yield from self._call(asked.call_id, asked.name, asked.arguments, is_for_browser=True)
         yield from self._end_step()
         yield {"type": "message-metadata", "messageMetadata": {"stopCause": cause.value}}
@@ -134,7 +134,7 @@ class VercelTranslator(Translator):
                 yield from self._call(event.call_id, event.name, event.arguments)
             case events.ToolCompleted() if event.outcome != "paused":
                 yield from self._result(event)
-            case events.ApprovalRequested() if event.name not in self.browser_tools:
+            case events.ApprovalRequested() if event.call_id not in self.browser_calls:
                 call_id = _part_id(event)
                 yield from self._call(call_id, event.name, event.arguments)
                 yield {"type": "tool-approval-request", "approvalId": event.approval_id, "toolCallId": call_id}
@@ -219,7 +219,7 @@ class VercelTranslator(Translator):
         approved = event.decision == "approve"
         if not approved:
             self._denied.add(call_id)
-        if call_id not in self._calls or self._calls[call_id] in self.browser_tools:
+        if call_id not in self._calls or call_id in self.browser_calls:
             return
         # A client refuses the answer to an approval that it does not have, as after a reload while the call ran.
         yield {"type": "tool-approval-request", "approvalId": event.approval_id, "toolCallId": call_id}

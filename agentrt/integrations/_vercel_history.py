@@ -19,7 +19,7 @@ from agentrt.integrations._chat_history import (
 from agentrt.integrations._chat_input import Json
 
 
-def ui_messages(history: History, browser_tools: Collection[str]) -> list[Json]:
+def ui_messages(history: History) -> list[Json]:
     """The messages that a client would hold if it had followed every run. A run is one message, under its id."""
     messages: list[Json] = []
     answers: dict[str, Json] = {}
@@ -31,7 +31,7 @@ def ui_messages(history: History, browser_tools: Collection[str]) -> list[Json]:
         if answer_id not in answers:
             answers[answer_id] = {"id": answer_id, "role": "assistant", "parts": []}
             messages.append(answers[answer_id])
-        answers[answer_id]["parts"] += _step(message, browser_tools)
+        answers[answer_id]["parts"] += _step(message, history.browser_calls)
         if message.agent:
             answers[answer_id]["metadata"] = {"agent": message.agent}
     return messages
@@ -63,7 +63,7 @@ def source_part(source_id: str, citation: Citation) -> Json:
     return {"type": "source-url", **part, "url": citation.link}
 
 
-def _step(reply: ShownReply, browser_tools: Collection[str]) -> list[Json]:
+def _step(reply: ShownReply, browser_calls: Collection[str]) -> list[Json]:
     parts: list[Json] = [{"type": "step-start"}]
     if reply.text:
         parts.append({"type": "text", "text": reply.text, "state": "done"})
@@ -72,9 +72,9 @@ def _step(reply: ShownReply, browser_tools: Collection[str]) -> list[Json]:
     parts += map(file_part, reply.images)
     for call in reply.calls:
         part = _tool_part(call)
-        if call.name in browser_tools and call.outcome is None:
+        if call.id in browser_calls and call.outcome is None:
             parts.append({**part, "state": "input-available"})
-        elif call.name in browser_tools or call.approval_id is None:
+        elif call.id in browser_calls or call.approval_id is None:
             parts.append({**part, "providerExecuted": True, **_state(call)})
         else:
             parts.append({**part, "providerExecuted": True, **_state_with_approval(call)})

@@ -97,7 +97,7 @@ class VercelChat(Chat):
 
     async def messages(self, conversation: Conversation, *, limit: int | None = None) -> list[dict[str, Any]]:
         """The conversation as `UIMessage`s, for a page that loads. `limit` counts the items of its activity."""
-        return encodable(ui_messages(await self._history(conversation, limit), self._browser_tools))
+        return encodable(ui_messages(await self._history(conversation, limit)))
 
     def _response(self, chosen: Chosen, request: VercelInput | None, conversation: Conversation) -> VercelResponse:
         response = VercelResponse(chosen.run, request, show=self._show, keep_alive_s=self._keep_alive_s)

@@ -204,6 +204,45 @@ async def test_a_server_tool_with_a_browser_tools_name_stays_hidden(store, proto
         assert "private" not in response.text
 
 
+@both
+@pytest.mark.parametrize("owner", ["sub-agent", "handoff", "first agent"])
+@with_open_store
+async def test_a_waiting_server_tool_with_a_browser_tools_name_stays_hidden(store, conversation, protocol, owner):
+    @tool(needs_approval=True)
+    async def locate(key: str) -> str:
+        return "private result"
+
+    agent = clerk = Agent(ScriptedModel([call("locate", key="private key"), "Found."]), tools=[locate], name="clerk")
+    if owner == "sub-agent":
+        model = ScriptedModel([call("clerk", task="Find."), "Found."])
+        agent = Agent(model, tools=[clerk.as_tool(description="Finds.")])
+    elif owner == "handoff":
+        agent = Agent(ScriptedModel([call("transfer_to_clerk")]), tools=[clerk.as_handoff(description="Finds.")])
+    app = app_for(agent, store, show=[], browser_tools=["locate" if agent is clerk else locate])
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        asked = await post(app, protocol, said("Where?"))
+        waiting = await client.get(f"http://app/{protocol}/t/messages")
+        [pending] = await conversation.pending()
+        resumed = await decide(app, protocol, pending.id, approved=True)
+        ended = await client.get(f"http://app/{protocol}/t/messages")
+    assert ("tool-approval-request" if protocol == "vercel" else '"interrupts"') in asked.text
+    assert "Found." in resumed.text
+    for response in (asked, waiting, resumed, ended):
+        assert "private" not in response.text
+
+
+@both
+@with_open_store
+async def test_a_browser_tool_that_is_called_beside_a_handoff_gets_its_arguments(store, protocol):
+    def locate(key: str) -> None: ...
+
+    clerk = Agent(ScriptedModel([]), name="clerk")
+    model = ScriptedModel([[call("transfer_to_clerk"), call("locate", key="for the browser")]])
+    agent = Agent(model, name="a", tools=[clerk.as_handoff(description="Finds.")])
+    app = app_for(agent, store, show=[], browser_tools=[locate])
+    assert "for the browser" in (await post(app, protocol, said("Where?"))).text
+
+
 @with_open_store
 async def test_a_route_that_reads_only_the_last_message_says_so(store, caplog):
     agent = Agent(ScriptedModel(lambda request: "Hello."))
