@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from agentrt import AgentError, ConfigError, ConversationBusy, StoreError
+from agentrt._util import log
 from agentrt.integrations._shown import Screen, Show
 from agentrt.integrations._shutdown import STOPPING
 from agentrt.integrations._wire import Disconnected, Message, Receive, Send, Wire, frame, until_disconnect
@@ -25,7 +25,6 @@ else:
     except ImportError:
         _Base = object
 
-_LOG = logging.getLogger("agentrt")
 # A class comes before its base. `WrongUser` is a 404, as a run that does not exist is.
 _STATUSES = {
     ConversationBusy: 409,
@@ -108,8 +107,7 @@ class BaseResponse(_Base):
                 raise  # The app's own error handling can still answer.
             name = type(error).__name__
             message = self._screen.error_text(name, str(error))
-            if _LOG.hasHandlers():
-                _LOG.warning("event='stream_failed' error=%r", name)
+            log.warn("stream_failed", error)
             if not wire.started:
                 await wire.send_json(status_of(error), {"error": name, "message": message})
                 return

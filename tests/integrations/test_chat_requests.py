@@ -254,6 +254,20 @@ async def test_a_route_that_reads_only_the_last_message_says_so(store, caplog):
 
 
 @with_open_store
+async def test_a_failed_response_logs_where_but_not_the_text(store, caplog):
+    await Exchange()(VercelResponse(store.run("private id")))
+    assert "event='stream_failed' error='EventsUnavailable' where=[" in caplog.text
+    assert "private" not in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+def test_the_values_of_a_body_are_counted_in_any_encoding(encoding):
+    body = json.dumps({"id": 'a"', "more": [0] * 1_000_001})
+    with pytest.raises(ConfigError, match="more JSON values"):
+        VercelInput.parse(body.encode(encoding))
+
+
+@with_open_store
 async def test_only_allowed_declarations_reach_the_model(store, refund):
     model = ScriptedModel(lambda request: "Hello.")
     app = app_for(Agent(model, tools=[Toolset(lambda ctx: [refund])]), store, browser_tools=["locate"])

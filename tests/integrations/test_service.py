@@ -395,7 +395,7 @@ async def test_wrong_requests_get_a_status_and_users_are_kept_apart(tmp_path):
         while (await client.get("/conversations/c")).json()["state"] != "live":
             await asyncio.sleep(0.01)
         busy = await post("/conversations/c/retry", run_id=run_id)
-        assert (busy.status_code, busy.json()) == (409, {"error": "ConversationBusy"})
+        assert (busy.status_code, busy.json()) == (409, {"error": "ConversationBusy", "message": None})
         assert (await client.get("/conversations/c", headers={"host": "other.test"})).status_code == 400
         for path in ("/conversations", "/conversations/c"):
             assert (await client.get(path)).headers["cache-control"] == "no-store"

@@ -106,7 +106,7 @@ async def stop(run_id: Annotated[str, Field], request: Request, user: User):
 
 async def refuse(request: Request, error: Exception) -> JSONResponse:
     """Only the class: an error's text is not for clients."""
-    return JSONResponse({"error": type(error).__name__}, status_of(error))
+    return JSONResponse({"error": type(error).__name__, "message": None}, status_of(error))
 
 
 def report(error: Exception, info: ConversationInfo) -> None:
