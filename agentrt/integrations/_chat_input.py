@@ -53,12 +53,13 @@ def parsed(body: bytes | str | Posted) -> Any:
         return body
     if len(body) > LARGEST_BODY:
         raise ConfigError(f"the body is larger than the limit of {LARGEST_BODY >> 20} MiB")
-    if has_too_many_values(body):
-        raise ConfigError(f"the body is too large: {TOO_MANY_VALUES}")
     try:
-        return json.loads(body)
+        text = body if isinstance(body, str) else body.decode(json.detect_encoding(body), "surrogatepass")
+        if not has_too_many_values(text):
+            return json.loads(text)
     except (ValueError, RecursionError):
         raise ConfigError("the body is not JSON") from None
+    raise ConfigError(f"the body is too large: {TOO_MANY_VALUES}")
 
 
 def objects(data: Posted, key: str, *names: str) -> tuple[Posted, ...]:
