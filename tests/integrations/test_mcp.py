@@ -340,6 +340,19 @@ async def test_a_huge_result_over_http(official, legacy):
         assert len(await big(size=1_200_000)) == 1_200_000
 
 
+@pytest.mark.parametrize("wire", ["stdio", "http", "legacy http"])
+async def test_a_result_with_too_many_values(official, wire):
+    if wire == "stdio":
+        client = MCPClient.stdio(sys.executable, Path(__file__).parent / "mcp_servers" / "official.py")
+    else:
+        client = MCPClient.http(official, legacy=wire == "legacy http")
+    async with client:
+        [zeros] = await client.tools(include=["zeros"])
+        with pytest.raises(ToolError, match=f"{UNKNOWN}.*more than 1,000,000 JSON values"):
+            await zeros(count=1_000_001)
+        assert await zeros(count=2) == '{"zeros":[0,0]}'
+
+
 @pytest.mark.parametrize(
     ("script", "reason"),
     [

@@ -4,6 +4,9 @@ import json
 from typing import Any
 
 from agentrt import AgentError, ToolError
+from agentrt._util.json_size import MAX_VALUES
+
+SENT_TOO_MANY_VALUES = f"it sent a message of more than {MAX_VALUES:,} JSON values"
 
 
 class MCPServerError(AgentError):

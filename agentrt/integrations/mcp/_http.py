@@ -1,4 +1,4 @@
-"""A server over Streamable HTTP: the SDK's transport, with a size limit and errors that say if a call arrived."""
+"""A server over Streamable HTTP: the SDK's transport, with limits on size and errors that say if a call arrived."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import anyio.to_thread
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
-from agentrt.integrations.mcp._errors import Fault, NotRun, SessionEnded
+from agentrt._util.json_size import MAX_VALUES, count_values, has_too_many_values
+from agentrt.integrations.mcp._errors import SENT_TOO_MANY_VALUES, Fault, NotRun, SessionEnded
 
 _ABOUT_THE_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
 
@@ -82,9 +83,9 @@ class _Client(httpx2.AsyncClient):
                 raise
             raise _undelivered(request, f"authorization failed ({type(error).__name__})") from error
         is_event_stream = response.headers.get("content-type", "").startswith("text/event-stream")
-        if not (response.is_success and is_event_stream):  # The SDK bounds each event of a stream.
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream, self._max_bytes)
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        bounded = _BoundedEvents if response.is_success and is_event_stream else _Bounded
+        response.stream = bounded(response.stream, self._max_bytes)
         try:
             fault = await self._fault(request, response)
             if fault is not None:
@@ -119,20 +120,48 @@ class _Client(httpx2.AsyncClient):
 
 
 class _Bounded(httpx2.AsyncByteStream):
+    """A body that is one message, which may have only so many bytes and JSON values."""
+
     def __init__(self, stream: httpx2.AsyncByteStream, max_bytes: int) -> None:
         self._stream = stream
         self._max_bytes = max_bytes
-        self._size = 0
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        body = bytearray()
         async for chunk in self._stream:
-            self._size += len(chunk)
-            if self._size > self._max_bytes:
+            body += chunk
+            if len(body) > self._max_bytes:
                 raise _Failed(f"it sent a message of more than {self._max_bytes:,} bytes")
-            yield chunk
+        message = bytes(body)
+        if has_too_many_values(message):
+            raise _Failed(SENT_TOO_MANY_VALUES)
+        yield message
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+class _BoundedEvents(_Bounded):
+    """A stream of Server-Sent Events, each with only so many JSON values. The SDK bounds their bytes."""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        line = bytearray()
+        values = 0
+        previous = b""
+        async for chunk in self._stream:
+            for piece in chunk.splitlines(keepends=True):
+                is_rest_of_ending = piece == b"\n" and previous.endswith(b"\r")
+                previous = piece
+                if is_rest_of_ending:
+                    continue
+                line += piece
+                if piece.endswith((b"\r", b"\n")):
+                    # A blank line ends the event. No JSON string goes on past a line, so each is counted alone.
+                    values = values + count_values(bytes(line)) if line.rstrip(b"\r\n") else 0
+                    line.clear()
+                if values > MAX_VALUES:
+                    raise _Failed(SENT_TOO_MANY_VALUES)
+            yield chunk
 
 
 def _undelivered(request: httpx2.Request, reason: str) -> Fault:

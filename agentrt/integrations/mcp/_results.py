@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import mcp_types as types
 
 from agentrt import ConfigError, Document, ToolError
+from agentrt._util.json_size import has_too_many_values
 from agentrt.core.media import Media, media_from
 
 _SHORTEST_MEDIA = 8
@@ -88,6 +89,8 @@ def _holds_any(values: Sequence[object], forms: list[object]) -> bool:
 
 
 def _parsed(text: str) -> object:
+    if has_too_many_values(text):
+        return text
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

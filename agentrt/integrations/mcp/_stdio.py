@@ -21,7 +21,8 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, jsonrpc_message_adapter
 
-from agentrt.integrations.mcp._errors import NotRun, excerpt
+from agentrt._util.json_size import has_too_many_values
+from agentrt.integrations.mcp._errors import SENT_TOO_MANY_VALUES, NotRun, excerpt
 
 _GRACE_S = 1.0
 _MAX_JUNK_LINES = 1000
@@ -191,6 +192,8 @@ class StdioWire:
                 return f"it sent a message of more than {self._max_bytes:,} bytes"
             if line is None:
                 return None
+            if has_too_many_values(line):
+                return SENT_TOO_MANY_VALUES
             if (message := _message(line)) is None:  # Many servers print a banner or a log line by mistake.
                 junk_lines += 1
                 if junk := line[:_TAIL_BYTES].strip():

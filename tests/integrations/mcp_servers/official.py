@@ -9,7 +9,7 @@ from typing import Annotated
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp_types import ToolAnnotations
+from mcp_types import CallToolResult, ToolAnnotations
 from pydantic import Field
 
 server = MCPServer("official", log_level="CRITICAL")
@@ -55,6 +55,11 @@ async def region(name: Annotated[str, Field(json_schema_extra={"x-mcp-header": "
 @server.tool()
 async def big(size: int) -> str:
     return "x" * size
+
+
+@server.tool()
+async def zeros(count: int) -> CallToolResult:
+    return CallToolResult(content=[], structured_content={"zeros": [0] * count})
 
 
 @server.tool()
