@@ -76,24 +76,17 @@ class AGUITranslator(Translator):
             yield self._snapshot()
             yield from self._restore_later()
 
-    def end(self) -> Iterator[Json]:
-        match self.ending:
-            case None:
-                yield from self.fail("StreamFailed", None)
-            case events.RunFailed(error=error, message=message):
-                yield from self.fail(error, message)
-            case events.RunCompleted(stop_cause=StopCause.COMPLETED | StopCause.NO_OUTPUT):
-                yield from self._finish(type="success")
-            case events.RunCompleted(stop_cause=StopCause.CANCELLED):
-                yield from self._finish(type="cancelled")
-            case events.RunCompleted(stop_cause=StopCause.AWAITING_APPROVAL) if self.waiting:
-                yield from self._pause()
-            case events.RunCompleted(stop_cause=StopCause.REFUSED) if self.has_own_reply:
-                yield from self._finish(type="success")
-            case events.RunCompleted(stop_cause=StopCause.INTERRUPTED):
-                yield from self.fail(StopCause.INTERRUPTED.value, "A shutdown interrupted the run. It can be resumed.")
-            case events.RunCompleted(stop_cause=cause):
-                yield from self.fail(cause.value, "The run stopped before it had finished.")
+    def stop(self, cause: StopCause) -> Iterator[Json]:
+        match cause:
+            case StopCause.COMPLETED | StopCause.NO_OUTPUT:
+                return self._finish(type="success")
+            case StopCause.CANCELLED:
+                return self._finish(type="cancelled")
+            case StopCause.AWAITING_APPROVAL if self.waiting:
+                return self._pause()
+            case StopCause.REFUSED if self.has_own_reply:
+                return self._finish(type="success")
+        return self.fail(cause.value, "The run stopped before it had finished.")
 
     def fail(self, code: str, message: str | None) -> Iterator[Json]:
         yield from self._settle()

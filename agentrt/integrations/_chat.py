@@ -15,6 +15,7 @@ from agentrt.integrations._chat_history import History
 from agentrt.integrations._chat_input import Ask
 from agentrt.integrations._chat_replay import Past, WithPayloads, newest_run
 from agentrt.integrations._chat_turn import Chosen, Turn
+from agentrt.integrations._response import check_keep_alive
 from agentrt.integrations._shown import Screen, Show
 from agentrt.stores import StoredConversation
 from agentrt.tools.toolset import ToolLike
@@ -37,11 +38,24 @@ class Chat:
         may_edit: bool = True,
         keep_alive_s: float = 15,
     ) -> None:
+        """A chat keeps no state of its own, so one serves all conversations.
+
+        Args:
+            agent: The agent that answers.
+            show: What the client sees beyond the text and the names of tools. See `Show`. The runs capture it.
+            browser_tools: The tools that the client runs. Each is a tool of your own, whose function is never called,
+                or the name of one that an AG-UI client may declare.
+            resumable: Whether a run goes on when its client leaves, so that a reload picks it up. By default leaving
+                stops it, since that is all that a client's Stop button does. With this, Stop needs a route to `stop`.
+            may_approve: Whether the client may approve a call. It may always deny one. Without this, a new message
+                gets 409 while a call waits, since it would deny that call.
+            may_edit: Whether the client may approve a call with other arguments.
+            keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
+        """
         self._agent = agent
         self._show = tuple(show)
         Screen(self._show)  # This refuses an unknown name now, and not once a run has started.
-        if not keep_alive_s > 0:
-            raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
+        check_keep_alive(keep_alive_s)
         self._browser_tools = BrowserTools(agent, browser_tools)
         self._resumable = resumable
         self._may_approve = may_approve

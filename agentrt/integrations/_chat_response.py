@@ -72,6 +72,17 @@ class Translator:
 
     def end(self) -> Iterator[Json]:
         """The stream's last events. A client takes a stream that just stops for a success, so there always is one."""
+        match self.ending:
+            case None:
+                return self.fail("StreamFailed", None)
+            case events.RunFailed(error=error, message=message):
+                return self.fail(error, message)
+            case events.RunCompleted(stop_cause=StopCause.INTERRUPTED):
+                return self.fail(StopCause.INTERRUPTED.value, "A shutdown interrupted the run. It can be resumed.")
+        return self.stop(self.ending.stop_cause)
+
+    def stop(self, cause: StopCause) -> Iterator[Json]:
+        """The last events of a run that neither failed nor was interrupted."""
         raise NotImplementedError
 
     def fail(self, code: str, message: str | None) -> Iterator[Json]:

@@ -121,9 +121,9 @@ class Turn:
             return start
         if not start.approvals:
             self._check_may_drop_calls(transcript)
-        if transcript.run.is_under_way and not start.approvals:
-            await self._conversation._follower()(transcript.run.start.run_id).cancel()
-            raise self._conversation._busy()  # Its end changes the transcript, so the choice is made again.
+            if transcript.run.is_under_way:
+                await self._conversation._follower()(transcript.run.start.run_id).cancel()
+                raise self._conversation._busy()  # Its end changes the transcript, so the choice is made again.
         conversation = _AsItWas(self._conversation, len(transcript), start, self._run_id)
         if start.prompt is None:
             handle = agent.stream_resume(conversation, approvals=start.approvals, **options)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
 
 from attrs import asdict
 
@@ -18,12 +17,12 @@ from agentrt.entries import (
     ChatResult,
     ChatStop,
 )
+from agentrt.integrations._chat_history import SUCCESSES
+from agentrt.integrations._chat_input import Json
 from agentrt.integrations._shown import Screen, Show
 from agentrt.integrations._untrusted import raster_images, with_safe_links
 from agentrt.stores import ConversationInfo, QueuedMessage
 from agentrt.stores.overview import Overview
-
-Json: TypeAlias = dict[str, Any]
 
 _PUBLIC: dict[type, tuple[str, ...]] = {
     ChatMessage: ("role", "agent", "text", "incomplete"),
@@ -85,7 +84,7 @@ def _item_json(item: ChatItem, screen: Screen) -> Json:
 
 
 def _shows_result(result: ChatResult, screen: Screen) -> bool:
-    if result.outcome in ("ok", "finished"):
+    if result.outcome in SUCCESSES:
         return screen.shows("results")
     # A failure may quote a provider's error, and an item does not tell which names are those of models.
     return screen.shows("errors") and screen.shows("models")

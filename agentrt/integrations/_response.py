@@ -48,12 +48,18 @@ def status_of(error: BaseException) -> int:
     return 500
 
 
+def check_keep_alive(seconds: float) -> None:
+    """Raise `ConfigError` unless this can be a `keep_alive_s`."""
+    if not seconds > 0:
+        raise ConfigError(f"keep_alive_s must be above 0, not {seconds}")
+
+
 class BaseResponse(_Base):
     """An ASGI app for one request. A subclass writes the body in `_answer`. Only a stream has a `keep_alive_s`."""
 
     def __init__(self, *, show: Iterable[Show], keep_alive_s: float | None, headers: Mapping[str, str] | None) -> None:
-        if keep_alive_s is not None and not keep_alive_s > 0:
-            raise ConfigError(f"keep_alive_s must be above 0, not {keep_alive_s}")
+        if keep_alive_s is not None:
+            check_keep_alive(keep_alive_s)
         self._screen = Screen(show)
         self._keep_alive_s = keep_alive_s
         self._ends_at_shutdown = False

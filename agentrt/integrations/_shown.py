@@ -14,6 +14,7 @@ import attrs
 
 from agentrt import ConfigError, ContextOverflow, ModelError, events
 from agentrt._util.jsonio import dumps_exact
+from agentrt.integrations._chat_history import SUCCESSES
 from agentrt.integrations._untrusted import raster_images, with_safe_links
 
 Show: TypeAlias = Literal[
@@ -138,7 +139,7 @@ class Screen:
             return attrs.evolve(event, media=images[0]) if images else None
         self._note_models(event)
         hidden = _hidden_payloads(kind, self._show)
-        if isinstance(event, events.ToolCompleted) and event.outcome not in ("ok", "finished"):
+        if isinstance(event, events.ToolCompleted) and event.outcome not in SUCCESSES:
             # The result of a failed call may quote an exception.
             hidden = {**hidden, "result": self.error_text(event.error, event.result)}
         elif isinstance(event, events.RunFailed | events.ModelCompleted):

@@ -54,16 +54,20 @@ class VercelTranslator(Translator):
         if not self._catching_up:
             yield from translated
 
-    def end(self) -> Iterator[Json]:
-        match self.ending:
-            case None:
-                yield from self.fail("StreamFailed", None)
-            case events.RunFailed(error=error, message=message):
-                yield from self.fail(error, message)
-            case events.RunCompleted(stop_cause=StopCause.INTERRUPTED):
-                yield from self.fail(StopCause.INTERRUPTED.value, "A shutdown interrupted the run. It can be resumed.")
-            case events.RunCompleted(stop_cause=cause):
-                yield from self._finish(cause)
+    def stop(self, cause: StopCause) -> Iterator[Json]:
+        has_text = any(chunk["type"] == "text-delta" for _, chunk in self._step or ())
+        # The client runs a call as soon as it gets it, so it gets only those that still wait when the log ends.
+        for asked in self.waiting.values():
+            if asked.call_id in self.browser_calls and cause is StopCause.AWAITING_APPROVAL:
+                yield from self._call(asked.call_id, asked.name, asked.arguments, is_for_browser=True)
+        yield from self._end_step()
+        yield {"type": "message-metadata", "messageMetadata": {"stopCause": cause.value}}
+        if cause is StopCause.CANCELLED:
+            yield {"type": "abort"}
+        elif cause in (StopCause.COMPLETED, StopCause.NO_OUTPUT, StopCause.AWAITING_APPROVAL) or has_text:
+            yield {"type": "finish", "finishReason": _FINISH_REASONS.get(cause, "other")}
+        else:
+            yield from self.fail(cause.value, "The run stopped before it had an answer.")
 
     def fail(self, code: str, message: str | None) -> Iterator[Json]:
         if not self._catching_up:
@@ -86,21 +90,6 @@ class VercelTranslator(Translator):
         self._step = []
         self._step_has_calls = True
         self._calls = {part["toolCallId"]: part["type"].removeprefix("tool-") for part in self._request._calls()}
-
-    def _finish(self, cause: StopCause) -> Iterator[Json]:
-        has_text = any(chunk["type"] == "text-delta" for _, chunk in self._step or ())
-        # The client runs a call as soon as it gets it, so it gets only those that still wait when the log ends.
-        for asked in self.waiting.values():
-            if asked.call_id in self.browser_calls and cause is StopCause.AWAITING_APPROVAL:
-                yield from self._call(asked.call_id, asked.name, asked.arguments, is_for_browser=True)
-        yield from self._end_step()
-        yield {"type": "message-metadata", "messageMetadata": {"stopCause": cause.value}}
-        if cause is StopCause.CANCELLED:
-            yield {"type": "abort"}
-        elif cause in (StopCause.COMPLETED, StopCause.NO_OUTPUT, StopCause.AWAITING_APPROVAL) or has_text:
-            yield {"type": "finish", "finishReason": _FINISH_REASONS.get(cause, "other")}
-        else:
-            yield from self.fail(cause.value, "The run stopped before it had an answer.")
 
     def _translate(self, event: events.Event) -> Iterator[Json]:
         match event:

@@ -30,6 +30,11 @@ def frame(data: str, event_id: object = None) -> str:
     return f"id: {event_id}\ndata: {data}\n\n"
 
 
+def json_frame(value: object, event_id: object = None) -> str:
+    """One event whose data is `value`, as compact JSON in ASCII."""
+    return frame(json.dumps(value, separators=(",", ":")), event_id)
+
+
 async def until_disconnect(receive: Receive) -> None:
     """Return when the client has gone."""
     while (await receive())["type"] != "http.disconnect":

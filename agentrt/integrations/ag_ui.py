@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from agentrt.integrations._chat import Chat, check_parsed
 from agentrt.integrations._chat_history import encodable
 from agentrt.integrations._chat_input import Json, unanswered
 from agentrt.integrations._chat_response import ChatResponse
-from agentrt.integrations._wire import frame
+from agentrt.integrations._wire import json_frame
 from agentrt.integrations.asgi import Show
 
 if TYPE_CHECKING:
@@ -63,10 +62,9 @@ class AGUIResponse(ChatResponse):
             event_id = _IDS.get(event["type"])
             if event_id == _END and event.get("code") in _CODES_OF_UNFINISHED_RUNS:
                 event_id = None
-            text += frame(json.dumps(event, separators=(",", ":")), event_id)
+            text += json_frame(event, event_id)
             if event["type"] == "RUN_STARTED" and self._not_read:
-                notice = {"type": "CUSTOM", "name": "messages_not_read", "value": self._not_read}
-                text += frame(json.dumps(notice, separators=(",", ":")))
+                text += json_frame({"type": "CUSTOM", "name": "messages_not_read", "value": self._not_read})
         return text
 
 
@@ -81,18 +79,6 @@ class AGUIChat(Chat):
         request = AGUIInput.parse(await http.body())
         return await chat.respond(request, store.conversation(request.thread_id, tenant="acme", user="ann"))
     ```
-
-    Args:
-        agent: The agent that answers.
-        show: What the client sees beyond the text and the names of tools. See `Show`. The runs capture it.
-        browser_tools: The tools that the client runs. Each is a tool of your own, whose function is never called, or
-            the name of one that the client may declare.
-        resumable: Whether a run goes on when its client leaves, so that a reload picks it up. By default leaving
-            stops it, since that is all that `abortRun()` does. With this, a Stop button needs a route to `stop`.
-        may_approve: Whether the client may approve a call. It may always deny one. Without this, a new message
-            gets 409 while a call waits, since it would deny that call.
-        may_edit: Whether the client may approve a call with other arguments.
-        keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
     """
 
     async def respond(self, request: AGUIInput, conversation: StoredConversation, **options: Any) -> AGUIResponse:

@@ -13,7 +13,8 @@ from agentrt._util.jsonio import dumps_exact
 from agentrt.core.fields import checked, instance, integer
 from agentrt.events import AttemptDiscarded, Event, HandedOff, RunStarted, TextDelta
 from agentrt.history.paging import message_at
-from agentrt.integrations._page_json import Json, info_json, view_json
+from agentrt.integrations._chat_input import Json
+from agentrt.integrations._page_json import info_json, view_json
 from agentrt.integrations._response import BaseResponse
 from agentrt.integrations._shown import Screen, Show
 from agentrt.integrations._untrusted import raster_images

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,7 @@ from agentrt.integrations._chat_turn import Chosen
 from agentrt.integrations._vercel_events import VercelTranslator
 from agentrt.integrations._vercel_history import ui_messages
 from agentrt.integrations._vercel_input import VercelInput
-from agentrt.integrations._wire import frame
+from agentrt.integrations._wire import frame, json_frame
 from agentrt.integrations.asgi import Show
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ class VercelResponse(ChatResponse):
         return None if isinstance(self._run, Past) else super()._source("")
 
     def _frames(self, translated: Iterable[Json], *, is_last: bool = False) -> str:
-        text = "".join(frame(json.dumps(chunk, separators=(",", ":"))) for chunk in translated)
+        text = "".join(map(json_frame, translated))
         return text + frame("[DONE]") if is_last else text
 
 
@@ -68,17 +67,6 @@ class VercelChat(Chat):
         request = VercelInput.parse(await http.body())
         return await chat.respond(request, store.conversation(request.thread_id, tenant="acme", user="ann"))
     ```
-
-    Args:
-        agent: The agent that answers.
-        show: What the client sees beyond the text and the names of tools. See `Show`. The runs capture it.
-        browser_tools: The tools that the client runs in `onToolCall`. Their functions are never called.
-        resumable: Whether a run goes on when its client leaves, so that a reload picks it up. By default leaving
-            stops it, since that is all that the client's `stop()` does. With this, Stop needs a route to `stop`.
-        may_approve: Whether the client may approve a call. It may always deny one. Without this, a new message
-            gets 409 while a call waits, since it would deny that call.
-        may_edit: Whether the client may approve a call with other arguments.
-        keep_alive_s: After this much silence a comment is sent, so that proxies keep the connection.
     """
 
     async def respond(self, request: VercelInput, conversation: StoredConversation, **options: Any) -> VercelResponse:
