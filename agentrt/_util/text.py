@@ -32,12 +32,12 @@ def nearest_first(wrong: object, names: Iterable[str]) -> list[str]:
 class Names:
     """Suggests names for misspelt ones, at a cost that does not grow with their number.
 
-    A slip leaves the start or the end of a name as it was. So of many names, only those are compared that stand next
-    to the wrong one when all are sorted by their starts, or by their ends.
+    A typo usually leaves the start or the end of a name intact. So the names are sorted forwards and backwards, and
+    only the wrong name's neighbours in those two lists are compared with it.
     """
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._by_start = sorted(names, key=_from_start)
+        self._by_start = sorted(names, key=str.lower)
         self._by_end = sorted(self._by_start, key=_from_end)
         self.are_few = len(self._by_start) <= _FEW_NAMES
         """Whether `near` gives them all."""
@@ -47,14 +47,10 @@ class Names:
         if self.are_few:
             return nearest_first(wrong, set(self._by_start) - {wrong})
         neighbours: set[str] = set()
-        for names, key in ((self._by_start, _from_start), (self._by_end, _from_end)):
+        for names, key in ((self._by_start, str.lower), (self._by_end, _from_end)):
             position = bisect(names, key(wrong), key=key)
             neighbours.update(names[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS])
         return nearest_first(wrong, neighbours - {wrong})
-
-
-def _from_start(name: str) -> str:
-    return name.lower()
 
 
 def _from_end(name: str) -> str:

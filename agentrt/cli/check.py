@@ -27,7 +27,7 @@ from agentrt import (
 )
 from agentrt.cli.probes import PROBES, REPLY, THINKING_ON, Finding, Outcome, Probe, Trial
 from agentrt.cli.status import Status
-from agentrt.cli.text import cached, money, one_line, tokens, totals
+from agentrt.cli.text import cached, money, one_line, summed, tokens, totals
 from agentrt.events import Event, ModelCompleted, RequestAdapted
 
 _CONFIG = AgentConfig(
@@ -155,12 +155,8 @@ def _cells(row: Row) -> list[Text]:
 
 
 def _spent(events: Sequence[Event]) -> tuple[Usage, float | None]:
-    """The tokens and cost of every attempt, failed ones too. The cost is `None` if any tokens have no price."""
-    attempts = [event for event in events if isinstance(event, ModelCompleted)]
-    usage = sum((attempt.usage for attempt in attempts), Usage())
-    if any(attempt.cost_usd is None and attempt.usage != Usage() for attempt in attempts):
-        return usage, None
-    return usage, sum(attempt.cost_usd or 0 for attempt in attempts)
+    """The tokens and cost of every attempt, failed ones too."""
+    return summed([event for event in events if isinstance(event, ModelCompleted)])
 
 
 def _adaptations(events: Sequence[Event]) -> list[Text]:

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from agentrt import Citation, events
 from agentrt.cli import images
-from agentrt.cli.streams import console
+from agentrt.cli.streams import console, note
 from agentrt.cli.text import call_text, one_line, safe, safe_json, sources
 
 _LONGEST_ACTIVITY = 200
@@ -86,7 +86,7 @@ class Display:
 
     def note(self, text: str, style: str = "dim", end: str = "\n") -> None:
         """Print to standard error, in one of rich's styles."""
-        self._notes.print(Text(safe(text), style), soft_wrap=True, end=end)
+        note(self._notes, text, style, end)
 
     def answer(self, text: str) -> None:
         """Print a whole answer to standard output, unless that is for JSON."""

@@ -10,6 +10,9 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TextIO
 
 from rich.console import Console, ConsoleDimensions
+from rich.text import Text
+
+from agentrt.cli.text import safe
 
 
 class _Terminal(Console):
@@ -28,6 +31,11 @@ def console(file: TextIO) -> Console:
     terminal = file.isatty()
     kind = _Terminal if terminal else Console
     return kind(file=file, force_terminal=terminal, width=200, markup=False, emoji=False, highlight=False)
+
+
+def note(screen: Console, text: str, style: str = "", end: str = "\n") -> None:
+    """Print text safely, in one of rich's styles, above whatever is being drawn live."""
+    screen.print(Text(safe(text), style), soft_wrap=True, end=end)
 
 
 @contextmanager

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from agentrt import Citation, Usage
+from agentrt.entries import Spend
+from agentrt.events import ModelCompleted
 
 # Controls but tab and newline, line separators, marks that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -77,6 +79,14 @@ def searches(usage: Usage) -> str:
 def money(cost_usd: float) -> str:
     """Dollars to four places, or to six for less than a cent."""
     return f"${cost_usd:,.6f}" if 0 < cost_usd < 0.01 else f"${cost_usd:,.4f}"
+
+
+def summed(attempts: Sequence[Spend | ModelCompleted]) -> tuple[Usage, float | None]:
+    """The tokens and the cost of them all. The cost is `None` if any tokens have no price."""
+    usage = sum((attempt.usage for attempt in attempts), Usage())
+    if any(attempt.cost_usd is None and attempt.usage != Usage() for attempt in attempts):
+        return usage, None
+    return usage, sum(attempt.cost_usd or 0 for attempt in attempts)
 
 
 def totals(usage: Usage, cost_usd: float | None, seconds: float) -> str:

@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from agentrt import Note, Response, ToolResult, Usage, UserMessage
-from agentrt.cli.text import cached, call_text, money, one_line, safe, searches, sources, tokens, totals, when
+from agentrt.cli.text import cached, call_text, money, one_line, safe, searches, sources, summed, tokens, totals, when
 from agentrt.entries import (
     ApprovalDecision,
     ApprovalRequest,
@@ -73,9 +73,7 @@ class Timeline:
 
     def drawing(self) -> RenderableType:
         """The table, the texts that were too long for it, and the totals."""
-        usage = sum((spend.usage for spend in self._spends), Usage())
-        unpriced = any(spend.cost_usd is None and spend.usage != Usage() for spend in self._spends)
-        cost = None if unpriced else sum(spend.cost_usd or 0 for spend in self._spends)
+        usage, cost = summed(self._spends)
         seconds = self._earlier_s + self._latest - self._start
         long_texts = [Segment(f"text {number}:\n{text}\n") for number, text in enumerate(self._long_texts, 1)]
         total = Text(f"total: {totals(usage, cost, seconds)}", "bold")

@@ -21,7 +21,7 @@ def subschemas(schema: Any) -> Iterator[Schema]:
             yield from subschemas(item)
     elif isinstance(schema, dict):
         yield schema
-        if _KEYWORDS.isdisjoint(schema):  # Most schemas hold no other.
+        if _KEYWORDS.isdisjoint(schema):  # Most schemas have no schema inside.
             return
         for keyword in _SCHEMA_VALUES:
             if keyword in schema:

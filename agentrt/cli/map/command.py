@@ -19,7 +19,7 @@ from agentrt.cli.map.arguments import Arguments
 from agentrt.cli.map.files import text_of
 from agentrt.cli.map.ledger import Ledger
 from agentrt.cli.map.output import Output
-from agentrt.cli.map.progress import Progress, note
+from agentrt.cli.map.progress import Progress
 from agentrt.cli.map.template import Template
 from agentrt.cli.status import Status
 from agentrt.stores import SQLiteStore
@@ -30,7 +30,7 @@ def run_map(arguments: Arguments) -> Status:
     template = _template(arguments)
     form = None if arguments.schema is None else schema.response_format(arguments.schema)
     console = streams.console(sys.stderr)
-    with closing(Ledger()) as ledger, streams.prints_to(partial(note, console)):
+    with closing(Ledger()) as ledger, streams.prints_to(partial(streams.note, console)):
         output = Output(arguments, ledger)
         tools = starting.local_tools(arguments.tools)
         ledger.add_items(items.read(arguments, template))

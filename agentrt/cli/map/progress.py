@@ -17,7 +17,8 @@ from rich.text import Text
 
 from agentrt import AgentError, CapReached, IncompleteRun, MapOutcome
 from agentrt.cli.map.output import error_text
-from agentrt.cli.text import money, one_line, safe
+from agentrt.cli.streams import note
+from agentrt.cli.text import money, one_line
 
 _MOST_FAILURES_SHOWN = 10
 _LONGEST_FAILURE = 300
@@ -141,8 +142,3 @@ class Progress:
             yield "To try the failed items again, run the command with --redo-unanswered."
         elif self._failed > self._waiting:
             yield "To try the failed items again, run the same command."
-
-
-def note(console: Console, text: str, style: str = "") -> None:
-    """Print a line, above the bar if there is one."""
-    console.print(Text(safe(text), style), soft_wrap=True)

@@ -209,10 +209,7 @@ class MCPClient:
         """
         selection = Selection(prefix, include, exclude, needs_approval)
         listing = await self._listed(lambda link: link.list_tools())
-        try:
-            selection.check_names(listing.entries)
-        except ConfigError as error:
-            raise ConfigError(f"MCP server {self._label}: {error}") from None
+        selection.check_names(listing.entries, self._label)
         chosen = selection.chosen(listing.entries).values()
         made = filter(None, (self._tool(selection, entry) for entry in chosen))
         return await asyncio.to_thread(list, made)  # Checking many schemas would stall every other run.
@@ -244,7 +241,7 @@ class MCPClient:
         It may be called before the client is open. The keywords are those of `tools`.
         """
         selection = Selection(prefix, None, (), needs_approval)
-        selection.check_names(ENTRIES)
+        selection.check_names(ENTRIES, self._label)
         made = (tool_of(entry, selection, self._server(), self._read, self._timeout_s) for entry in ENTRIES)
         return list(filter(None, made))
 

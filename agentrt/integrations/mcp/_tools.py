@@ -48,7 +48,7 @@ class Selection:
             self._rule_of_others = needs_approval
         _check_rules(self._rules, self._rule_of_others)
 
-    def check_names(self, listed: list[Entry]) -> None:
+    def check_names(self, listed: list[Entry], server: str) -> None:
         """Raise `ConfigError` if a keyword names a tool that is not listed.
 
         A misspelt exclusion would offer the very tool that it was meant to hide.
@@ -56,7 +56,8 @@ class Selection:
         known = dict.fromkeys(entry["name"] for entry in listed)
         named = {*(self._include or ()), *self._exclude, *self._rules}
         if missing := named - known.keys():
-            raise ConfigError(f"there is no tool {min(missing)!r}; the tools are: {excerpt(', '.join(known), 2000)}")
+            names = excerpt(", ".join(known), 2000)
+            raise ConfigError(f"MCP server {server}: there is no tool {min(missing)!r}; the tools are: {names}")
 
     def chosen(self, listed: list[Entry]) -> dict[str, Entry]:
         """The entries that pass the filters, by name. Of two with one name, the later counts."""

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from attrs import frozen
 
-from agentrt import ConfigError, RunContext, Tool
+from agentrt import RunContext, Tool
 from agentrt._util import log
 from agentrt.integrations.mcp._errors import MCPServerError
 from agentrt.integrations.mcp._tools import Entry, Selection, description_of, runs_only_as_task
@@ -68,14 +68,11 @@ class ServerTools:
 
     async def _update(self, listed: list[Entry]) -> None:
         if self._listed is None:
-            try:
-                self._selection.check_names(listed)
-            except ConfigError as error:
-                raise ConfigError(f"MCP server {self._label}: {error}") from None
+            self._selection.check_names(listed, self._label)
         chosen = self._selection.chosen(listed)
         # Known tools keep their places and new ones go last, which spares the provider's prompt cache.
         built = {name: known for name, known in self._built.items() if name in chosen}
-        changed = [entry for name, entry in chosen.items() if not self._is_built(entry)]
+        changed = [entry for entry in chosen.values() if not self._is_built(entry)]
         if changed:
             built |= await asyncio.to_thread(self._build_all, changed)  # Many schemas would stall every other run.
         self._built = built
