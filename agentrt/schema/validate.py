@@ -92,6 +92,9 @@ class Validator:
                 part.pop(note, None)
             if "const" in part:  # fastjsonschema cannot compile `const` when detailed exceptions are off.
                 part["allOf"] = [{"enum": [part.pop("const")]}]
+        for part in subschemas(schema):  # A second pass, since a schema may have held only notes.
+            if part.get("additionalProperties") == {}:  # Beside `required`, fastjsonschema takes it for false.
+                del part["additionalProperties"]
         validate = fastjsonschema.compile(schema, use_default=False, use_formats=False, detailed_exceptions=False)
 
         def passes(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Plain schemas go to a compiled validator. Whatever they hold, it must judge as `jsonschema` does."""
 
 import jsonschema
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,3 +49,10 @@ def test_the_compiled_validator_agrees(schema, values):
     schema = {**schema, "$defs": {"shared": {"type": "string"}}}
     ours, reference = Validator(schema), jsonschema.Draft202012Validator(schema)
     assert [ours.accepts(value) for value in values] == [reference.is_valid(value) for value in values]
+
+
+@pytest.mark.parametrize("anything", [{}, {"description": "Any value."}])
+def test_a_required_key_may_be_an_additional_property(anything):
+    validator = Validator({"type": "object", "required": ["a"], "additionalProperties": anything})
+    assert validator.accepts({"a": 1})
+    assert not validator.accepts({"b": 1})
