@@ -234,10 +234,15 @@ class Fleet:
                     process.kill()
                 await process.communicate()
 
-    async def kill_at_random(self):
+    async def kill_at_random(self, effects):
+        """Kills go by the work done. By the clock, a busy machine's workers would die before they had done any."""
         chance = random.Random(0)
+        effects.touch()
         while True:
-            await asyncio.sleep(chance.uniform(0, 1))
+            due = effects.read_text().count("\n") + chance.randint(1, 50)
+            while effects.read_text().count("\n") < due:
+                await asyncio.sleep(0.02)
+            await asyncio.sleep(chance.uniform(0, 0.1))
             with suppress(ProcessLookupError, IndexError):
                 chance.choice([*self.ready]).kill()
 
@@ -287,10 +292,11 @@ async def test_messages_are_answered_once_and_in_order_by_workers_that_are_kille
     async def talk(store, name):
         conversation = store.conversation(name, tenant=name[-1], user=name)
         runs = [await conversation.send(f"{name} {number}") for number in range(10)]
-        await ending(runs[-1])
+        for run in runs:
+            await ending(run)
 
     async with store_at(address) as store:
-        async with meanwhile(*(fleet.keep_one() for _ in range(3)), fleet.kill_at_random()):
+        async with meanwhile(*(fleet.keep_one() for _ in range(3)), fleet.kill_at_random(tmp_path / "effects")):
             await asyncio.gather(*(talk(store, name) for name in names))
         for name in names:
             expected = [text for number in range(10) for text in (f"{name} {number}", f"re: {name} {number}")]
