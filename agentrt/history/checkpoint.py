@@ -20,6 +20,7 @@ import attrs
 from agentrt._util import log
 from agentrt._util.jsonio import dumps_exact
 from agentrt.history.codec import converter, parse
+from agentrt.history.prefix import checksums_of, restore_checksums
 from agentrt.history.transcript import CHECKPOINTED, Earlier, Transcript
 
 
@@ -29,8 +30,14 @@ def dump_checkpoint(transcript: Transcript, anchor: str) -> str | None:
         folds = {}
         for name, (kind, whole) in CHECKPOINTED.items():
             folds[name] = [_stamp(kind), _plain(kind, transcript.fold(kind, whole=whole))]
-        state = _plain(Transcript, transcript)
-        return dumps_exact({"stamp": _stamp(Transcript), "anchor": anchor, "state": state, "folds": folds})
+        saved = {
+            "stamp": _stamp(Transcript),
+            "anchor": anchor,
+            "state": _plain(Transcript, transcript),
+            "folds": folds,
+            "checksums": checksums_of(transcript.messages),
+        }
+        return dumps_exact(saved)
     except Exception as error:  # An application's fold may raise anything, and that must not cost a commit.
         log.warn("checkpoint_failed", error)
         return None
@@ -49,6 +56,7 @@ def load_checkpoint(text: str, anchor: str, count: int, earlier: Earlier) -> Tra
                 return None
             folds[name] = _restored(state, kind)
         transcript: Transcript = _restored(saved["state"], Transcript)
+        restore_checksums(transcript.messages, saved["checksums"])
     except Exception as error:
         log.warn("checkpoint_ignored", error)
         return None

@@ -5,6 +5,7 @@ Only checksums are kept, with each turn's `Spend`, so another process can compar
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from operator import is_
 from zlib import crc32
 
@@ -80,6 +81,17 @@ class LastPrompt:
         if system != self.system:
             return "system"
         return "message" if shared < len(self.messages) else None
+
+
+def checksums_of(messages: Sequence[Message]) -> list[str]:
+    """Each message's checksum, for a checkpoint to keep."""
+    return [message.memo.get("crc") or _of_message(message) for message in messages]
+
+
+def restore_checksums(messages: Sequence[Message], checksums: Sequence[str]) -> None:
+    """Give messages what `checksums_of` gave for them, so that the next request need not work it all out again."""
+    for message, checksum in zip(messages, checksums, strict=True):
+        message.memo["crc"] = checksum
 
 
 def _checksum(text: str) -> str:

@@ -6,6 +6,7 @@ from agentrt import Conversation, Response, ToolCall, ToolResult, UserMessage
 from agentrt.entries import Compacted, RunStart
 from agentrt.guards.loop_guard import _Watch
 from agentrt.history import checkpoint
+from agentrt.history.prefix import checksums_of
 from agentrt.history.transcript import CHECKPOINTED, Transcript
 from tests.stores.test_long import World
 
@@ -86,3 +87,11 @@ def test_a_checkpoint_of_another_release_is_not_used(monkeypatch):
     monkeypatch.setattr(checkpoint, "_release", lambda: "another")
     monkeypatch.setattr(checkpoint, "_stamp", checkpoint._stamp.__wrapped__)
     assert checkpoint.load_checkpoint(text, "", 1, None) is None
+
+
+def test_the_messages_come_back_with_their_checksums():
+    reply = Response("", tool_calls=(ToolCall("c", "look", {"at": 1}),), model="m")
+    transcript = Transcript([UserMessage("Hi"), reply, UserMessage("Also this")])
+    restored = checkpoint.load_checkpoint(checkpoint.dump_checkpoint(transcript, ""), "", 3, None)
+    assert restored.messages[0].memo["crc"]
+    assert checksums_of(restored.messages) == checksums_of([attrs.evolve(each) for each in transcript.messages])
