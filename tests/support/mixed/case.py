@@ -16,8 +16,8 @@ WAYS = ("in memory", "stored", "inbox", "map")
 DIALECTS = ("chat", "responses", "anthropic", "gemini")
 WITH_CALLS = ("toolset", "deferred", "skills", "memory", "media", "handoff", "large result", "approval", "changed tool")
 FEATURES = (*WITH_CALLS, "hosted", "validator", "context note", "partial output", "compaction", "fallback", "hedge")
-LONG_ID = 2**63 + 11
-"""Neither a float nor a signed 64-bit integer holds it."""
+LONG_ID = 2**70 + 11
+"""Neither a float nor a 64-bit integer holds it."""
 AWKWARD = 'Zwölf "lamps" \\ 😀\u2028'
 EDITED_CENTS = 70
 SECRET = "ann@example.com"
