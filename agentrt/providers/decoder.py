@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,9 @@ class Decoder(ReplyText, ABC):
     calling `text`, `reasoning`, `open_call`, `arguments` and `open_opaque`. Then `response` gives the reply.
     A subclass that sets `has_traces` is also asked for its `hosted_calls`, `searches`, `marks` and `take_images`.
     """
+
+    OBJECT_ARGUMENTS = re.compile(rb'"arguments"\s*:\s*\{')
+    """Finds a call's arguments in an event that holds them as an object, and not as text."""
 
     __slots__ = (  # For speed, as in the base class.
         "_answer_tool", "_asked_format", "_kept_size", "_request", "_target", "_values", "answer", "awaits_host",

@@ -129,12 +129,16 @@ class Reading:
 
     def _decode(self, events: list[tuple[bytes, bytes]]) -> None:
         decoder = self._decoder
+        find_arguments = decoder.OBJECT_ARGUMENTS.search
         for name, data in events:
             if data == b"[DONE]":
                 decoder.read_done()
                 return
             try:
-                event = loads(data) if len(data) <= MAX_VALUES else _parsed(data.decode(errors="replace"))
+                if find_arguments(data):  # orjson would round their numbers.
+                    event = _parsed(data.decode(errors="replace"), loads_written)
+                else:
+                    event = loads(data) if len(data) <= MAX_VALUES else _parsed(data.decode(errors="replace"))
             except ValueError:
                 is_other_event = name not in (b"", b"message", b"error") and data[:1] != b"{"
                 if not data or name == b"bare" or is_other_event:

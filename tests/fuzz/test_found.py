@@ -9,14 +9,14 @@ import pytest
 from agentrt import Agent, ConfigError, Document, StopCause, tool
 from agentrt.cli.map import json_lines, tables
 from agentrt.cli.map.template import Template
-from agentrt.providers import Anthropic, OpenAIResponses
+from agentrt.providers import Anthropic, Gemini, OpenAIChat, OpenAIResponses
 from agentrt.stores.dsn import target_of
 from agentrt.testing import ScriptedModel, call, recording
 from tests.fuzz.targets import TARGETS
-from tests.providers.test_traces import SEARCH, agent_for, read
-from tests.support.dialects import DIALECTS, reply
+from tests.providers.test_traces import SEARCH, agent_for, read, wire
+from tests.support.dialects import DIALECTS, anthropic_stream, gemini_chunk, reply
 from tests.support.runs import call_results
-from tests.support.server import Seen
+from tests.support.server import Seen, call_delta, delta
 from tests.support.wire import decode
 
 TINY = "1e-" + "9" * 30
@@ -29,6 +29,34 @@ async def test_two_calls_with_one_id_both_arrive(dialect, streamed):
     answer = reply(dialect, calls=calls, streamed=streamed)(Seen("", {}, b"{}"))
     response, _ = await decode(dialect, answer.chunks, headers={"content-type": answer.content_type})
     assert [each.arguments for each in response.tool_calls] == [{"at": 1}, {"at": 2}]
+
+
+_STAND_INS = {"id": 111, "price": 222}
+_CALL = {"name": "f", "arguments": _STAND_INS}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "events"),
+    [
+        (Gemini, [gemini_chunk({"functionCall": {"name": "f", "args": _STAND_INS}}, finishReason="STOP")]),
+        (
+            Anthropic,
+            anthropic_stream([({"type": "tool_use", "id": "c", "name": "f", "input": _STAND_INS}, [])], "tool_use"),
+        ),
+        (OpenAIChat, [call_delta(_STAND_INS, "f", id="c"), delta(finish="tool_calls")]),
+        (
+            OpenAIResponses,
+            [{"type": "response.completed", "response": {"output": [{"type": "function_call", **_CALL}]}}],
+        ),
+    ],
+)
+async def test_arguments_that_stream_as_an_object_keep_their_digits(dialect, events):
+    long_id = 2**70 + 1
+    chunks = [each.replace(b"111", b"%d" % long_id).replace(b"222", b"12345678901234567.89") for each in wire(events)]
+    response, _ = await decode(dialect, chunks)
+    [made] = response.tool_calls
+    assert made.arguments["id"] == long_id
+    assert made.digits == {"/price": "12345678901234567.89"}
 
 
 @pytest.mark.parametrize("streamed", [0, 1, 2])

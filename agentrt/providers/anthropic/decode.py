@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -21,6 +22,8 @@ from agentrt.providers.traces import Mark, WrittenText, reported_searches
 
 class AnthropicDecoder(Decoder):
     """Reads Anthropic's content blocks. Any but text and `tool_use` is kept opaque, to be sent back."""
+
+    OBJECT_ARGUMENTS = re.compile(rb'"input"\s*:\s*\{')
 
     def setup(self) -> None:
         self._open: dict[Any, Part] = {}

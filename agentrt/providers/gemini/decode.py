@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from agentrt.core.hosted import HostedCall
@@ -20,6 +21,8 @@ from agentrt.providers.traces import Mark, WrittenText, first_text, object_at
 
 class GeminiDecoder(Decoder):
     """Reads the first candidate of a reply, and keeps each thought signature with the part that it came on."""
+
+    OBJECT_ARGUMENTS = re.compile(rb'"args"\s*:\s*\{')
 
     def setup(self) -> None:
         self._text_part: Part | None = None
