@@ -42,7 +42,9 @@ async def kill_and_finish(process, case, address, folder, step):
             await app.play()
             after = await transcripts(store, name)
             assert all(after[key][: len(entries)] == entries for key, entries in before.items())  # Guarantee 4.
-            assert hosts.counts["requests"] <= await checks.attempts_charged(app)
+            # A crash is charged as one request in each conversation, even if its hedge was under way too.
+            hedges = len(app.conversations) if "hedge" in case.features else 0
+            assert hosts.counts["requests"] <= await checks.attempts_charged(app) + hedges  # Guarantee 3.
             assert await checks.check(app) == [message for message in case.messages if message != case.refused]
     return exit_code != 0
 
