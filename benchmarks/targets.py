@@ -1,10 +1,10 @@
 """What is compared. Each target has a venv of the same name and a driver in `drivers/`."""
 
 TARGETS = {  # name: the packages to install, whose versions are reported
-    "agentrt": ["agentrt", "httpx-aiohttp"],
+    "agentrt": ["agentrt", "aiohttp"],
     "agno": ["agno", "openai"],
     "autoagents": ["autoagents-py"],
-    "floor": ["httpx", "httpx-aiohttp", "orjson"],
+    "floor": ["aiohttp", "orjson"],
     "langchain": ["langchain", "langchain-openai", "openai"],
     "openai_agents": ["openai-agents", "openai"],
     "pydantic_ai": ["pydantic-ai-slim[openai]", "openai"],

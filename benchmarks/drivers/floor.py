@@ -1,21 +1,18 @@
-"""The least a tool loop can do on httpx-aiohttp's transport: no client, validation, events or retries."""
+"""The least a tool loop can do on aiohttp's client: no validation, events or retries."""
 
 from collections.abc import AsyncIterator
 
-import httpx
+import aiohttp
 import orjson
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from schemas import DECLARATIONS
 from script import MAX_TURNS, PROMPT, SYSTEM, OnDelta
 from tools import TOOLS
 
-HEADERS = httpx.Headers({"authorization": "Bearer mock", "content-type": "application/json"})
-EXTENSIONS = {"timeout": httpx.Timeout(60).as_dict()}
+HEADERS = {"authorization": "Bearer mock", "content-type": "application/json"}
 OPENING = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": PROMPT}]
 BY_NAME = {tool.__name__: tool for tool in TOOLS}
-
-bytes(2**21)  # As in agentrt's transport: glibc then stops mapping a new buffer for every read.
 
 
 class Driver:
@@ -25,20 +22,15 @@ class Driver:
         settings = {"model": model, "tools": [{"type": "function", "function": tool} for tool in DECLARATIONS]}
         self.plain = orjson.dumps(settings)[:-1]
         self.streaming = orjson.dumps({**settings, "stream": True, "stream_options": {"include_usage": True}})[:-1]
-        self.url = httpx.URL(f"{base_url}/chat/completions")
-        self.transport = AiohttpTransport(limits=httpx.Limits(max_connections=None, max_keepalive_connections=None))
+        self.url = URL(f"{base_url}/chat/completions")
+        connector = aiohttp.TCPConnector(limit=0)
+        self.session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
     async def post(self, settings: bytes, history: list[bytes]) -> AsyncIterator[bytes]:
         body = b"".join((settings, b',"messages":[', b",".join(history), b"]}"))
-        request = httpx.Request("POST", self.url, headers=HEADERS, content=body, extensions=EXTENSIONS)
-        response = await self.transport.handle_async_request(request)
-        try:
-            if response.status_code != 200:
-                raise RuntimeError(f"HTTP {response.status_code}")
-            async for data in response.stream:
+        async with self.session.post(self.url, headers=HEADERS, data=body, raise_for_status=True) as response:
+            while data := await response.content.readany():
                 yield data
-        finally:
-            await response.stream.aclose()
 
     async def run(self) -> str:
         history = [orjson.dumps(message) for message in OPENING]
