@@ -18,5 +18,5 @@ CallTool: TypeAlias = Callable[[ToolCall], Awaitable[ToolResult]]
 """What tool middleware calls to pass a call inward."""
 ToolLayer: TypeAlias = Callable[[ToolCall, RunContext, CallTool], Awaitable[ToolResult]]
 """Middleware round each tool call: `async def layer(tool_call, ctx, call_next) -> ToolResult`."""
-Guard: TypeAlias = Callable[[RunContext], Awaitable[Note | Verdict | None]]
+Guard: TypeAlias = Callable[[RunContext], Awaitable[Note | Verdict | None] | Note | Verdict | None]
 """Looks at a run before each turn, and may leave the model a note or end the run."""

@@ -70,7 +70,7 @@ class _Streaks:
             self.due = streak
 
 
-async def boredom(ctx: RunContext) -> Note | None:
+def boredom(ctx: RunContext) -> Note | None:
     """Leave a note when a tool has had the same outcome in 3 turns, and again in 6. A run gets 3 notes at most."""
     if not ctx.config.boredom:
         return None

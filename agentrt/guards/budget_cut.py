@@ -3,7 +3,7 @@
 from agentrt.extend import RunContext, Verdict
 
 
-async def budget_cut(ctx: RunContext) -> Verdict | None:
+def budget_cut(ctx: RunContext) -> Verdict | None:
     """End the run for the cause that cut its newest reply short, if one did."""
     reply = ctx.transcript.run.reply
     if reply is None or reply.stopped_by is None:

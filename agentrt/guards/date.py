@@ -40,7 +40,7 @@ def date_note(today: str, transcript: Transcript) -> Note | None:
     return Note(f"The date has changed. {today}", DATE)
 
 
-async def date_change(clock: Clock, ctx: RunContext) -> Note | None:
+def date_change(clock: Clock, ctx: RunContext) -> Note | None:
     """The guard for a date that changes in mid run."""
     told = ctx.transcript.date_told
     if told is None:

@@ -46,7 +46,7 @@ class _Watch:
             self.tripped = False
 
 
-async def loop_guard(ctx: RunContext) -> Verdict | None:
+def loop_guard(ctx: RunContext) -> Verdict | None:
     """End the run if a watched call is repeated in a later turn with the same result, or follows 3 compactions."""
     if ctx.config.loop_guard and ctx.transcript.is_compacted and ctx.transcript.fold(_Watch).tripped:
         return ctx.config.ending(StopCause.LOOP)

@@ -106,7 +106,9 @@ def _of_tool(tool: Tool) -> str:
 
 def _of_message(message: Message) -> str:
     if isinstance(message, Response):
-        text = message.text + "".join([call.name + dumps(call.arguments).decode() for call in message.tool_calls])
+        text = message.text
+        for call in message.tool_calls:
+            text += call.name + dumps(call.arguments).decode()
     elif isinstance(message.content, str):
         text = message.content
     else:

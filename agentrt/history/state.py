@@ -264,7 +264,9 @@ class RunState:
             self._cite(reply, text)
         if reply.stopped_by is not StopCause.CANCELLED:
             self.paused_text = text if reply.paused else ""
-            self._conclude(self._conclusion_from(reply, text))
+            conclusion = self._conclusion_from(reply, text)
+            if conclusion is not self.conclusion:
+                self._conclude(conclusion)
         if text.strip():
             self.text = text
         elif self.conclusion is not None and self.wrap_up is None:

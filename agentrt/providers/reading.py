@@ -164,21 +164,31 @@ class Reading:
                 self._decoder.undecoded = size
                 self._watchdog.allow(self._idle_s)
             chunk = await response.next_chunk()
-        text = b"".join(pieces).decode("utf-8-sig", errors="replace").strip()
-        text = text.removesuffix("data: [DONE]").rstrip()  # Some gateways add it to a reply that is no stream.
-        if text[:1] != "{":
+        data = b"".join(pieces).rstrip()
+        data = data.removesuffix(b"data: [DONE]")  # Some gateways add it to a reply that is no stream.
+        if data[:1] != b"{":
             self._decoder.undecoded = 0
-            kind = self._headers.get("content-type", "no content type")
-            what = "with no body"
-            if text:
-                what = f"with {kind}, not a model's reply; check base_url and any proxy: {text}"
-            raise ModelError(
-                f"{self._where} answered HTTP {self._status} {what}", retryable=not text, status=self._status
-            )
-        body = _parsed(text, loads_written)  # Some dialects give a call's arguments as part of the body.
+            raise self._not_a_reply(data.decode(errors="replace").strip())
+        body = self._unstreamed_body(data)
         self._decoder.undecoded = 0
         self._decoder.read_unstreamed(body)
         self._decoder.ended = True
+
+    def _unstreamed_body(self, data: bytes) -> Any:
+        """The quick parser would round the numbers of a call's arguments, and refuses a raw line break in a string."""
+        if len(data) <= MAX_VALUES and not self._decoder.OBJECT_ARGUMENTS.search(data):
+            try:
+                return loads(data)
+            except ValueError:
+                pass
+        return _parsed(data.decode(errors="replace"), loads_written)
+
+    def _not_a_reply(self, text: str) -> ModelError:
+        kind = self._headers.get("content-type", "no content type")
+        what = "with no body"
+        if text:
+            what = f"with {kind}, not a model's reply; check base_url and any proxy: {text}"
+        return ModelError(f"{self._where} answered HTTP {self._status} {what}", retryable=not text, status=self._status)
 
     def _not_followed(self) -> ModelError:
         target = self._headers.get("location", "no location").partition("?")[0]

@@ -95,7 +95,7 @@ class Toolbox:
         offer = self._offer_of(self._usable(request))
         if request.purpose == TURN:
             self._replies += ((reply.tool_calls, offer),)
-        return _not_offered(reply.tool_calls, offer)
+        return tuple([call.id for call in reply.tool_calls if call.name not in offer.by_name])
 
     def bind(self, reply: Response, taken_ids: set[str], agent: str | None) -> Response:
         """The turn's reply as `agent`'s, with each call bound to its tool, under an id that no other call has."""
@@ -106,21 +106,22 @@ class Toolbox:
         if not reply.tool_calls:
             return reply if reply.agent == agent else evolve(reply, agent=agent)
         reply = self.with_own_names(reply)  # A layer may have written it.
-        attempts_offer = next((offer for calls, offer in reversed(replies) if calls == reply.tool_calls), None)
-        offer = attempts_offer or self._offer_of(self._own if request is None else self._usable(request))
+        offer = _offer_behind(reply, replies) or self._offer_of(self._own if request is None else self._usable(request))
         self._offer = offer
         calls: dict[str, ToolCall] = {}
         fingerprints = {}
+        strays = []
         for call in reply.tool_calls:
             is_taken = call.id in calls or call.id in taken_ids
             if not call.id or is_taken or not _APPROVAL_ID_MARKS.isdisjoint(call.id):
                 call = evolve(call, id=new_call_id())
             calls[call.id] = call
+            if call.name not in offer.by_name:
+                strays.append(call.id)
             if (fingerprint := offer.fingerprint_for_call(call.name)) is not None:
                 fingerprints[call.id] = fingerprint
         bound = tuple(calls.values())
-        strays = _not_offered(bound, offer)
-        return evolve(reply, tool_calls=bound, not_offered=strays, fingerprints=fingerprints, agent=agent)
+        return evolve(reply, tool_calls=bound, not_offered=tuple(strays), fingerprints=fingerprints, agent=agent)
 
     def _offer_of(self, tools: tuple[Tool, ...]) -> Offer:
         offer = self._replies[-1][1] if self._replies else self._offer
@@ -129,5 +130,9 @@ class Toolbox:
         return Offer(tools, self._own, self._blueprint.policy)
 
 
-def _not_offered(calls: tuple[ToolCall, ...], offer: Offer) -> tuple[str, ...]:
-    return tuple([call.id for call in calls if call.name not in offer.by_name])
+def _offer_behind(reply: Response, replies: tuple[tuple[tuple[ToolCall, ...], Offer], ...]) -> Offer | None:
+    """What the newest attempt that made the reply's calls was offered, if one made them."""
+    for calls, offer in reversed(replies):
+        if calls == reply.tool_calls:
+            return offer
+    return None

@@ -75,7 +75,7 @@ async def test_a_copy_of_a_guard_works(copied):
     notes = []
 
     async def watching(ctx):
-        notes.append(await boredom(ctx))
+        notes.append(boredom(ctx))
 
     model = ScriptedModel([call("nope"), call("nope"), call("nope"), "I give up."])
     await Agent(model, guards=[watching], config={"boredom": True}).run("Go")
