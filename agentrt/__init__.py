@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from agentrt._util.imports import on_first_use
 from agentrt.agent.agent import Agent
-from agentrt.agent.file import AgentFile, MCPServerSettings
 from agentrt.context.result import RunResult
 from agentrt.context.run import RunContext
 from agentrt.context.tool import ToolContext
@@ -52,11 +51,17 @@ from agentrt.tools.function import tool
 from agentrt.tools.toolset import Toolset
 
 if TYPE_CHECKING:
+    from agentrt.agent.file import AgentFile, MCPServerSettings
     from agentrt.agent.mapping.job import MapJob
     from agentrt.agent.mapping.outcome import MapOutcome
 else:
     __getattr__ = on_first_use(
-        __name__, {"agentrt.agent.mapping.job": ["MapJob"], "agentrt.agent.mapping.outcome": ["MapOutcome"]}
+        __name__,
+        {
+            "agentrt.agent.file": ["AgentFile", "MCPServerSettings"],
+            "agentrt.agent.mapping.job": ["MapJob"],
+            "agentrt.agent.mapping.outcome": ["MapOutcome"],
+        },
     )
 
 __all__ = [

@@ -12,8 +12,6 @@ from typing_extensions import TypeForm, TypeVar
 
 from agentrt._util.awaiting import has_running_loop
 from agentrt.agent import assembly
-from agentrt.agent.file import agent_keywords
-from agentrt.agent.handoff import HandoffOptions, HandOver
 from agentrt.agent.keywords import (
     checked_capture,
     checked_function,
@@ -32,7 +30,6 @@ from agentrt.agent.options import (
     StreamResumeOptions,
 )
 from agentrt.agent.start import Start, caller_for, new_conversation
-from agentrt.agent.subagent import Delegate
 from agentrt.context.layers import Guard, Layer, ToolLayer
 from agentrt.context.meters import Meter, ToolCallMeter
 from agentrt.context.result import Output, RunResult
@@ -57,6 +54,7 @@ from agentrt.tools.function import ToolOptions
 from agentrt.tools.toolset import ToolLike, Toolset, as_sources
 
 if TYPE_CHECKING:
+    from agentrt.agent.handoff import HandoffOptions
     from agentrt.agent.mapping.job import MapJob
 
 T = TypeVar("T")
@@ -191,6 +189,8 @@ class Agent(Generic[Deps, Output]):
             **keywords: Those of `Agent`, such as `tools`. Each replaces the file's value, except that a mapping for
                 `config` or `policy` is merged into it.
         """
+        from agentrt.agent.file import agent_keywords
+
         file = Path(checked("path", instance(str | os.PathLike, "a path"), path))
         keywords = agent_keywords(file, keywords)
         with naming(path):
@@ -445,6 +445,8 @@ class Agent(Generic[Deps, Output]):
         Raises:
             ConfigError: There is no description or no name, or `idempotent` is false: a sub-agent is always resumed.
         """
+        from agentrt.agent.subagent import Delegate
+
         if not options.get("description"):
             raise ConfigError("as_tool needs a description, which tells the model what the agent is for")
         return Delegate(self._blueprint, self._clock, self, input_type).as_tool(dict(options))
@@ -468,6 +470,8 @@ class Agent(Generic[Deps, Output]):
         Raises:
             ConfigError: There is no description, or this agent has no name.
         """
+        from agentrt.agent.handoff import HandOver
+
         return HandOver(self._blueprint, self).as_tool(dict(options))
 
     def subscribe(self, *, capture: Capture = None) -> Subscription:

@@ -30,7 +30,7 @@ from agentrt.tools.approval import check_decisions, check_edits, decisions_for
 from agentrt.tools.toolset import check_providers
 
 
-@frozen(repr=False)
+@frozen(eq=False, repr=False)
 class Start:
     """What `run`, `stream` or `resume` was called with."""
 

@@ -27,7 +27,7 @@ BUDGET_CAUSES = (StopCause.OUTPUT_TOKEN_BUDGET, StopCause.COST_BUDGET)
 """The stop causes that mean that a budget ran out."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Unit:
     """What a budget counts."""
 

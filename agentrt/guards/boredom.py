@@ -27,7 +27,7 @@ class _Streak(NamedTuple):
 
 
 @checkpointed()
-@define
+@define(eq=False, repr=False)
 class _Streaks:
     """In how many of the run's turns each outcome has come."""
 

@@ -13,7 +13,7 @@ WATCHED_CALLS = 12
 
 
 @checkpointed()
-@define
+@define(eq=False, repr=False)
 class _Watch:
     """The calls that follow each compaction, and whether they repeat."""
 

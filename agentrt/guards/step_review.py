@@ -39,7 +39,7 @@ _TEMPLATE = (
 )
 
 
-@define
+@define(eq=False, repr=False)
 class _Span:
     """The calls that were made while a step was in progress, in as much detail as a review needs."""
 
@@ -67,7 +67,7 @@ class _Completed(NamedTuple):
 
 
 @checkpointed(whole=True)
-@define
+@define(eq=False, repr=False)
 class _Spans:
     """The span of each step of the plan."""
 

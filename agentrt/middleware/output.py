@@ -35,7 +35,7 @@ _UNCACHED = CachePolicy(response_cache_enabled=False)
 
 
 @checkpointed()
-@define
+@define(eq=False, repr=False)
 class _Rejections:
     """How many answers have been rejected since the run last started or resumed."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
-
-import anyio
 
 from agentrt.events import RetryScheduled
 from agentrt.extend import CallNext, ModelError, Request, Response, RunContext
@@ -36,7 +35,7 @@ class Retry:
                 if wait is None:
                     raise
                 ctx.emit(RetryScheduled, request.model.name, failures, wait, type(error).__name__, error.status)
-            await anyio.sleep(wait)
+            await asyncio.sleep(wait)
             backoff *= policy.multiplier
 
 
@@ -68,4 +67,4 @@ def _wait(error: ModelError, backoff: float, ctx: RunContext) -> float | None:
 
 
 def _passes_deadline(wait: float, ctx: RunContext) -> bool:
-    return ctx.deadline is not None and anyio.current_time() + wait >= ctx.deadline
+    return ctx.deadline is not None and asyncio.get_running_loop().time() + wait >= ctx.deadline

@@ -50,7 +50,7 @@ class Size(NamedTuple):
         return limit is None or all(count <= most for count, most in zip(self, limit, strict=True))
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Rules:
     """What one family of hosts takes."""
 
@@ -100,7 +100,7 @@ _MOST_ENUM_VALUES = 250
 _MOST_CHARACTERS = 120_000
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class WireSchema:
     """One schema, for one family of hosts."""
 

@@ -14,7 +14,7 @@ Json = dict[str, Any]
 """A JSON object."""
 
 
-@frozen(slots=False, repr=False)  # With slots, `cached_property` would slow every attribute.
+@frozen(slots=False, eq=False, repr=False)  # With slots, `cached_property` would slow every attribute.
 class Target:
     """Where a request goes, as far as an encoder or decoder needs to know."""
 

@@ -271,7 +271,7 @@ def _note_text(summary: str, ctx: RunContext) -> str:
 
 
 @checkpointed(whole=True)
-@define
+@define(eq=False, repr=False)
 class _Tries:
     """How the conversation's earlier compactions went."""
 
