@@ -88,12 +88,16 @@ def setting(check: Check, default: Any = attrs.NOTHING, *, payload: bool = False
     """
     if default is None:
         check = optional(check)
+    metadata = {"check": check}
+    return attrs.field(default=default, converter=_CHECKED, repr=not payload, metadata=metadata)
 
-    def convert(value: Any, owner: Any, field: Any) -> Any:
-        return checked(f"{type(owner).__name__}.{field.name}", check, value, payload=payload)
 
-    converter = attrs.Converter(convert, takes_self=True, takes_field=True)
-    return attrs.field(default=default, converter=converter, repr=not payload)
+def _converted(value: Any, owner: Any, field: Any) -> Any:
+    return checked(f"{type(owner).__name__}.{field.name}", field.metadata["check"], value, payload=not field.repr)
+
+
+# Every setting shares it, since making a converter is slow enough to show in a cold start.
+_CHECKED = attrs.Converter(_converted, takes_self=True, takes_field=True)
 
 
 def optional(check: Check) -> Check:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
 
@@ -51,13 +51,9 @@ def transient(default: Any = None) -> Any:
     return field(default=default, eq=False, repr=False, kw_only=True, metadata={"transient": True})
 
 
-if TYPE_CHECKING:
-
-    def as_tuple(items: Iterable[Any]) -> tuple[Any, ...]:
-        """A field's converter. mypy cannot follow `tuple` itself there, and calling `tuple[Item, ...]` is slow."""
-
-else:
-    as_tuple = tuple
+def as_tuple(items: Iterable[Any]) -> tuple[Any, ...]:
+    """A field's converter. mypy cannot follow `tuple` itself there, and calling `tuple[Item, ...]` is slow."""
+    return tuple(items)
 
 
 def new_call_id(seed: bytes | None = None) -> str:

@@ -32,7 +32,7 @@ _LOOK_UP_TIMEOUT_S = 2
 _MOST_LOOK_UP_BYTES = 2**20
 _REDIRECTS = (301, 302, 307, 308)
 _MOST_REDIRECTS = 5
-_SSL_CONTEXT = re.compile(r" ssl:<[^>]*>")  # aiohttp names it even for plain HTTP.
+_SSL_CONTEXT = " ssl:<[^>]*>"  # aiohttp names it even for plain HTTP.
 
 
 bans: set[object] = set()
@@ -168,7 +168,7 @@ class Connection:
             what = f"did not begin a reply within {self._first_token_s:g} s (first_token_timeout_s)"
         else:
             what = "broke off its reply" if has_status else "could not be reached"
-            what += f": {type(error).__name__}: {_SSL_CONTEXT.sub('', str(error))}"
+            what += f": {type(error).__name__}: {re.sub(_SSL_CONTEXT, '', str(error))}"
         return ModelError(f"{self._where} {what}", retryable="CERTIFICATE_VERIFY_FAILED" not in what)
 
 

@@ -19,7 +19,7 @@ from agentrt.schema import hints
 from agentrt.schema.derive import object_schemas
 from agentrt.schema.docstrings import describe
 
-_NAMES_THE_CONTEXT = re.compile(r"""['"]?(None \| |[\w.]*(Optional|Annotated)\[)*(\w+\.)*ToolContext\b""")
+_NAMES_THE_CONTEXT = r"""['"]?(None \| |[\w.]*(Optional|Annotated)\[)*(\w+\.)*ToolContext\b"""
 
 
 class Parameters(dict[str, hints.Field]):
@@ -122,7 +122,7 @@ def hint_of(fn: Any, parameter: inspect.Parameter) -> Any:
         return hints.resolve(annotation, getattr(function, "__globals__", {}))
     except hints.Undefined:
         # The context or its deps may be imported only under `TYPE_CHECKING`, and nothing here needs either.
-        if isinstance(annotation, str) and _NAMES_THE_CONTEXT.match(annotation):
+        if isinstance(annotation, str) and re.match(_NAMES_THE_CONTEXT, annotation):
             return ToolContext
         raise
 
