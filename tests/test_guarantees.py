@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, Approve, ConfigError, Conversation, Deny, Image, ToolCall, tool
+from agentrt import Agent, Approve, ConfigError, Conversation, Deny, Image, Response, Tool, ToolCall, Usage, tool
 from agentrt.testing import ScriptedModel, call
 from agentrt.tools import defer
 from tests.support.dialects import PNG
@@ -150,3 +150,21 @@ async def test_a_conversation_that_was_saved_sends_the_same_bytes_as_one_that_wa
         for each in (conversation, saved):
             await agent.run("And?", conversation=each)
     assert server.requests[-1].body == server.requests[-2].body
+
+
+async def test_a_reply_that_a_model_gives_twice_is_bound_to_each_runs_own_tool():
+    reply = Response(
+        tool_calls=[ToolCall("c1", "look")], finish="tool_calls", model="m", usage=Usage(1, output_tokens=1)
+    )
+
+    async def same_reply(request, ctx, call_next):
+        return reply if len(request.messages) == 1 else Response("done")
+
+    bound = []
+    for description in ("Looks.", "Looks again."):
+        look = Tool("look", description, {}, lambda: "seen")
+        result = await Agent(ScriptedModel([]), tools=[look], middleware=[same_reply]).run("Go")
+        bound.append((look, (await result.conversation.transcript()).messages))
+    for look, (_, stored, seen, _) in bound:
+        assert stored.fingerprints == {"c1": look.fingerprint}
+        assert seen.text == "seen"

@@ -121,6 +121,11 @@ class Toolbox:
             if (fingerprint := offer.fingerprint_for_call(call.name)) is not None:
                 fingerprints[call.id] = fingerprint
         bound = tuple(calls.values())
+        is_as_it_came = (bound, tuple(strays), agent) == (reply.tool_calls, reply.not_offered, reply.agent)
+        if is_as_it_came and not reply.fingerprints:
+            # It is in no transcript yet, or it would have fingerprints. Building it again would slow every turn.
+            reply.fingerprints.update(fingerprints)
+            return reply
         return evolve(reply, tool_calls=bound, not_offered=tuple(strays), fingerprints=fingerprints, agent=agent)
 
     def _offer_of(self, tools: tuple[Tool, ...]) -> Offer:
