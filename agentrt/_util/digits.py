@@ -4,12 +4,13 @@ Such a number is parsed as a `Written`, so that a `Decimal` can get its digits. 
 """
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import orjson
 
-from agentrt._util.jsonio import dumps, finite, loads_exact
+from agentrt._util.jsonio import MAX_DEPTH, dumps, finite, loads_exact
 
 
 class Written(float):
@@ -49,6 +50,7 @@ def _plain_number(text: str) -> float:
     return number
 
 
+_MAY_LOSE_DIGITS = re.compile(r"[0-9][.eE]|[0-9]{19}|-0")
 _LENIENT = json.JSONDecoder(parse_constant=finite, parse_float=_number, strict=False)
 _PLAIN = json.JSONDecoder(parse_constant=finite, parse_float=_plain_number)
 _STRICT = json.JSONDecoder(parse_constant=finite, parse_float=_number)
@@ -61,6 +63,11 @@ def loads_written(text: str) -> Any:
 
 def loads_apart(text: str) -> tuple[Any, dict[str, str]]:
     """Parse as plain data, with the digits apart as `split` gives them. Raises `ValueError`."""
+    if len(text) < 2 * MAX_DEPTH and not _MAY_LOSE_DIGITS.search(text):  # Too short to be nested too deeply.
+        try:
+            return orjson.loads(text), {}
+        except orjson.JSONDecodeError:
+            pass
     try:
         return loads_exact(text, _PLAIN), {}
     except _HasWritten:

@@ -33,6 +33,8 @@ def structure(value: Any, hint: Any, name: str) -> Any:
 
     Raises `Invalid` if the type itself rejects the value, as a bad date or a class's own check does.
     """
+    if type(value) is hint and hint in (str, int, bool):  # Most arguments are already what the function takes.
+        return value
     try:
         return _converter.structure(value, hint)
     except Exception as error:
