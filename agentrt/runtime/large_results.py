@@ -25,6 +25,7 @@ from agentrt.runtime.toolbox import Toolbox
 from agentrt.tools.builtin.recall import added_recall, recall, source_of
 from agentrt.tools.window import window_of
 
+_SHORTER_THAN_ANY_PREVIEW = 100
 _SMALL = 1000
 """In characters. A preview of less would save nothing."""
 
@@ -86,6 +87,9 @@ class LargeResults:
             return result
         if result.name == recall.name and _was_refused(result, call):
             self._is_blocked = True
+        size = len(result.text)
+        if size < _SHORTER_THAN_ANY_PREVIEW:
+            return result
         offer = self._toolbox.offer
         tool = offer.by_name.get(result.name)
         if tool is None:
@@ -94,7 +98,6 @@ class LargeResults:
         limit = self.limit() if own_limit == "run" else own_limit
         if limit is None:
             return result
-        size = len(result.text)
         if size <= limit and (size < _SMALL or own_limit != "run" or self._take_room(size, ctx.transcript.run.reply)):
             return result
         wraps_up_next = ctx.config.force_final_answer and ctx.transcript.run.turns >= ctx.config.max_turns
