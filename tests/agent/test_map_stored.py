@@ -15,6 +15,7 @@ from agentrt import (
     StructuredOutputError,
     tool,
 )
+from agentrt.stores.tally import StoredTally
 from agentrt.testing import Reply, ScriptedModel, call
 from agentrt.tools import WebSearch
 from tests.agent.test_map import CAPPED, PRICES, lead_of, numbers, outcomes_of, prompt_of
@@ -257,3 +258,26 @@ async def test_a_model_of_the_same_name_on_another_host_starts_a_new_job(address
         await outcomes_of(Agent(shouting()).map(["x"], store=store))
         [outcome] = await outcomes_of(Agent(Elsewhere(["Other."])).map(["x"], store=store))
     assert outcome.output == "Other."
+
+
+async def test_a_job_with_no_cap_does_not_wait_to_count_and_has_counted_everything_when_it_ends(address, monkeypatch):
+    may_write = asyncio.Event()
+    write = StoredTally._write
+
+    async def held_write(tally):
+        await may_write.wait()
+        await write(tally)
+
+    monkeypatch.setattr(StoredTally, "_write", held_write)
+    agent = Agent(shouting(prices=PRICES), config=CAPPED, clock=None)
+    async with store_at(address) as store:
+        job = agent.map(numbers(20), key=str, store=store)
+        seen = 0
+        async for _ in job:
+            seen += 1
+            if seen == 20:
+                may_write.set()
+    async with store_at(address) as store:
+        [outcome] = await outcomes_of(agent.map(["new"], store=store, max_cost_usd=0))
+    assert isinstance(outcome.error, CapReached)
+    assert outcome.error.spent_usd == pytest.approx(job.cost_usd)

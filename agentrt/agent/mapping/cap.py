@@ -47,20 +47,6 @@ class TallyInMemory:
         self.usd += usd
 
 
-class JobCount:
-    """The meter of a stored job that has no cap, so that a later cap knows what it has spent."""
-
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
-
-    async def reserve(self, claim: Claim) -> None:
-        """Every attempt may be sent."""
-
-    async def settle(self, claim: Claim, spend: Spend | None) -> None:
-        if spend is not None and spend.cost_usd:
-            await self._tally.add(spend.cost_usd)
-
-
 class _Reservation(NamedTuple):
     advance: float
     """What the tally was charged beforehand. It stands if the process dies."""

@@ -111,7 +111,8 @@ class MapJob(Generic[Item, Output]):
             for task in tasks:
                 task.cancel()
             self._stopping = asyncio.gather(*tasks, return_exceptions=True)
-        if self._stopping is not None:
-            # Shielded, or a cancel scope round the caller would leave the runs to end after their store has closed.
-            with anyio.CancelScope(shield=True):
+        # Shielded, or a cancel scope round the caller would leave the runs to end after their store has closed.
+        with anyio.CancelScope(shield=True):
+            if self._stopping is not None:
                 await self._stopping
+            await self._runs.close()

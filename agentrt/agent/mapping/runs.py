@@ -11,7 +11,7 @@ from attrs import define, evolve, field, frozen
 
 from agentrt._util.awaiting import awaited
 from agentrt.agent import assembly, overrides
-from agentrt.agent.mapping.cap import JobCap, JobCount, Tally, TallyInMemory
+from agentrt.agent.mapping.cap import JobCap, TallyInMemory
 from agentrt.agent.mapping.items import Keyed
 from agentrt.agent.mapping.outcome import MapOutcome
 from agentrt.agent.mapping.set_up import fail_with_sub_agent
@@ -34,7 +34,7 @@ from agentrt.runtime.outcome import Ended, read_ended
 from agentrt.runtime.run import Run
 
 if TYPE_CHECKING:
-    from agentrt.agent.mapping.stored import StoredJob
+    from agentrt.agent.mapping.stored import JobCount, StoredJob
 
 _RESUMED_CAUSES = (StopCause.FAILED, StopCause.CANCELLED, StopCause.INTERRUPTED)
 _BUSY_WAIT_S = 0.25
@@ -56,6 +56,7 @@ class ItemRuns:
         self._options = options
         self._caller = caller_for(options)
         self._cap: JobCap | None = None
+        self._count: JobCount | None = None
         self._with_overrides = overrides.apply(blueprint, overrides.given(options))
         if self._cap_usd is not None:
             assembly.check_prices(self._with_overrides)
@@ -72,13 +73,19 @@ class ItemRuns:
     async def open(self) -> None:
         """Check the models' keys, and read what the job has spent."""
         assembly.check_model_keys(self._with_overrides)
-        if self._cap_usd is None and self._stored is None:
-            return
-        tally: Tally = TallyInMemory() if self._stored is None else await self._stored.tally()
         if self._cap_usd is not None:
+            tally = TallyInMemory() if self._stored is None else await self._stored.tally()
             self._cap = JobCap(self._cap_usd, tally)
-        meter = self._cap or JobCount(tally)
-        self._blueprint = evolve(self._blueprint, meters=(meter, *self._blueprint.meters))
+        elif self._stored is not None:
+            self._count = await self._stored.count()
+        meter = self._cap or self._count
+        if meter is not None:
+            self._blueprint = evolve(self._blueprint, meters=(meter, *self._blueprint.meters))
+
+    async def close(self) -> None:
+        """Wait until what the job has spent is stored. Call it once its runs have ended."""
+        if self._count is not None:
+            await self._count.wait_until_stored()
 
     async def run(self, keyed: Keyed) -> tuple[MapOutcome[Any, Any], bool]:
         """The item's outcome, and whether the item had failed in an earlier run of the job."""

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from agentrt.core.errors import ConfigError
+import asyncio
+
+from agentrt._util import log
+from agentrt.context.meters import Claim
+from agentrt.core.entries import Spend
+from agentrt.core.errors import ConfigError, StoreError
 from agentrt.core.fields import checked, instance
 from agentrt.core.messages import UserMessage
 from agentrt.middleware.cache.key import message_digest
@@ -58,3 +63,42 @@ class StoredJob:
         tally = StoredTally(self._store._database, self._key)
         await tally.load()
         return tally
+
+    async def count(self) -> JobCount:
+        """The meter for this job when it has no cap."""
+        return JobCount(await self.tally())
+
+
+class JobCount:
+    """Adds up what a job spends while it has no cap, so that a later cap knows.
+
+    No attempt waits for the write, since nothing is decided by the sum yet and waiting would halve the job's speed.
+    """
+
+    def __init__(self, tally: StoredTally) -> None:
+        self._tally = tally
+        self._unsent_usd = 0.0
+        self._writer: asyncio.Task[None] | None = None
+
+    async def reserve(self, claim: Claim) -> None:
+        """Every attempt may be sent."""
+
+    async def settle(self, claim: Claim, spend: Spend | None) -> None:
+        if spend is None or not spend.cost_usd:
+            return
+        self._unsent_usd += spend.cost_usd
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write(), name="agentrt map count")
+
+    async def wait_until_stored(self) -> None:
+        if self._writer is not None:
+            await asyncio.shield(self._writer)
+
+    async def _write(self) -> None:
+        while self._unsent_usd:
+            usd = self._unsent_usd
+            self._unsent_usd = 0
+            try:
+                await self._tally.add(usd)
+            except StoreError as error:  # The tally keeps the amount for its next write.
+                log.warn("store_failed", error)
