@@ -14,6 +14,7 @@ from agentrt.core.hosted import Citation
 from agentrt.core.media import Media
 from agentrt.core.messages import ToolCall
 from agentrt.core.usage import Usage
+from agentrt.core.value import Value
 from agentrt.core.verdicts import StopCause
 from agentrt.history.conversation import Conversation
 
@@ -21,8 +22,8 @@ Output = TypeVar("Output", covariant=True, default=str)
 """The type of a run's answer: `str`, unless the run has an `output_type`."""
 
 
-@frozen
-class RunResult(Generic[Output]):
+@frozen(eq=False, repr=False)
+class RunResult(Value, Generic[Output]):
     """How a run stopped, what it answered, and what it used.
 
     ```python

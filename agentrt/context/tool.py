@@ -8,11 +8,12 @@ from typing import Any, Generic
 from attrs import field, frozen
 
 from agentrt.context.run import Deps, RunContext
+from agentrt.core.value import Value
 from agentrt.history.conversation import Conversation
 
 
-@frozen
-class ToolContext(Generic[Deps]):
+@frozen(eq=False, repr=False)
+class ToolContext(Value, Generic[Deps]):
     """A tool's parameter of this type is filled in by the runtime, and hidden from the model.
 
     ```python

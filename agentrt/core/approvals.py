@@ -10,9 +10,10 @@ from attrs import field, frozen
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import Checked, instance, setting, text
 from agentrt.core.media import Media
+from agentrt.core.value import Value
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Approve(Checked):
     """The decision to let a pending call run, once, with the arguments that were shown or with the approver's own."""
 
@@ -22,7 +23,7 @@ class Approve(Checked):
     """All the arguments to run it with, in place of those shown. They are validated, and the model is told."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Deny(Checked):
     """The decision that a pending call does not run. The model is told that it was denied."""
 
@@ -32,7 +33,7 @@ class Deny(Checked):
     """Who decided, for the transcript and events. Checking that they may is the application's job."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Answer(Checked):
     """The decision to give a pending call its result, in place of running the tool."""
 
@@ -69,8 +70,8 @@ def put_together(decision: Decision, by: str | None, detail: Any) -> Approval:
     return Deny(detail, by)
 
 
-@frozen
-class PendingCall:
+@frozen(eq=False, repr=False)
+class PendingCall(Value):
     """A call that waits for a person's decision."""
 
     id: str
@@ -81,8 +82,8 @@ class PendingCall:
     """The arguments that it would run with, as JSON values."""
 
 
-@frozen
-class ApprovalRequest:
+@frozen(eq=False, repr=False)
+class ApprovalRequest(Value):
     """A call begins to wait for a decision, which will hold for these arguments only."""
 
     call_id: str
@@ -95,8 +96,8 @@ class ApprovalRequest:
     """The fingerprint of the tool that would run. An approval holds for that tool only."""
 
 
-@frozen
-class ApprovalDecision:
+@frozen(eq=False, repr=False)
+class ApprovalDecision(Value):
     """A person's decision on a pending call, as the transcript keeps it."""
 
     id: str

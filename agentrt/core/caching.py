@@ -9,7 +9,7 @@ from attrs import frozen
 from agentrt.core.fields import Checked, flag, positive, setting
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class CachePolicy(Checked):
     """How the response cache is used, if the agent has one. A provider's prompt cache is `cache_prompt`."""
 

@@ -9,14 +9,15 @@ from attrs import evolve, field, frozen
 from agentrt._util.text import clip
 from agentrt.core.messages import DATE, Message, Note, Response, ToolResult, UserMessage
 from agentrt.core.usage import BYTES_PER_TOKEN
+from agentrt.core.value import Value
 
 SUMMARY = "summary"
 """The `source` of the note that holds a summary."""
 _LEFT_OUT = "[An attachment was left out.]"
 
 
-@frozen
-class Compacted:
+@frozen(eq=False, repr=False)
+class Compacted(Value):
     """From here on, the prompt shows a summary in place of the older turns. The transcript keeps them."""
 
     summary: str | None = field(repr=False)

@@ -15,11 +15,12 @@ from agentrt.core.media import Media
 from agentrt.core.messages import Message, transient
 from agentrt.core.plan import Plan
 from agentrt.core.usage import Usage
+from agentrt.core.value import Value
 from agentrt.core.verdicts import StopCause
 
 
-@frozen
-class Ceilings:
+@frozen(eq=False, repr=False)
+class Ceilings(Value):
     """The settings of `AgentConfig` that make a run wrap up."""
 
     max_turns: int
@@ -32,8 +33,8 @@ class Ceilings:
     """Whether the loop guard is on."""
 
 
-@frozen
-class RunStart:
+@frozen(eq=False, repr=False)
+class RunStart(Value):
     """A run begins or, if `resumed`, goes on."""
 
     run_id: str
@@ -56,8 +57,8 @@ class RunStart:
     """The per-run keywords as the objects that were given. They are not stored."""
 
 
-@frozen
-class RunEnd:
+@frozen(eq=False, repr=False)
+class RunEnd(Value):
     """A run stops. A `RunStart` with `resumed` may follow. An interrupted run has no such entry."""
 
     cause: StopCause
@@ -80,8 +81,8 @@ class RunEnd:
     """Whether the note of a wrap-up that got no reply leaves the prompt, since it would mislead the next run."""
 
 
-@frozen
-class ToolStart:
+@frozen(eq=False, repr=False)
+class ToolStart(Value):
     """A tool is about to run. If no result follows this entry, the call's outcome is unknown."""
 
     call_id: str
@@ -94,8 +95,8 @@ ChangedPart: TypeAlias = Literal["model", "tools", "system", "message"]
 """A part of a request whose change makes the host's prompt cache miss."""
 
 
-@frozen
-class SentPrompt:
+@frozen(eq=False, repr=False)
+class SentPrompt(Value):
     """Checksums of a turn's request, as far as it differs from the conversation's last one."""
 
     tools: str
@@ -110,8 +111,8 @@ class SentPrompt:
     """The first part that is not as it was. `None` if messages were only added."""
 
 
-@frozen
-class Spend:
+@frozen(eq=False, repr=False)
+class Spend(Value):
     """What one attempt used, whether it succeeded or not. A run's usage and cost are the sums of these."""
 
     attempt: int
@@ -134,8 +135,8 @@ class Spend:
     """What was sent, if this was for a turn and got a reply."""
 
 
-@frozen
-class Charge:
+@frozen(eq=False, repr=False)
+class Charge(Value):
     """What a run has used that a tool started by itself. That run has its own transcript."""
 
     call_id: str
@@ -146,24 +147,24 @@ class Charge:
     """How many of that run's calls have ended."""
 
 
-@frozen
-class WrapUpStart:
+@frozen(eq=False, repr=False)
+class WrapUpStart(Value):
     """The next reply is the run's last."""
 
     cause: StopCause
     """The ceiling that was reached, which becomes the run's stop cause."""
 
 
-@frozen
-class SentWhole:
+@frozen(eq=False, repr=False)
+class SentWhole(Value):
     """These results go to the model whole after all, since it could not be offered `recall` with their previews."""
 
     call_ids: tuple[str, ...]
     """The ids of their calls."""
 
 
-@frozen
-class Record:
+@frozen(eq=False, repr=False)
+class Record(Value):
     """State that a guard or layer keeps in the transcript. The model does not see it. `data` must be JSON."""
 
     name: str
@@ -184,8 +185,8 @@ class Record:
             raise ConfigError(f"the data of Record {self.name!r} must be JSON: {error}") from None
 
 
-@frozen
-class Handoff:
+@frozen(eq=False, repr=False)
+class Handoff(Value):
     """Another agent is active, once the calls of the newest reply have ended."""
 
     first: str | None
@@ -205,8 +206,8 @@ class Handoff:
         return path[-1] if path else agent
 
 
-@frozen
-class InputChecked:
+@frozen(eq=False, repr=False)
+class InputChecked(Value):
     """The input validators have finished with a user message: the oldest that was unchecked, or that at `position`."""
 
     replacement: str | tuple[str | Media, ...] | None = field(default=None, repr=False)
@@ -221,8 +222,8 @@ class InputChecked:
     """For a message from before a handoff, its index in the prompt."""
 
 
-@frozen
-class Refusal:
+@frozen(eq=False, repr=False)
+class Refusal(Value):
     """What the user was told by `Refuse`. No model sees it."""
 
     text: str = field(repr=False)
@@ -231,16 +232,16 @@ class Refusal:
     """The name of the agent that was active."""
 
 
-@frozen
-class Fork:
+@frozen(eq=False, repr=False)
+class Fork(Value):
     """What stands before this was copied from another conversation, whose runs stay its own."""
 
     source: str
     """The id of the conversation that was copied."""
 
 
-@frozen
-class Rewind:
+@frozen(eq=False, repr=False)
+class Rewind(Value):
     """The entries from `position` up to this one are withdrawn, because a user regenerated or edited a message.
 
     `messages()` leaves them out, and their run cannot be resumed. It says what the prompt becomes, so that a reader
@@ -255,8 +256,8 @@ class Rewind:
     """What follows those: anything that a withdrawn compaction had hidden, and the calls that have had an effect."""
 
 
-@frozen
-class ChildEntry:
+@frozen(eq=False, repr=False)
+class ChildEntry(Value):
     """An entry of the sub-agent that serves the call `call_id`."""
 
     call_id: str

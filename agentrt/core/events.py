@@ -19,6 +19,7 @@ from agentrt.core.messages import Finish, Outcome, Response
 from agentrt.core.plan import Step
 from agentrt.core.request import Request
 from agentrt.core.usage import Usage
+from agentrt.core.value import Value
 from agentrt.core.verdicts import StopCause
 
 E = TypeVar("E", bound="BaseEvent")
@@ -29,10 +30,9 @@ def _payload(*captures: str) -> Any:
     return field(default=None, metadata={"captures": captures})
 
 
-# Without slots an event is built faster. All share the methods of `BaseEvent`, since generating those for each class
-# would take a fortieth of a cold start.
+# Without slots an event is built faster.
 @frozen(slots=False, eq=False, repr=False)
-class BaseEvent:
+class BaseEvent(Value):
     """The fields that every event has."""
 
     run_id: str
@@ -44,15 +44,8 @@ class BaseEvent:
     time: float
     """When it was emitted, in seconds since the epoch."""
 
-    def __eq__(self, other: object) -> bool:
-        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
-
     def __hash__(self) -> int:
         return hash((type(self), self.run_id, self.seq))
-
-    def __repr__(self) -> str:
-        shown = [f"{each.name}={getattr(self, each.name)!r}" for each in attrs.fields(type(self))]
-        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 @frozen(slots=False, eq=False, repr=False)

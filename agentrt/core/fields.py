@@ -14,6 +14,7 @@ import attrs
 
 from agentrt._util.text import likeness, nearest_first
 from agentrt.core.errors import ConfigError
+from agentrt.core.value import Value
 
 _LIKELY_TYPO = 0.6
 
@@ -21,7 +22,7 @@ Check = Callable[[Any], Any]
 """Returns the value to keep, or raises `ValueError` with what the value must be."""
 
 
-class Checked:
+class Checked(Value):
     """The base of an attrs class whose fields are made with `setting`. A misspelt keyword is a `ConfigError`."""
 
     __slots__ = ()

@@ -9,6 +9,7 @@ from attrs import field, frozen
 
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import Checked, function, setting
+from agentrt.core.value import Value
 
 HostedKind: TypeAlias = Literal[
     "web_search", "web_fetch", "code_execution", "file_search", "image_generation", "mcp", "tool_search", "other"
@@ -16,7 +17,7 @@ HostedKind: TypeAlias = Literal[
 """What a hosted call did, in the same words for every host."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Hosted(Checked):
     """The base of `WebSearch` and the other tools that a host runs itself. They go in `tools=` beside functions."""
 
@@ -36,8 +37,8 @@ class Hosted(Checked):
         return None
 
 
-@frozen
-class HostedCall:
+@frozen(eq=False, repr=False)
+class HostedCall(Value):
     """A tool call that the host ran while it wrote a reply."""
 
     kind: HostedKind
@@ -46,8 +47,8 @@ class HostedCall:
     """What the host says of its input, such as a `query` or `code`. The keys are the host's own."""
 
 
-@frozen
-class Citation:
+@frozen(eq=False, repr=False)
+class Citation(Value):
     """A source for a stretch of a reply's text. Its URL and title come from the web or from a file: trust neither."""
 
     url: str | None = field(default=None, repr=False)

@@ -51,7 +51,7 @@ def _json_object(value: Any) -> dict[str, Any]:
     return dict(copy)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class _WebTool(Hosted):
     allowed_domains: Sequence[str] | None = setting(_domains, None)
     """Only these domains and their subdomains are used. A host that cannot promise that does not get the tool."""
@@ -76,7 +76,7 @@ class _WebTool(Hosted):
             raise ConfigError(f"{type(self).__name__} takes allowed_domains or blocked_domains, not both")
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class WebSearch(_WebTool):
     """The host searches the web, and the reply cites what it used. Each search has a fee.
 
@@ -95,7 +95,7 @@ class WebSearch(_WebTool):
     """Roughly where the user is: any of `city`, `region`, `country` (two letters) and `timezone`."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class WebFetch(_WebTool):
     """The host reads the pages whose URLs are in the conversation."""
 
@@ -103,7 +103,7 @@ class WebFetch(_WebTool):
     """What its calls are reported as."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class CodeExecution(Hosted):
     """The model writes code, and the host runs it in its own sandbox."""
 
@@ -111,7 +111,7 @@ class CodeExecution(Hosted):
     """What its calls are reported as."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class FileSearch(Hosted):
     """The host searches files that you have already put in its stores."""
 
@@ -123,7 +123,7 @@ class FileSearch(Hosted):
     """The most passages that one search gives."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class ImageGeneration(Hosted):
     """The model can make images. They are in the reply's and the result's `media`."""
 
@@ -133,7 +133,7 @@ class ImageGeneration(Hosted):
     """The width to the height: `"1:1"`, `"3:2"` or `"2:3"`. By default the model chooses."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class HostedTool(Hosted):
     """Any other tool of a host, in that host's own JSON. Only models of its dialect can have it.
 

@@ -15,6 +15,7 @@ from agentrt.core import file_contents
 from agentrt.core.errors import ConfigError
 from agentrt.core.file_contents import DOCUMENTS, IMAGES, OLD_OFFICE, PDFS, SOUNDS, VIDEOS, ZIP, type_among
 from agentrt.core.usage import BYTES_PER_TOKEN
+from agentrt.core.value import Value
 
 MAX_MEDIA_BYTES = 64 * 2**20
 """The size of the largest file, 64 MiB. A larger one is a `ConfigError`."""
@@ -36,8 +37,8 @@ _FILE_ID_PREFIXES = {
 }
 
 
-@frozen
-class _Media:
+@frozen(eq=False, repr=False)
+class _Media(Value):
     """What all media share. Each holds its bytes, a URL, or a provider's file id."""
 
     data: bytes | None = field(default=None, repr=False)
@@ -230,7 +231,7 @@ class Video(Recording):
     _LEAST_BYTES_PER_SECOND = 4000
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Document(_Media):
     """A text file, such as Markdown, CSV, JSON or HTML, or an Office file, for a prompt or a tool's result.
 

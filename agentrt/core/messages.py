@@ -14,6 +14,7 @@ from agentrt.core.errors import ConfigError
 from agentrt.core.hosted import Citation, HostedCall
 from agentrt.core.media import Document, Media
 from agentrt.core.usage import NO_USAGE, Usage
+from agentrt.core.value import Value
 from agentrt.core.verdicts import StopCause
 
 Prompt: TypeAlias = str | Sequence[str | Media]
@@ -73,8 +74,8 @@ class KeptOutput(NamedTuple):
     """Whether the answer reads back as something else than `value`."""
 
 
-@frozen
-class ToolCall:
+@frozen(eq=False, repr=False)
+class ToolCall(Value):
     """A model's use of a tool."""
 
     id: str
@@ -115,8 +116,8 @@ class ToolCall:
         return cls(call_id, name, {}, malformed=text)
 
 
-@frozen
-class Block:
+@frozen(eq=False, repr=False)
+class Block(Value):
     """One piece of a reply as its provider sent it. A text or call block holds only the provider's extra fields."""
 
     kind: Literal["text", "call", "opaque"]
@@ -127,8 +128,8 @@ class Block:
     """How many characters of the reply's text belong here."""
 
 
-@frozen
-class Echo:
+@frozen(eq=False, repr=False)
+class Echo(Value):
     """Signatures, encrypted reasoning and unknown blocks, to go back to `origin` and nowhere else."""
 
     origin: str
@@ -137,13 +138,13 @@ class Echo:
     """The pieces of the reply, in the provider's order."""
 
 
-@frozen
-class _Message:
+@frozen(eq=False, repr=False)
+class _Message(Value):
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
     """Work done on the message, such as its wire form. It can always be done again, and a copy starts with none."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class _Content(_Message):
     """A message of text and media, in order."""
 
@@ -186,7 +187,7 @@ class _Content(_Message):
         return evolve(self, content=content)  # type: ignore[call-arg]
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class UserMessage(_Content):
     """What a user says to the model: a prompt, or a message that steers a run."""
 
@@ -226,7 +227,7 @@ class UserMessage(_Content):
         return cls(kept)
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Note(_Content):
     """A message from the runtime, a guard or a layer to the model. A chat page does not show it."""
 
@@ -244,8 +245,8 @@ class Note(_Content):
             raise ConfigError("a Note's content and source must be text")
 
 
-@frozen
-class Preview:
+@frozen(eq=False, repr=False)
+class Preview(Value):
     """What a model reads in place of the text of a large result."""
 
     text: str = field(repr=False)
@@ -254,7 +255,7 @@ class Preview:
     """The limit in characters that the result passed. `recall` reads it in pages of this size."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class ToolResult(_Content):
     """What the model is told about one of its calls."""
 
@@ -299,7 +300,7 @@ class ToolResult(_Content):
         return cls(call.id, call.name, text, "unknown")
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Response(_Message):
     """A model's reply, which is also the assistant's message in the history."""
 

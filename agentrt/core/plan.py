@@ -6,12 +6,14 @@ from typing import Literal, TypeAlias
 
 from attrs import field, frozen
 
+from agentrt.core.value import Value
+
 Status: TypeAlias = Literal["pending", "in_progress", "completed"]
 """How far the model says that it has got with a step."""
 
 
-@frozen
-class Step:
+@frozen(eq=False, repr=False)
+class Step(Value):
     """One step of the model's plan."""
 
     id: str
@@ -22,8 +24,8 @@ class Step:
     """How far the model says that it has got."""
 
 
-@frozen
-class Plan:
+@frozen(eq=False, repr=False)
+class Plan(Value):
     """The whole plan, as of this entry."""
 
     steps: tuple[Step, ...] = ()

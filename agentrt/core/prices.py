@@ -18,7 +18,7 @@ USUAL_SEARCH_PRICE = 10
 """What most hosts charge for a thousand web searches, in US dollars."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Prices(Checked):
     """A model's prices, in US dollars for a million tokens. Call it with a `Usage` to get that usage's cost."""
 

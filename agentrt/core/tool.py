@@ -14,6 +14,7 @@ from typing_extensions import ParamSpec, TypeVar
 from agentrt.core.errors import ConfigError
 from agentrt.core.fields import checked, flag, instance
 from agentrt.core.messages import transient
+from agentrt.core.value import Value
 
 Needs = TypeVar("Needs", contravariant=True, default=Any)
 """The type of `deps` that a tool or a toolset needs. An agent's may be a subtype of it."""
@@ -24,8 +25,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-@frozen
-class Tool(Generic[Needs, Function]):
+@frozen(eq=False, repr=False)
+class Tool(Value, Generic[Needs, Function]):
     """A function that a model can call, with the JSON Schema of its arguments.
 
     `@tool` makes one from a function's type hints. Build one yourself when you have the schema already. A field of the

@@ -7,13 +7,14 @@ from operator import add
 from attrs import frozen
 
 from agentrt.core.errors import ConfigError
+from agentrt.core.value import Value
 
 BYTES_PER_TOKEN = 4
 """How many bytes of UTF-8 text an estimate counts as one token."""
 
 
-@frozen(slots=False)  # Without slots, it is built and checked faster.
-class Usage:
+@frozen(slots=False, eq=False, repr=False)  # Without slots, it is built and checked faster.
+class Usage(Value):
     """What one attempt used, or a sum made with `+`. A count that is not an int, 0 or more, is a `ConfigError`."""
 
     input_tokens: int = 0

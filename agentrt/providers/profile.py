@@ -71,7 +71,7 @@ def _list_of(check: Check) -> Check:
     return check_each
 
 
-@frozen(kw_only=True, cache_hash=True)
+@frozen(kw_only=True, cache_hash=True, repr=False)
 class Profile(Checked):
     """What a model accepts on its host. The defaults suit a server that nothing is known about.
 

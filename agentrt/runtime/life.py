@@ -14,10 +14,9 @@ import asyncio
 import enum
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-import anyio
 from attrs import evolve
 
 from agentrt._util import log
@@ -96,7 +95,7 @@ class Life:
             await run.writer.flush()  # In a store, this takes the lease.
         except BaseException:
             self._stage_end(StopCause.CANCELLED, None)
-            with anyio.move_on_after(CLEAN_UP_TIMEOUT_S, shield=True), suppress(AgentError):
+            with _time_to_clean_up(), suppress(AgentError):
                 await run.writer.close()
             self._done.set()
             raise
@@ -192,8 +191,7 @@ class Life:
             if self.reader is not None:
                 self.reader.abandon()
             self.cancel()
-            # Shielded, or a cancel scope round the caller would cut a tool's `finally` short.
-            with anyio.move_on_after(CLEAN_UP_TIMEOUT_S, shield=True):
+            with _time_to_clean_up():
                 await self._done.wait()
         if self._task is not None and not self._task.done():
             log.warn("clean_up_timed_out", run_id=self.run.run_id)
@@ -342,6 +340,13 @@ class Life:
         self._done.set()
         if self.reader is not None:
             self.reader.finish()
+
+
+def _time_to_clean_up() -> AbstractContextManager[object]:
+    """It is shielded, or a cancel scope round the caller would cut a tool's `finally` short."""
+    import anyio  # Only a run that is cut short needs it.
+
+    return anyio.move_on_after(CLEAN_UP_TIMEOUT_S, shield=True)
 
 
 def too_late_to_steer() -> AgentError:

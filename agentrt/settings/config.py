@@ -53,7 +53,7 @@ def _nearest_zone(name: str) -> str:
     return nearest_first(name, zones)[0]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class AgentConfig(Settings):
     """What the agent tells the model, and how long a run may go on.
 

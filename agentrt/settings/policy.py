@@ -25,7 +25,7 @@ def _or_no_limit(value: Any) -> Any:
         raise ValueError(f"{wanted}, or None for no limit") from None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RunLimits(Checked):
     """Hard limits on a run, checked before the work. Passing one raises `LimitExceeded`.
 
@@ -75,7 +75,7 @@ class UnknownToolPolicy(enum.Enum):
     """End the run with `UnknownTool`."""
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class Rewrite(Checked):
     """A value for `RunPolicy.unknown_tool` that sends each call of an unknown tool to one that exists."""
 
@@ -105,7 +105,7 @@ def _retry_on(value: Any) -> Any:
     return tuple(sorted(value))
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class RetryPolicy(Checked):
     """When a failed attempt is made again, and after how long. A host's `Retry-After` replaces the backoff."""
 
@@ -129,7 +129,7 @@ def _models(value: Any) -> tuple[Model | str, ...]:
     return tuple(value)
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class FallbackPolicy(Checked):
     """The models to turn to when the run's own has failed with a `ModelError`, after its retries.
 
@@ -154,7 +154,7 @@ def _unknown_tool(value: Any) -> Any:
         raise ValueError(f"{wanted}, or a Rewrite") from None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class RunPolicy(Settings):
     """What a run may use, what it does on failure, and what it reveals.
 
