@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
 
@@ -52,9 +52,13 @@ def transient(default: Any = None) -> Any:
     return field(default=default, eq=False, repr=False, kw_only=True, metadata={"transient": True})
 
 
-def as_tuple(items: Iterable[Any]) -> tuple[Any, ...]:
-    """A field's converter. mypy cannot follow `tuple` itself there, and calling `tuple[Item, ...]` is slow."""
-    return tuple(items)
+if TYPE_CHECKING:
+
+    def as_tuple(items: Iterable[Any]) -> tuple[Any, ...]:
+        """A field's converter. mypy cannot follow `tuple` itself there."""
+
+else:
+    as_tuple = tuple
 
 
 def new_call_id(seed: bytes | None = None) -> str:

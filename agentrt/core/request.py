@@ -15,7 +15,7 @@ from agentrt.core.hosted import Hosted
 from agentrt.core.media import Media
 from agentrt.core.messages import KeptOutput, Message, Response, as_tuple, transient
 from agentrt.core.prices import Pricing
-from agentrt.core.tool import Tool
+from agentrt.core.tool import NO_TOOLS, ToolList, as_tool_list
 from agentrt.core.usage import NO_USAGE, Usage
 
 TURN = "turn"
@@ -195,8 +195,8 @@ class Request:
     """The system prompt, with the run's instructions and the date."""
     messages: tuple[Message, ...] = field(default=(), converter=as_tuple, repr=False)
     """The conversation as the model sees it, oldest first."""
-    tools: tuple[Tool, ...] = field(default=(), converter=as_tuple, repr=False)
-    """The functions that the model is offered."""
+    tools: ToolList = field(default=NO_TOOLS, converter=as_tool_list, repr=False)
+    """The functions that the model is offered, as a tuple of `Tool`."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
     """Whether the model may call a tool (`"auto"`), may not (`"none"`), or must (`"required"`)."""
     response_format: AnswerFormat | None = None

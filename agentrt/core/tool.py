@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, Literal, Self, overload
@@ -128,6 +128,29 @@ class Tool(Value, Generic[Needs, Function]):
         if instance is None or bind is None:
             return self
         return evolve(self, fn=bind(instance, owner))
+
+
+class ToolList(tuple[Tool, ...]):
+    """The tools of a request. Most turns offer the same list, so work on it is kept and a turn does not repeat it."""
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """Work done on the list, such as its encoded form. It can always be done again."""
+        return {}
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Tool]:
+        """Each tool, under the name that a call uses."""
+        return {tool.name: tool for tool in self}
+
+
+NO_TOOLS = ToolList()
+"""The empty list."""
+
+
+def as_tool_list(tools: Iterable[Tool]) -> ToolList:
+    """The same object if it is a `ToolList` already, so that its work is kept."""
+    return tools if type(tools) is ToolList else ToolList(tools)
 
 
 def _with_sets_in_order(schema: dict[str, Any]) -> dict[str, Any]:

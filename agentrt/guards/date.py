@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
+from typing import NamedTuple
 
 from agentrt.extend import DATE, ConfigError, Note, RunContext, Transcript
 
@@ -11,6 +13,7 @@ Clock = Callable[[], datetime]
 """Gives the present moment, with a time zone."""
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")  # Whatever the locale.
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def system_clock() -> datetime:
@@ -18,18 +21,30 @@ def system_clock() -> datetime:
     return datetime.now(UTC)
 
 
-def _local(clock: Clock, zone: tzinfo) -> datetime:
+def date_line(clock: Clock, zone: tzinfo) -> str:
+    """The sentence that tells the model today's date. Raises `ConfigError` if `clock` gives no time zone."""
+    return _today(clock, zone).line
+
+
+class _Today(NamedTuple):
+    date: str
+    line: str
+
+
+def _today(clock: Clock, zone: tzinfo) -> _Today:
     moment = clock()
     if not isinstance(moment, datetime) or moment.tzinfo is None:
         raise ConfigError("clock must return a datetime that has a time zone")
-    return moment.astimezone(zone)
+    return _day_at(moment.timestamp() // 60, zone)
 
 
-def date_line(clock: Clock, zone: tzinfo) -> str:
-    """The sentence that tells the model today's date. Raises `ConfigError` if `clock` gives no time zone."""
-    moment = _local(clock, zone)
+@lru_cache(maxsize=64)
+def _day_at(minute: float, zone: tzinfo) -> _Today:
+    """Every turn asks for the date, and it changes only on the minute."""
+    moment = (_EPOCH + timedelta(minutes=minute)).astimezone(zone)
+    date = moment.date().isoformat()
     offset = moment.isoformat(timespec="hours")[len("YYYY-MM-DDTHH") :]
-    return f"Today is {_WEEKDAYS[moment.weekday()]}, {moment.date()} ({zone}, UTC{offset})."
+    return _Today(date, f"Today is {_WEEKDAYS[moment.weekday()]}, {date} ({zone}, UTC{offset}).")
 
 
 def date_note(today: str, transcript: Transcript) -> Note | None:
@@ -45,8 +60,7 @@ def date_change(clock: Clock, ctx: RunContext) -> Note | None:
     told = ctx.transcript.date_told
     if told is None:
         return None
-    zone = ctx.config.zone()
-    today = _local(clock, zone).date()
-    if today.isoformat() in told:
+    today = _today(clock, ctx.config.zone())
+    if today.date in told:
         return None
-    return date_note(date_line(clock, zone), ctx.transcript)
+    return date_note(today.line, ctx.transcript)

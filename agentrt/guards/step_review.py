@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import re
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from attrs import define, field
@@ -121,17 +122,17 @@ class _Spans:
                 break
 
 
-async def step_review(ctx: RunContext) -> None:
+def step_review(ctx: RunContext) -> Awaitable[None] | None:
     """Have a side call review the first doubtful step: one in a turn, and five in a run, at most."""
     if not ctx.config.step_escalation:
-        return
+        return None
     spans = ctx.transcript.fold(_Spans, whole=True)
     if spans.reviewed_this_turn or spans.reviews >= _MOST_REVIEWS:
-        return
+        return None
     for done in spans.completed:
         if _took_long(done) or _claims_a_check_it_did_not_run(done, ctx):
-            await _review(done, ctx)
-            return
+            return _review(done, ctx)
+    return None
 
 
 def _took_long(done: _Completed) -> bool:

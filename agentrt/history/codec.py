@@ -28,7 +28,7 @@ from agentrt.core.hosted import Hosted
 from agentrt.core.media import PDF, Audio, Document, Image, Media, Video, recording_kind
 from agentrt.core.plan import Plan
 from agentrt.core.request import AnswerFormat, Model, Request, Sink, model_name
-from agentrt.core.tool import Tool
+from agentrt.core.tool import Tool, ToolList
 from agentrt.core.usage import Usage
 from agentrt.schema.formats import ResponseFormat
 from agentrt.schema.values import to_plain
@@ -246,6 +246,8 @@ converter.register_unstructure_hook_func(lambda kind: kind is AnswerFormat, _pla
 converter.register_structure_hook_func(lambda kind: kind is AnswerFormat, lambda data, _: ResponseFormat(**data))
 converter.register_unstructure_hook(Tool, lambda tool: {name: getattr(tool, name) for name in _TOOL_FIELDS})
 converter.register_structure_hook(Tool, lambda data, _: Tool(**data, fn=_not_restored))
+converter.register_unstructure_hook(ToolList, lambda tools: converter.unstructure(tools, tuple[Tool, ...]))
+converter.register_structure_hook(ToolList, lambda data, _: converter.structure(data, tuple[Tool, ...]))
 
 # A hosted tool's options may hold a token, and its fallback is code. So a request keeps only what kind each one was.
 converter.register_unstructure_hook_func(lambda kind: kind is Hosted, lambda tool: {"kind": tool.kind})

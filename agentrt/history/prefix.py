@@ -15,7 +15,7 @@ from agentrt._util.jsonio import dumps
 from agentrt.core.entries import ChangedPart, SentPrompt, Spend
 from agentrt.core.messages import Message, Response
 from agentrt.core.request import Request
-from agentrt.core.tool import Tool
+from agentrt.core.tool import Tool, ToolList
 
 _WIDTH = 8  # Hexadecimal digits in one checksum.
 
@@ -47,12 +47,11 @@ class LastPrompt:
 
     def compared_with(self, request: Request) -> SentPrompt:
         """The record of this request, with the first part in which it differs."""
-        declared = [tool.memo.get("crc") or _of_tool(tool) for tool in request.tools]
+        tools = request.tools.memo.get("crc") or _of_tools(request.tools)
         if request.hosted_tools:
-            declared += [hosted.kind for hosted in request.hosted_tools]
-        tools = _checksum("".join(declared))
+            tools = _checksum(tools + "".join([hosted.kind for hosted in request.hosted_tools]))
         system = _checksum(request.system or "")
-        messages = self._of_messages(tuple(request.messages))
+        messages = self._of_messages(request.messages)
         shared = len(self.messages)
         if not messages.startswith(self.messages):
             starts = range(0, shared, _WIDTH)
@@ -96,6 +95,12 @@ def restore_checksums(messages: Sequence[Message], checksums: Sequence[str]) -> 
 
 def _checksum(text: str) -> str:
     return crc32(text.encode("utf-8", "replace")).to_bytes(4).hex()
+
+
+def _of_tools(tools: ToolList) -> str:
+    checksum = _checksum("".join([tool.memo.get("crc") or _of_tool(tool) for tool in tools]))
+    tools.memo["crc"] = checksum
+    return checksum
 
 
 def _of_tool(tool: Tool) -> str:

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from agentrt._util.jsonio import dumps
 from agentrt.core.request import AnswerFormat, Request
-from agentrt.core.tool import Tool
+from agentrt.core.tool import NO_TOOLS, Tool
 from agentrt.providers.declarations import format_schema
 from agentrt.providers.profile import Profile
 from agentrt.providers.schemas import RULES
@@ -22,7 +22,7 @@ def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
     """The request to encode, and its final-answer tool if it has one."""
     tools = request.tools
     if request.tool_choice == "none" and not profile.disables_tools:
-        tools = ()
+        tools = NO_TOOLS
     form = request.response_format
     if form is None and tools is request.tools:
         return request, None
@@ -46,7 +46,7 @@ def for_host(request: Request, profile: Profile) -> tuple[Request, Tool | None]:
     if not native:
         return evolve(request, system=system, tools=tools, response_format=None), None
     if profile.formats != "with_tools":
-        tools = ()
+        tools = NO_TOOLS
     return evolve(request, system=system, tools=tools), None
 
 

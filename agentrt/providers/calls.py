@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from agentrt._util.jsonio import well_formed
 from agentrt.core.messages import ToolCall, new_call_id
-from agentrt.core.tool import Tool
+from agentrt.core.tool import ToolList
 from agentrt.providers import names
 from agentrt.providers.blocks import RENAMED, Part
 from agentrt.providers.declarations import tool_schema
@@ -17,15 +15,13 @@ from agentrt.providers.schemas import RULES
 class Offered:
     """The tools of one request, for reading the calls in its reply."""
 
-    def __init__(self, tools: Sequence[Tool], profile: Profile) -> None:
+    def __init__(self, tools: ToolList, profile: Profile) -> None:
         self._tools = tools
         self._profile = profile
-        self._real_names: dict[str, str] = {}
-        self._by_name: dict[str, Tool] = {}
 
     def real_name(self, written: str) -> str:
         """The name of the tool that the model meant by `written`."""
-        return names.real_name(written, self._tools, self._real_names)
+        return names.real_name(written, self._tools)
 
     def call(self, part: Part) -> ToolCall:
         """A finished block as a call. If its properties have stand-ins, the block notes them for its echo."""
@@ -50,9 +46,7 @@ class Offered:
     def _renamed(self, tool_name: str) -> dict[str, str]:
         if RULES[self._profile.schema_rules].property_names is None:
             return {}
-        if not self._by_name:
-            self._by_name = {tool.name: tool for tool in self._tools}
-        tool = self._by_name.get(tool_name)
+        tool = self._tools.by_name.get(tool_name)
         if tool is None:
             return {}
         return tool_schema(tool, self._profile).renamed

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from agentrt.core.request import AnswerFormat, Request
-from agentrt.core.tool import Tool
+from agentrt.core.tool import Tool, ToolList
 from agentrt.providers.history import keep
 from agentrt.providers.names import legal_name
 from agentrt.providers.profile import Profile
@@ -16,6 +16,7 @@ from agentrt.schema.walk import Schema
 
 Declare = Callable[[Json, Schema, bool], object]
 """A tool as its dialect writes it, given its name and description, its schema, and whether that is strict."""
+_NOTHING = Size()
 
 
 class Declared(NamedTuple):
@@ -73,11 +74,25 @@ def declared_tools(request: Request, profile: Profile, declare: Declare) -> Decl
     order. A tool that does not fit is declared loose.
     """
     key = f"declared {profile.dialect} {profile.schema_rules} {profile.strict_tools}"
-    declarations = [tool.memo.get(key) or _declare(tool, key, profile, declare, strict=True) for tool in request.tools]
-    if profile.strict_tools and (limit := RULES[profile.schema_rules].strict_limit) is not None:
-        form = request.response_format
-        used = Size() if form is None else format_schema(form, profile).size
-        for position, tool in enumerate(request.tools):
+    form = request.response_format
+    used = _NOTHING
+    if form is not None and _strict_limit(profile) is not None:
+        used = format_schema(form, profile).size
+    memo = request.tools.memo
+    if (key, used) not in memo:
+        memo[key, used] = _declared_together(request.tools, key, profile, declare, used)
+    declared: Declared = memo[key, used]
+    return declared
+
+
+def _strict_limit(profile: Profile) -> Size | None:
+    return RULES[profile.schema_rules].strict_limit if profile.strict_tools else None
+
+
+def _declared_together(tools: ToolList, key: str, profile: Profile, declare: Declare, used: Size) -> Declared:
+    declarations = [tool.memo.get(key) or _declare(tool, key, profile, declare, strict=True) for tool in tools]
+    if (limit := _strict_limit(profile)) is not None:
+        for position, tool in enumerate(tools):
             with_it = used.plus(tool_schema(tool, profile).size)
             if with_it.is_within(limit):
                 used = with_it

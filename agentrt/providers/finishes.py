@@ -18,6 +18,8 @@ _FAILURES = ("error", "network_error", "insufficient_system_resource", "schema_e
 
 def finish_of(reason: object) -> Finish:
     """Raises `ReportedError` for a reason that means that the reply failed."""
+    if type(reason) is str and reason in _FINISHES:
+        return _FINISHES[reason]
     word = str(reason).strip().lower().replace("-", "_").removeprefix("finish_reason_").removeprefix("image_")
     if word in _FINISHES:
         return _FINISHES[word]

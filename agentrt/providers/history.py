@@ -39,10 +39,10 @@ NO_OUTPUT = "(no output)"
 
 def legal_id(call_id: str, reply: Response | None, target: Target) -> str:
     """An id that the target gave goes back as it is. Any other is replaced if the target might refuse it."""
-    legal = _SHORT_ID if target.profile.short_ids else _PORTABLE_ID
-    if legal.fullmatch(call_id) or (reply is not None and is_own(reply, target)):
+    if reply is not None and is_own(reply, target):
         return call_id
-    return digest(call_id)
+    legal = _SHORT_ID if target.profile.short_ids else _PORTABLE_ID
+    return call_id if legal.fullmatch(call_id) else digest(call_id)
 
 
 def is_own(reply: Response, target: Target) -> bool:

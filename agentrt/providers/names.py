@@ -5,15 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from agentrt.core.messages import new_call_id
-from agentrt.core.tool import Tool
+from agentrt.core.tool import ToolList
 
-_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_LONGEST_NAME = 64
 _STEM_LENGTH = 53
-_DIGEST_LENGTH = 9
 # Some models leave their own syntax on a name: `functions.cart:0`, `cart<|channel|>commentary`.
 _MARKED_NAME = r"\s*(?:to=)?(?:(?:functions|default_api|tools)[.:])?(.+?)(?::\d+)?\s*(?:<\|.*)?"
 
@@ -25,7 +24,9 @@ def digest(text: str) -> str:
 
 def legal_name(name: str) -> str:
     """A tool's name as every host takes it."""
-    return name if _PORTABLE_NAME.fullmatch(name) else _stand_in(name, r"[^A-Za-z0-9_-]")
+    if len(name) <= _LONGEST_NAME and name.isascii() and name[:1] != "-" and name.replace("-", "_").isidentifier():
+        return name
+    return _stand_in(name, r"[^A-Za-z0-9_-]")
 
 
 def legal_property(name: str) -> str:
@@ -40,16 +41,11 @@ def _stand_in(name: str, illegal: str) -> str:
     return f"{stem}_{digest(name)}"
 
 
-def real_name(written: str, offered: Iterable[Tool], by_wire_name: dict[str, str]) -> str:
-    """The name of the offered tool that the model meant by `written`. Failing that, `written`.
-
-    `by_wire_name` starts empty and is filled when first needed, so that a reply's calls share that work.
-    """
-    may_be_stand_in = written[-_DIGEST_LENGTH - 1 : -_DIGEST_LENGTH] == "_"
-    if not may_be_stand_in and _PORTABLE_NAME.fullmatch(written):
-        return written
-    if not by_wire_name:
-        by_wire_name.update({legal_name(tool.name): tool.name for tool in offered})
+def real_name(written: str, offered: ToolList) -> str:
+    """The name of the offered tool that the model meant by `written`. Failing that, `written`."""
+    if "wire names" not in offered.memo:
+        offered.memo["wire names"] = {legal_name(tool.name): tool.name for tool in offered}
+    by_wire_name: dict[str, str] = offered.memo["wire names"]
     if written in by_wire_name:
         return by_wire_name[written]
     marked = re.fullmatch(_MARKED_NAME, written[:200], re.DOTALL)

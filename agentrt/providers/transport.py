@@ -65,8 +65,9 @@ class Transport:
 
 
 async def _close(response: aiohttp.ClientResponse) -> None:
-    response.release()
-    await response.wait_for_close()
+    if response.connection is not None:  # aiohttp frees it by itself at the body's end.
+        response.release()
+        await response.wait_for_close()
 
 
 class _Request(aiohttp.ClientRequest):

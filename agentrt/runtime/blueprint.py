@@ -16,7 +16,7 @@ from agentrt.context.run import InputValidator, OutputValidator, RunContext
 from agentrt.core.entries import Ceilings
 from agentrt.core.hosted import Hosted
 from agentrt.core.request import Model
-from agentrt.core.tool import Tool
+from agentrt.core.tool import Tool, ToolList
 from agentrt.runtime.bus import Bus
 from agentrt.schema.formats import ResponseFormat
 from agentrt.settings.config import AgentConfig
@@ -83,7 +83,7 @@ class Blueprint:
     """The agents that its runs have called or handed off to since it was closed. A toolset may have given them."""
 
     @cached_property
-    def tools(self) -> tuple[Tool, ...]:
+    def tools(self) -> ToolList:
         """The tools that do not come from a toolset."""
         return fixed_tools(self.tool_sources)
 

@@ -9,7 +9,7 @@ from attrs import evolve
 from agentrt.context.run import RunContext
 from agentrt.core.messages import Response, ToolCall, new_call_id
 from agentrt.core.request import TURN, Request
-from agentrt.core.tool import Tool
+from agentrt.core.tool import NO_TOOLS, Tool, ToolList
 from agentrt.runtime.blueprint import Blueprint
 from agentrt.tools.offer import Offer
 from agentrt.tools.toolset import Made, fixed_tools, hosted_tools, resolve_deferred, resolve_tools
@@ -56,7 +56,7 @@ class Toolbox:
         self.deferred = await resolve_deferred(self._blueprint.deferred, self._own, ctx, self._made)
         found = found_tools(self.deferred, ctx.transcript)
         self._found = {tool.name for tool in found}
-        self._own += found
+        self._own = ToolList((*self._own, *found))
 
     def as_sent(self, request: Request) -> Request:
         """The request without the found tools, so that the list which the host has cached stays the same."""
@@ -75,17 +75,17 @@ class Toolbox:
             return reply
         return evolve(reply, tool_calls=calls)
 
-    def _usable(self, request: Request) -> tuple[Tool, ...]:
+    def _usable(self, request: Request) -> ToolList:
         """The tools that may be called. A layer that takes `call_tool` away takes the found tools with it."""
         if request.tool_choice == "none":
-            return ()
-        if self._found and not any(tool.name == "call_tool" for tool in request.tools):
+            return NO_TOOLS
+        if self._found and "call_tool" not in request.tools.by_name:
             return self.as_sent(request).tools
         return request.tools
 
     def add(self, tool: Tool, ctx: RunContext) -> None:
         """Put a tool after the run's own, until the toolsets are next asked."""
-        self._own = (*self._own, tool)
+        self._own = ToolList((*self._own, tool))
         ctx.tools = self._own
 
     def note_reply(self, request: Request, reply: Response) -> tuple[str, ...]:
@@ -128,7 +128,7 @@ class Toolbox:
             return reply
         return evolve(reply, tool_calls=bound, not_offered=tuple(strays), fingerprints=fingerprints, agent=agent)
 
-    def _offer_of(self, tools: tuple[Tool, ...]) -> Offer:
+    def _offer_of(self, tools: ToolList) -> Offer:
         offer = self._replies[-1][1] if self._replies else self._offer
         if offer is not None and offer.tools is tools and offer.own is self._own:
             return offer

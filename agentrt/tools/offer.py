@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from agentrt._util.text import Names
-from agentrt.core.tool import Tool
+from agentrt.core.tool import ToolList
 from agentrt.history.view import OpenCall
 from agentrt.settings.policy import Rewrite, RunPolicy
 
@@ -21,13 +21,13 @@ _EDITED = "+edited"
 class Offer:
     """The tools that a reply's calls may run on."""
 
-    def __init__(self, tools: tuple[Tool, ...], own: tuple[Tool, ...], policy: RunPolicy) -> None:
+    def __init__(self, tools: ToolList, own: ToolList, policy: RunPolicy) -> None:
         """`own` are the agent's and its toolsets'. Any other among `tools` came from a layer."""
         self.tools = tools
         """The tools of the request, as it was after every layer."""
         self.own = own
         """The run's tools, before any layer changed them."""
-        self.by_name = {tool.name: tool for tool in tools}
+        self.by_name = tools.by_name
         """Each of `tools`, under the name that a call uses."""
         rule = policy.unknown_tool
         self._rewrite_to = rule.name if isinstance(rule, Rewrite) else None
@@ -37,17 +37,13 @@ class Offer:
         """The tools' names, to suggest for an unknown one."""
         return Names(self.by_name)
 
-    @cached_property
-    def _own_by_name(self) -> dict[str, Tool]:
-        return {tool.name: tool for tool in self.own}
-
     def fingerprint(self, name: str) -> str:
         """The fingerprint of the tool with this name, marked if a layer supplied it or edited its declaration."""
         if (tool := self.by_name.get(name)) is None:
             return _NO_TOOL
         if self.tools is self.own:
             return tool.fingerprint
-        own = self._own_by_name.get(name)
+        own = self.own.by_name.get(name)
         if own is None or own.fn is not tool.fn:
             return tool.fingerprint + _FROM_A_LAYER
         if own.fingerprint != tool.fingerprint or own.needs_approval is not tool.needs_approval:

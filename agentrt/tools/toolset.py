@@ -12,7 +12,7 @@ from agentrt.context.run import RunContext
 from agentrt.context.tool_provider import ToolProvider
 from agentrt.core.errors import ConfigError
 from agentrt.core.hosted import Hosted
-from agentrt.core.tool import Needs, Tool
+from agentrt.core.tool import Needs, Tool, ToolList
 from agentrt.tools.binding import as_tool, check_names, listed
 from agentrt.tools.fallbacks import with_checked_fallback
 
@@ -210,10 +210,10 @@ def _check_together(sources: Sequence[ToolSource]) -> None:
         raise ConfigError(f"the tools have {min(repeated)} twice, and a host takes only one")
 
 
-def fixed_tools(sources: Iterable[ToolSource]) -> tuple[Tool, ...]:
+def fixed_tools(sources: Iterable[ToolSource]) -> ToolList:
     """The functions among the sources, with the fallbacks of hosted tools."""
     functions = (source.fallback if isinstance(source, Hosted) else source for source in sources)
-    return tuple(function for function in functions if isinstance(function, Tool))
+    return ToolList(function for function in functions if isinstance(function, Tool))
 
 
 def hosted_tools(sources: Iterable[ToolSource]) -> tuple[Hosted, ...]:
