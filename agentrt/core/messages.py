@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from attrs import evolve, field, frozen
@@ -142,6 +143,12 @@ class Echo(Value):
     """The pieces of the reply, in the provider's order."""
 
 
+@lru_cache(maxsize=256)
+def echo_of_plain_calls(origin: str, calls: int) -> Echo:
+    """For a reply that has only calls, with none of the provider's own fields. Such replies share their echoes."""
+    return Echo(origin, (Block("call"),) * calls)
+
+
 @frozen(eq=False, repr=False)
 class _Message(Value):
     memo: dict[str, Any] = field(factory=dict, init=False, eq=False, repr=False)
@@ -178,7 +185,10 @@ class _Content(_Message):
     @property
     def media(self) -> tuple[Media, ...]:
         """The parts that are not text, in order."""
-        return tuple([part for part in self.parts() if not isinstance(part, str)])
+        content: str | tuple[str | Media, ...] = self.content  # type: ignore[attr-defined]
+        if isinstance(content, str):
+            return ()
+        return tuple([part for part in content if not isinstance(part, str)])
 
     def map_text(self, change: Callable[[str], str]) -> Self:
         """This message with `change` applied to its text and text documents; itself if that changes nothing."""

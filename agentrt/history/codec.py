@@ -67,6 +67,7 @@ _MEDIA: dict[str, type] = {"image": Image, "pdf": PDF, "audio": Audio, "video": 
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(events.Event)}
 _TAGS = {kind: tag for table in (_ENTRIES, _MEDIA, _EVENTS) for tag, kind in table.items()}
 _TOOL_FIELDS = [field.name for field in attrs.fields(Tool) if field.eq]
+_PLAIN_CALL = {"kind": "call"}
 _WHEN_LEFT_OUT: dict[str, Any] = {
     **dict.fromkeys(("cost_usd", "max_tokens", "provider", "server", "tenant", "user", "by")),
     **dict.fromkeys(("model", "from_model", "to_model", "field"), ""),
@@ -186,6 +187,14 @@ def _plain_content(content: Any) -> Any:
     return [part if isinstance(part, str) else _tagged(part) for part in content]
 
 
+def _echo(data: Any, _: object) -> messages.Echo:
+    origin = _exactly(data["origin"], str)
+    blocks = _exactly(data["blocks"], list)
+    if blocks.count(_PLAIN_CALL) == len(blocks):
+        return messages.echo_of_plain_calls(origin, len(blocks))
+    return messages.Echo(origin, converter.structure(blocks, tuple[messages.Block, ...]))
+
+
 def _plain_format(form: AnswerFormat) -> dict[str, Any]:
     return {"kind": form.kind, "schema": form.schema, "name": form.name}
 
@@ -254,6 +263,7 @@ converter.register_unstructure_hook_func(lambda kind: kind is Hosted, lambda too
 converter.register_structure_hook_func(lambda kind: kind is Hosted, lambda data, _: Hosted())
 
 converter.register_structure_hook_func(lambda kind: kind == entries.Ceilings | None, _ceilings)
+converter.register_structure_hook(messages.Echo, _echo)
 
 
 @contextmanager

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Literal
 
 from attrs import define, field
 
-from agentrt.core.messages import Block, Echo
+from agentrt.core.messages import Block, Echo, echo_of_plain_calls
 from agentrt.providers.target import Json
 
 RENAMED = "renamed_properties"
@@ -48,7 +47,7 @@ def echo_of(parts: list[Part], text: list[str], origin: str, *, paused: bool) ->
         if not (calls or paused):
             return None
         if len(calls) == len(parts):
-            return _plain_calls(origin, len(calls))
+            return echo_of_plain_calls(origin, len(calls))
     blocks = []
     end = len(text)
     first_text = next((part for part in parts if part.kind == "text"), None)
@@ -62,9 +61,3 @@ def echo_of(parts: list[Part], text: list[str], origin: str, *, paused: bool) ->
             end = start
         blocks.append(Block(part.kind, part.data, length))
     return Echo(origin, tuple(reversed(blocks)))
-
-
-@lru_cache(maxsize=256)
-def _plain_calls(origin: str, calls: int) -> Echo:
-    """Most replies have one of a few such echoes, so they share them."""
-    return Echo(origin, (Block("call"),) * calls)

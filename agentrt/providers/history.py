@@ -25,6 +25,8 @@ Render = Callable[[Message, Response | None, Target], Iterable[Json]]
 """A message as JSON items. With a result, it also gets the reply that made the call."""
 Revise = Callable[[Sequence[Message], Target], Sequence[Message]]
 """Replaces the messages whose form depends on their neighbours. It gets all from the first that has no bytes yet."""
+Piece = tuple[Json, str | ToolCall | None]
+"""The provider's own fields for a piece of a reply, and that piece."""
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -57,12 +59,22 @@ def echoed(reply: Response, target: Target) -> tuple[Block, ...]:
     return ()
 
 
-def blocks(reply: Response, target: Target) -> Iterator[tuple[dict[str, Any], str | ToolCall | None]]:
+def blocks(reply: Response, target: Target) -> list[Piece]:
     """The reply's pieces in their first order, each with the provider's own fields: text, a call, or `None` if opaque.
 
     The text and the calls are always the reply's own, so a layer's change to them is never undone.
     """
     kept = echoed(reply, target)
+    for block in kept:
+        if block.data or block.kind != "call":
+            return list(_as_echoed(reply, kept))
+    pieces: list[Piece] = [({}, reply.text)] if reply.text else []
+    for call in reply.tool_calls:
+        pieces.append(({}, call))
+    return pieces
+
+
+def _as_echoed(reply: Response, kept: tuple[Block, ...]) -> Iterator[Piece]:
     text = reply.text
     calls = iter(reply.tool_calls)
     unchanged = sum([block.length for block in kept]) == len(text)

@@ -40,6 +40,7 @@ class Pool:
         """The models' `Connection`s that have used it and have not been closed."""
         self.in_flight = 0
         """How many requests are under way."""
+        self._is_awaiting_close = False
         self._keeper = self._close_with_loop()
 
     async def start(self) -> None:
@@ -57,10 +58,12 @@ class Pool:
     async def give_back(self) -> None:
         """End a request that `acquire` began."""
         self.in_flight -= 1
-        await self.close_if_unused()
+        if self._is_awaiting_close:
+            await self.close_if_unused()
 
     async def close_if_unused(self) -> None:
-        """Close the connections if there is no user, and no request is under way."""
+        """Close the connections if there is no user: now, or once no request is under way."""
+        self._is_awaiting_close = bool(self.in_flight)
         if not self.in_flight and not self.users and _pools.get(self._key) is self:
             await self._keeper.aclose()
 

@@ -18,8 +18,9 @@ class Watchdog:
         """
         self._loop = asyncio.get_running_loop()
         self._timeout = asyncio.timeout(None)
-        self._deadline = self._loop.time() + seconds
-        self._first_check = self._loop.time() + min(seconds, later_s)
+        now = self._loop.time()
+        self._deadline = now + seconds
+        self._first_check = now + min(seconds, later_s)
         self._timer: asyncio.TimerHandle | None = None
         self._fires_at = math.inf
         self.paused = False
