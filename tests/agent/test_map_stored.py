@@ -12,6 +12,7 @@ from agentrt import (
     IncompleteRun,
     ModelError,
     Refuse,
+    StoreError,
     StructuredOutputError,
     tool,
 )
@@ -260,24 +261,41 @@ async def test_a_model_of_the_same_name_on_another_host_starts_a_new_job(address
     assert outcome.output == "Other."
 
 
-async def test_a_job_with_no_cap_does_not_wait_to_count_and_has_counted_everything_when_it_ends(address, monkeypatch):
-    may_write = asyncio.Event()
-    write = StoredTally._write
-
-    async def held_write(tally):
-        await may_write.wait()
-        await write(tally)
-
-    monkeypatch.setattr(StoredTally, "_write", held_write)
-    agent = Agent(shouting(prices=PRICES), config=CAPPED, clock=None)
-    async with store_at(address) as store:
-        job = agent.map(numbers(20), key=str, store=store)
-        seen = 0
-        async for _ in job:
-            seen += 1
-            if seen == 20:
-                may_write.set()
+async def counted_usd(agent, address):
     async with store_at(address) as store:
         [outcome] = await outcomes_of(agent.map(["new"], store=store, max_cost_usd=0))
-    assert isinstance(outcome.error, CapReached)
-    assert outcome.error.spent_usd == pytest.approx(job.cost_usd)
+    return outcome.error.spent_usd
+
+
+async def test_a_job_with_no_cap_has_counted_an_item_before_it_gives_its_outcome(address, monkeypatch):
+    write = StoredTally._write
+
+    async def slow_write(tally):
+        await asyncio.sleep(0.1)
+        await write(tally)
+
+    monkeypatch.setattr(StoredTally, "_write", slow_write)
+    agent = Agent(shouting(prices=PRICES), config=CAPPED, clock=None)
+    async with store_at(address) as store:
+        async for outcome in agent.map(["x"], store=store):
+            cost_usd = outcome.result.cost_usd
+            break
+    assert await counted_usd(agent, address) == pytest.approx(cost_usd)
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+async def test_a_count_that_fails_is_tried_once_more_and_then_fails_its_item(address, monkeypatch, failures):
+    write = StoredTally._write
+    errors = [StoreError("the disk is full")] * failures
+
+    async def failing_write(tally):
+        if errors:
+            raise errors.pop()
+        await write(tally)
+
+    monkeypatch.setattr(StoredTally, "_write", failing_write)
+    agent = Agent(shouting(prices=PRICES), config=CAPPED, clock=None)
+    async with store_at(address) as store:
+        first, second = await outcomes_of(agent.map(["x", "y"], store=store, concurrency=1))
+    assert isinstance(first.error, StoreError) == (failures == 2)
+    assert await counted_usd(agent, address) == pytest.approx(2 * second.result.cost_usd)

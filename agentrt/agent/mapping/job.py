@@ -111,8 +111,7 @@ class MapJob(Generic[Item, Output]):
             for task in tasks:
                 task.cancel()
             self._stopping = asyncio.gather(*tasks, return_exceptions=True)
-        # Shielded, or a cancel scope round the caller would leave the runs to end after their store has closed.
-        with anyio.CancelScope(shield=True):
-            if self._stopping is not None:
+        if self._stopping is not None:
+            # Shielded, or a cancel scope round the caller would leave the runs to end after their store has closed.
+            with anyio.CancelScope(shield=True):
                 await self._stopping
-            await self._runs.close()

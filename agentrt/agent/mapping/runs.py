@@ -82,11 +82,6 @@ class ItemRuns:
         if meter is not None:
             self._blueprint = evolve(self._blueprint, meters=(meter, *self._blueprint.meters))
 
-    async def close(self) -> None:
-        """Wait until what the job has spent is stored. Call it once its runs have ended."""
-        if self._count is not None:
-            await self._count.wait_until_stored()
-
     async def run(self, keyed: Keyed) -> tuple[MapOutcome[Any, Any], bool]:
         """The item's outcome, and whether the item had failed in an earlier run of the job."""
         found = _Found()
@@ -141,6 +136,8 @@ class ItemRuns:
         finally:
             if self._cap is not None:
                 self._cap.leave(conversation)
+            if self._count is not None:
+                await self._count.wait_until_stored()
 
 
 class _Redo(Exception):

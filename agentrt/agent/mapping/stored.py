@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 
-from agentrt._util import log
 from agentrt.context.meters import Claim
 from agentrt.core.entries import Spend
 from agentrt.core.errors import ConfigError, StoreError
@@ -72,13 +71,15 @@ class StoredJob:
 class JobCount:
     """Adds up what a job spends while it has no cap, so that a later cap knows.
 
-    No attempt waits for the write, since nothing is decided by the sum yet and waiting would halve the job's speed.
+    Costs share writes, and an item waits for its own only once its run has ended. Waiting after each attempt would
+    halve the job's speed.
     """
 
     def __init__(self, tally: StoredTally) -> None:
         self._tally = tally
         self._unsent_usd = 0.0
-        self._writer: asyncio.Task[None] | None = None
+        self._has_failed = False
+        self._newest_write: asyncio.Task[None] | None = None
 
     async def reserve(self, claim: Claim) -> None:
         """Every attempt may be sent."""
@@ -86,19 +87,22 @@ class JobCount:
     async def settle(self, claim: Claim, spend: Spend | None) -> None:
         if spend is None or not spend.cost_usd:
             return
+        if not self._unsent_usd:  # Otherwise a write is about to begin, and will take this cost too.
+            self._newest_write = asyncio.create_task(self._write(), name="agentrt map count")
         self._unsent_usd += spend.cost_usd
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._write(), name="agentrt map count")
 
     async def wait_until_stored(self) -> None:
-        if self._writer is not None:
-            await asyncio.shield(self._writer)
+        """Wait until every cost so far is stored. Raises `StoreError` if it cannot be."""
+        if self._newest_write is not None:
+            await asyncio.shield(self._newest_write)
+        if self._has_failed:
+            await self._tally.add(0)
+            self._has_failed = False
 
     async def _write(self) -> None:
-        while self._unsent_usd:
-            usd = self._unsent_usd
-            self._unsent_usd = 0
-            try:
-                await self._tally.add(usd)
-            except StoreError as error:  # The tally keeps the amount for its next write.
-                log.warn("store_failed", error)
+        usd = self._unsent_usd
+        self._unsent_usd = 0
+        try:
+            await self._tally.add(usd)
+        except StoreError:  # The tally keeps the amount for its next write.
+            self._has_failed = True
