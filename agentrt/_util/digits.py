@@ -50,7 +50,7 @@ def _plain_number(text: str) -> float:
     return number
 
 
-_MAY_LOSE_DIGITS = re.compile(r"[0-9][.eE]|[0-9]{19}|-0")
+_MAY_LOSE_DIGITS = re.compile(r"[0-9][.eE]|[0-9]{19}|-0")  # A fraction, an exponent, a long integer or minus zero.
 _LENIENT = json.JSONDecoder(parse_constant=finite, parse_float=_number, strict=False)
 _PLAIN = json.JSONDecoder(parse_constant=finite, parse_float=_plain_number)
 _STRICT = json.JSONDecoder(parse_constant=finite, parse_float=_number)
@@ -63,7 +63,8 @@ def loads_written(text: str) -> Any:
 
 def loads_apart(text: str) -> tuple[Any, dict[str, str]]:
     """Parse as plain data, with the digits apart as `split` gives them. Raises `ValueError`."""
-    if len(text) < 2 * MAX_DEPTH and not _MAY_LOSE_DIGITS.search(text):  # Too short to be nested too deeply.
+    # The quick parser will do for a text that is too short to be nested too deeply, and has only small integers.
+    if len(text) < 2 * MAX_DEPTH and not _MAY_LOSE_DIGITS.search(text):
         try:
             return orjson.loads(text), {}
         except orjson.JSONDecodeError:

@@ -22,6 +22,7 @@ from agentrt.agent.keywords import (
 from agentrt.agent.models import Models
 from agentrt.agent.options import (
     Capture,
+    HandoffOptions,
     MapOptions,
     ResumeOptions,
     RunOptions,
@@ -54,7 +55,6 @@ from agentrt.tools.function import ToolOptions
 from agentrt.tools.toolset import ToolLike, Toolset, as_sources
 
 if TYPE_CHECKING:
-    from agentrt.agent.handoff import HandoffOptions
     from agentrt.agent.mapping.job import MapJob
 
 T = TypeVar("T")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 from attrs import evolve
 
 from agentrt._util.awaiting import awaited
 from agentrt.agent import assembly
 from agentrt.agent.merging import merged_layers, nested
+from agentrt.agent.options import HandoffOptions
 from agentrt.context.run import OutputValidator, RunContext
 from agentrt.context.tool import ToolContext
 from agentrt.core.errors import ConfigError
@@ -25,17 +25,6 @@ from agentrt.tools.function import tool
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
-
-
-class HandoffOptions(TypedDict, total=False):
-    """The keywords of `Agent.as_handoff`."""
-
-    description: str
-    """When to hand off to this agent, in words for the other agent's model. It is required."""
-    name: str
-    """The tool's name. By default `transfer_to_` and the agent's name."""
-    needs_approval: bool | Callable[[dict[str, Any], ToolContext], object]
-    """Whether the handoff waits for a person: `True`, or a sync or async function of its arguments and context."""
 
 
 class HandOver(Transfer):

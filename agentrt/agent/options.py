@@ -1,11 +1,12 @@
-"""The keywords of a run, for type checkers."""
+"""The keywords of a run and of a handoff, for type checkers."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Generic, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar
 
 from agentrt.context.run import Deps
+from agentrt.context.tool import ToolContext
 from agentrt.core.approvals import Approval
 from agentrt.core.capture import PayloadCapture
 from agentrt.core.messages import Prompt
@@ -93,3 +94,14 @@ class StreamResumeOptions(ResumeOptions[Deps], _Streaming, total=False):
 
 class StreamOptions(StartOptions[Deps], _Streaming, total=False):
     """The keywords of `Agent.stream`."""
+
+
+class HandoffOptions(TypedDict, total=False):
+    """The keywords of `Agent.as_handoff`."""
+
+    description: str
+    """When to hand off to this agent, in words for the other agent's model. It is required."""
+    name: str
+    """The tool's name. By default `transfer_to_` and the agent's name."""
+    needs_approval: bool | Callable[[dict[str, Any], ToolContext], object]
+    """Whether the handoff waits for a person: `True`, or a sync or async function of its arguments and context."""

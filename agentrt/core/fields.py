@@ -89,12 +89,13 @@ def setting(check: Check, default: Any = attrs.NOTHING, *, payload: bool = False
     """
     if default is None:
         check = optional(check)
-    metadata = {"check": check}
+    metadata = {"check": check, "payload": payload}
     return attrs.field(default=default, converter=_CHECKED, repr=not payload, metadata=metadata)
 
 
 def _converted(value: Any, owner: Any, field: Any) -> Any:
-    return checked(f"{type(owner).__name__}.{field.name}", field.metadata["check"], value, payload=not field.repr)
+    name = f"{type(owner).__name__}.{field.name}"
+    return checked(name, field.metadata["check"], value, payload=field.metadata["payload"])
 
 
 # Every setting shares it, since making a converter is slow enough to show in a cold start.

@@ -40,6 +40,8 @@ DATE = "date"
 """The `source` of a note that tells the model a new date."""
 WRAP_UP = "wrap_up"
 """The `source` of the note that tells the model to answer without more tools."""
+JUST_DECODED = "just_decoded"
+"""In the `memo` of a reply that a built-in model has just made, so that no application has a claim to it."""
 
 _UNREADABLE_FIELDS = ("signature", "encrypted_content", "encrypted_index")
 _FINISHES = get_args(Finish)

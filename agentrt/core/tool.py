@@ -25,7 +25,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-@frozen(eq=False, repr=False, slots=False)  # With slots, `cached_property` would slow every attribute.
+@frozen(eq=False, repr=False)
 class Tool(Value, Generic[Needs, Function]):
     """A function that a model can call, with the JSON Schema of its arguments.
 

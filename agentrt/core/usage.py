@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from operator import add
-
 from attrs import frozen
 
 from agentrt.core.errors import ConfigError
@@ -46,7 +44,18 @@ class Usage(Value):
     def __add__(self, other: Usage) -> Usage:
         if self is NO_USAGE:
             return other
-        return Usage(*map(add, vars(self).values(), vars(other).values()))
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.output_tokens + other.output_tokens,
+            self.searches + other.searches,
+            self.file_searches + other.file_searches,
+            self.audio_tokens + other.audio_tokens,
+            self.cached_audio_tokens + other.cached_audio_tokens,
+            self.image_tokens + other.image_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+        )
 
 
 NO_USAGE = Usage()

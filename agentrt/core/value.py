@@ -16,7 +16,7 @@ import attrs
 class Value:
     """The base of a class that is made with `@frozen(eq=False, repr=False)`, and is equal by its fields.
 
-    A field's own `eq`, `hash` and `repr` flags count as they do in attrs.
+    The two flags only keep attrs from writing its own methods. A field may turn `eq`, `hash` or `repr` off.
     """
 
     __slots__ = ()

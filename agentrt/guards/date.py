@@ -35,16 +35,16 @@ def _today(clock: Clock, zone: tzinfo) -> _Today:
     moment = clock()
     if not isinstance(moment, datetime) or moment.tzinfo is None:
         raise ConfigError("clock must return a datetime that has a time zone")
-    return _day_at(moment.timestamp() // 60, zone)
+    return _day_at(moment.timestamp() // 60, zone, str(zone))
 
 
 @lru_cache(maxsize=64)
-def _day_at(minute: float, zone: tzinfo) -> _Today:
-    """Every turn asks for the date, and it changes only on the minute."""
+def _day_at(minute: float, zone: tzinfo, zone_name: str) -> _Today:
+    """Every turn asks for the date, which changes only on the minute. Equal zones can have different names."""
     moment = (_EPOCH + timedelta(minutes=minute)).astimezone(zone)
     date = moment.date().isoformat()
     offset = moment.isoformat(timespec="hours")[len("YYYY-MM-DDTHH") :]
-    return _Today(date, f"Today is {_WEEKDAYS[moment.weekday()]}, {date} ({zone}, UTC{offset}).")
+    return _Today(date, f"Today is {_WEEKDAYS[moment.weekday()]}, {date} ({zone_name}, UTC{offset}).")
 
 
 def date_note(today: str, transcript: Transcript) -> Note | None:

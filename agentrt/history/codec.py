@@ -187,12 +187,18 @@ def _plain_content(content: Any) -> Any:
     return [part if isinstance(part, str) else _tagged(part) for part in content]
 
 
-def _echo(data: Any, _: object) -> messages.Echo:
-    origin = _exactly(data["origin"], str)
-    blocks = _exactly(data["blocks"], list)
-    if blocks.count(_PLAIN_CALL) == len(blocks):
-        return messages.echo_of_plain_calls(origin, len(blocks))
-    return messages.Echo(origin, converter.structure(blocks, tuple[messages.Block, ...]))
+def _echo_hook(kind: type) -> StructureHook:
+    """Most echoes only say that a reply had some calls, so those are shared and not built for each."""
+    general: StructureHook = make_dict_structure_fn(kind, converter, **_stored_fields(kind))
+
+    def structure(data: Any, _: object) -> Any:
+        origin = data.get("origin")
+        blocks = data.get("blocks")
+        if type(origin) is str and type(blocks) is list and blocks.count(_PLAIN_CALL) == len(blocks):
+            return messages.echo_of_plain_calls(origin, len(blocks))
+        return general(data, kind)
+
+    return structure
 
 
 def _plain_format(form: AnswerFormat) -> dict[str, Any]:
@@ -263,7 +269,7 @@ converter.register_unstructure_hook_func(lambda kind: kind is Hosted, lambda too
 converter.register_structure_hook_func(lambda kind: kind is Hosted, lambda data, _: Hosted())
 
 converter.register_structure_hook_func(lambda kind: kind == entries.Ceilings | None, _ceilings)
-converter.register_structure_hook(messages.Echo, _echo)
+converter.register_structure_hook_factory(lambda kind: kind is messages.Echo, _echo_hook)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from agentrt._util.json_size import MAX_VALUES, TOO_MANY_VALUES, count_values
 from agentrt._util.jsonio import dumps, json_in, well_formed
 from agentrt.core.hosted import HostedCall
 from agentrt.core.media import Image
-from agentrt.core.messages import Finish, Response, ToolCall
+from agentrt.core.messages import JUST_DECODED, Finish, Response, ToolCall
 from agentrt.core.request import AnswerFormat, Request, Sink
 from agentrt.core.tool import Tool
 from agentrt.core.usage import BYTES_PER_TOKEN, NO_USAGE, Usage
@@ -271,6 +271,7 @@ class Decoder(ReplyText, ABC):
             text, reasoning, calls, finish, self.usage, model, request_id, echo, self.paused, cost_usd=cost_usd
         )
         if not self.has_traces:
+            response.memo[JUST_DECODED] = True
             return response
         from agentrt.providers.traces import WrittenText
 

@@ -68,6 +68,7 @@ def blocks(reply: Response, target: Target) -> list[Piece]:
     for block in kept:
         if block.data or block.kind != "call":
             return list(_as_echoed(reply, kept))
+    # The echo adds nothing to most replies, which are then just their text and their calls.
     pieces: list[Piece] = [({}, reply.text)] if reply.text else []
     for call in reply.tool_calls:
         pieces.append(({}, call))

@@ -175,7 +175,7 @@ class Reading:
         self._decoder.ended = True
 
     def _unstreamed_body(self, data: bytes) -> Any:
-        """The quick parser would round the numbers of a call's arguments, and refuses a raw line break in a string."""
+        """Parse the body. The quick parser would round a call's numbers, and refuses a raw line break in a string."""
         if len(data) <= MAX_VALUES and not self._decoder.OBJECT_ARGUMENTS.search(data):
             try:
                 return loads(data)

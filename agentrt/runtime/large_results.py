@@ -26,6 +26,7 @@ from agentrt.tools.builtin.recall import added_recall, recall, source_of
 from agentrt.tools.window import window_of
 
 _SHORTER_THAN_ANY_PREVIEW = 100
+"""In characters. The fixed words of a preview are longer than this."""
 _SMALL = 1000
 """In characters. A preview of less would save nothing."""
 

@@ -343,7 +343,7 @@ class Life:
 
 
 def _time_to_clean_up() -> AbstractContextManager[object]:
-    """It is shielded, or a cancel scope round the caller would cut a tool's `finally` short."""
+    """A time limit for cleaning up. It shields, or a cancel scope round the caller would cut a `finally` short."""
     import anyio  # Only a run that is cut short needs it.
 
     return anyio.move_on_after(CLEAN_UP_TIMEOUT_S, shield=True)

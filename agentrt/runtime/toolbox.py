@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from attrs import evolve
 
 from agentrt.context.run import RunContext
-from agentrt.core.messages import Response, ToolCall, new_call_id
+from agentrt.core.messages import JUST_DECODED, Response, ToolCall, new_call_id
 from agentrt.core.request import TURN, Request
 from agentrt.core.tool import NO_TOOLS, Tool, ToolList
 from agentrt.runtime.blueprint import Blueprint
@@ -15,6 +16,13 @@ from agentrt.tools.offer import Offer
 from agentrt.tools.toolset import Made, fixed_tools, hosted_tools, resolve_deferred, resolve_tools
 
 _APPROVAL_ID_MARKS = frozenset("/#")  # An approval's id is built from call ids with these.
+
+
+class _Calling(NamedTuple):
+    """The calls that an attempt made, and what it was offered."""
+
+    calls: tuple[ToolCall, ...]
+    offer: Offer
 
 
 class Toolbox:
@@ -32,8 +40,8 @@ class Toolbox:
         """The names of those that have been found. Layers see them in a request's tools, and hosts do not."""
         self.innermost: Request | None = None
         """The turn's request as far in as it has got, since a layer may reply in the model's place."""
-        self._replies: tuple[tuple[tuple[ToolCall, ...], Offer], ...] = ()
-        """For each attempt of this turn that made calls: those calls, and what it was offered."""
+        self._replies: tuple[_Calling, ...] = ()
+        """The attempts of this turn that made calls."""
         self._offer: Offer | None = None
 
     @property
@@ -94,7 +102,7 @@ class Toolbox:
             return ()
         offer = self._offer_of(self._usable(request))
         if request.purpose == TURN:
-            self._replies += ((reply.tool_calls, offer),)
+            self._replies += (_Calling(reply.tool_calls, offer),)
         return tuple([call.id for call in reply.tool_calls if call.name not in offer.by_name])
 
     def bind(self, reply: Response, taken_ids: set[str], agent: str | None) -> Response:
@@ -121,21 +129,24 @@ class Toolbox:
             if (fingerprint := offer.fingerprint_for_call(call.name)) is not None:
                 fingerprints[call.id] = fingerprint
         bound = tuple(calls.values())
-        is_as_it_came = (bound, tuple(strays), agent) == (reply.tool_calls, reply.not_offered, reply.agent)
-        if is_as_it_came and not reply.fingerprints:
-            # It is in no transcript yet, or it would have fingerprints. Building it again would slow every turn.
+        not_offered = tuple(strays)
+        lacks_only_fingerprints = (
+            bound == reply.tool_calls and not_offered == reply.not_offered and agent == reply.agent
+        )
+        if reply.memo.pop(JUST_DECODED, False) and lacks_only_fingerprints:
+            # This finishes building the reply. Building it again would slow every turn.
             reply.fingerprints.update(fingerprints)
             return reply
-        return evolve(reply, tool_calls=bound, not_offered=tuple(strays), fingerprints=fingerprints, agent=agent)
+        return evolve(reply, tool_calls=bound, not_offered=not_offered, fingerprints=fingerprints, agent=agent)
 
     def _offer_of(self, tools: ToolList) -> Offer:
-        offer = self._replies[-1][1] if self._replies else self._offer
+        offer = self._replies[-1].offer if self._replies else self._offer
         if offer is not None and offer.tools is tools and offer.own is self._own:
             return offer
         return Offer(tools, self._own, self._blueprint.policy)
 
 
-def _offer_behind(reply: Response, replies: tuple[tuple[tuple[ToolCall, ...], Offer], ...]) -> Offer | None:
+def _offer_behind(reply: Response, replies: tuple[_Calling, ...]) -> Offer | None:
     """What the newest attempt that made the reply's calls was offered, if one made them."""
     for calls, offer in reversed(replies):
         if calls == reply.tool_calls:

@@ -15,7 +15,8 @@ from agentrt.tools.offer import Offer
 
 async def dispatch(calls: list[OpenCall], layers: Sequence[ToolLayer], ctx: RunContext, offer: Offer) -> None:
     """Run these calls. The first failure, or else a call's wait for approval, is raised once the others have ended."""
-    for batch in _batches(calls, offer) if calls[1:] else [calls]:
+    batches = [calls] if len(calls) == 1 else _batches(calls, offer)
+    for batch in batches:
         if len(batch) == 1:  # A task group costs more than most tools do.
             await run_call(batch[0], layers, ctx, offer)
         else:

@@ -3,6 +3,7 @@
 import attrs
 from attrs import field, frozen
 
+from agentrt import Usage
 from agentrt.core.value import Value
 
 
@@ -49,3 +50,11 @@ def test_no_field_has_an_option_that_it_would_ignore():
     fields = [each for kind in subclasses(Value) if attrs.has(kind) for each in attrs.fields(kind)]
     assert len(fields) > 200
     assert [each.name for each in fields if each.eq_key or callable(each.repr) or each.hash] == []
+
+
+def test_a_subclass_of_usage_adds_each_count_to_its_own_kind():
+    @frozen
+    class Flat(Usage):
+        output_tokens: int = 100
+
+    assert Usage(input_tokens=1) + Flat() == Usage(input_tokens=1, output_tokens=100)

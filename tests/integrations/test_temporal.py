@@ -16,6 +16,7 @@ from temporalio.client import (
     WorkflowHistory,
     WorkflowUpdateFailedError,
 )
+from temporalio.runtime import Runtime
 from temporalio.worker import Replayer
 
 from agentrt import Answer, Approve, ConfigError, Conversation, Deny, Image, StopCause, events, tool
@@ -465,7 +466,13 @@ async def test_a_decision_sent_to_the_workflow_itself_is_taken(app):
         assert (await app.text()).endswith(f"by hand | refunded {CANARY}")
 
 
-def test_an_open_workflow_of_the_first_release_replays():
+@pytest.fixture
+def runtime():
+    """Temporal's runtime keeps its sockets, so it starts before the test's own are counted."""
+    return Runtime.default()
+
+
+def test_an_open_workflow_of_the_first_release_replays(runtime):
     """It has a denial and an answer in its history, and waits for a third decision."""
     recorded = Path(__file__).with_name("temporal_history.json").read_text()
     asyncio.run(Replayer(workflows=[AgentWorkflow]).replay_workflow(WorkflowHistory.from_json("old", recorded)))

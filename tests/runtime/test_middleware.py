@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from attrs import evolve
 
-from agentrt import Agent, ConfigError, Conversation, ModelError, Response, Stop, StopCause, tool
+from agentrt import Agent, ConfigError, Conversation, ModelError, Response, Stop, StopCause, ToolCall, tool
 from agentrt.events import AttemptDiscarded, ModelCompleted, ModelStarted, TextDelta
 from agentrt.testing import EventRecorder, Reply, ScriptedModel, call
 from tests.support.runs import call_results, read
@@ -198,3 +198,18 @@ def test_map_text_reaches_the_arguments_of_calls():
     reply = Response("a", tool_calls=[call("f", to=["a", {"b": "a"}], n=1)])
     assert reply.map_text(str.upper).tool_calls[0].arguments == {"to": ["A", {"b": "A"}], "n": 1}
     assert reply.map_text(str.lower) is reply
+
+
+async def test_a_reply_that_a_layer_keeps_for_every_run_is_not_changed():
+    canned = Response(tool_calls=[ToolCall("c1", "ping")], finish="tool_calls", model="canned")
+
+    def ping() -> str:
+        """Answer a ping."""
+        return "pong"
+
+    async def first_turn(request, ctx, call_next):
+        return await call_next(request) if ctx.transcript.run.turns else canned
+
+    result = await Agent(ScriptedModel(["Done."]), tools=[ping], middleware=[first_turn]).run("Go")
+    assert [call.name for call in result.tool_calls] == ["ping"]
+    assert canned.fingerprints == {}
